@@ -1,0 +1,65 @@
+"""The `colltrace` command. Each subcommand is the `command` of the module of its name."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from colltrace import __version__
+from colltrace.errors import ColltraceError
+
+# Listed here so that `--help` imports none of them.
+COMMANDS = {
+    "analyze": "Say what went wrong in a trace or in Flight Recorder dumps.",
+    "show": "Print the ranks' calls side by side.",
+    "run": "Launch a job with recording on, and print its verdict.",
+    "watch": "Follow a running job.",
+    "dashboard": "Explore a trace in the browser.",
+    "stats": "Tabulate latency, waiting and bandwidth.",
+    "export": "Write a trace as one HTML page, or for Perfetto.",
+    "seal": "Turn the journals of killed processes into Parquet.",
+    "convert": "Write Flight Recorder dumps as Parquet.",
+    "demo": "Run a small faulty job and print its verdict.",
+    "doctor": "Check that recording is set up.",
+    "mpi-library": "Print the path to put in LD_PRELOAD.",
+    "build-native": "Compile the faster recorder for the installed torch.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="colltrace")
+def cli() -> None:
+    """Record a distributed job's collective calls, and find where its ranks diverged.
+
+    To record, set COLLTRACE_DIR to a folder and run the job as usual.
+    """
+
+
+def main() -> None:
+    # colltrace does no linear algebra, and BLAS's idle threads cost every command CPU time.
+    if sys.argv[1:2] not in (["run"], ["demo"]):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        cli(prog_name="colltrace")
+    except (ColltraceError, OSError) as error:
+        from colltrace.report.text import plain
+
+        click.echo(f"colltrace: {plain(str(error))}", err=True)
+        sys.exit(2)

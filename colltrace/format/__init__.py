@@ -1,0 +1,1 @@
+"""What is stored: the journal, its records and the Parquet tables, each defined once."""

@@ -1,0 +1,90 @@
+"""The layout of a journal segment: a header, then 32-byte slots. See docs/format.md."""
+
+import struct
+from enum import IntEnum
+
+VERSION = 1
+MAGIC = b"colltrace journal\n"
+SLOT_SIZE = 32
+HEADER = struct.Struct("<28sI")  # MAGIC padded with zeros, VERSION
+SLOT = struct.Struct("<QQQIBBH")  # time_ns, call, value, ref, detail, kind, check
+TEXT_SIZE = 29  # a TEXT slot holds this much text in place of the fields before `kind`
+CHECK_MODULUS = 0xFFFF
+
+
+class Kind(IntEnum):
+    """What a slot says. Fields that a kind does not name are zero."""
+
+    CALL = 1  # about to be made. call: index; ref: signature; value: seq + 1, or 0 for none
+    WAIT = 2  # a thread starts to wait for `call`. ref: stack, or 0; detail: Wait
+    DONE = 3  # detail: Done. For a wildcard receive, value: source + 1; ref: tag
+    FAILED = 4  # detail: Failure. An Error record holds the message
+    POLL = 5  # `value` more polls found `call` unfinished. ref: stack, or 0
+    RELEASE = 6  # the caller no longer has to wait for `call`, or no longer can. detail: Release
+    REQUEST = 7  # `call` gave a request. value: its variable's address; ref: the handle's low bits
+    DEVICE_START = 8  # the device reached `call` at this time
+    STEP = 9  # step number `value` begins
+    FORWARD = 10  # a distributed model begins a forward pass that records gradients
+    BACKWARD = 11  # a backward pass ended
+    PAUSE = 12  # garbage collection ended, after `value` nanoseconds
+    HEARTBEAT = 13  # the process is alive, and had nothing else to say
+    CLOSE = 14  # nothing more will be written to this segment
+    TEXT = 255  # a piece of a line of JSON
+
+
+class Wait(IntEnum):
+    """What ends a wait."""
+
+    THIS = 0  # this call's completion
+    ANY = 1  # the completion of any of the calls that are awaited so
+
+
+class Done(IntEnum):
+    """What the time of a DONE event means."""
+
+    OBSERVED = 0  # a wait or a blocking call returned, and the call was complete
+    UPPER_BOUND = 1  # the call completed at this time or earlier
+    ENQUEUED = 2  # the host went on; the device may not even have begun
+    DEVICE = 3  # the device finished the call at this time
+
+
+class Failure(IntEnum):
+    """Why a call ended in an error."""
+
+    BROKEN = 0  # a lost peer, or anything else
+    TIMEOUT = 1
+    REFUSED = 2  # rejected before any communication. The next call takes the same seq
+
+
+class Release(IntEnum):
+    """What became of a handle that was not waited for."""
+
+    DROPPED = 0  # its last reference was lost
+    HANDED_OVER = 1  # a future or the framework completes it
+    FREED = 2
+    CANCELLED = 3
+
+
+def header() -> bytes:
+    return HEADER.pack(MAGIC, VERSION)
+
+
+def event(
+    kind: int, time_ns: int, call: int = 0, value: int = 0, ref: int = 0, detail: int = 0
+) -> bytes:
+    """One slot. Its check is never zero, so it marks the slot as both written and whole."""
+    # 2**16 is 1 under this modulus, so adding the fields equals adding the slot's 16-bit words.
+    check = (time_ns + call + value + ref + detail + (kind << 8)) % CHECK_MODULUS + 1
+    return SLOT.pack(time_ns, call, value, ref, detail, kind, check)
+
+
+def text(line: bytes) -> bytes:
+    """The slots for one line of JSON, to be written together."""
+    # The leading newline parts this line from an earlier one that was torn.
+    line = b"\n" + line + b"\n"
+    slots = []
+    for start in range(0, len(line), TEXT_SIZE):
+        body = line[start : start + TEXT_SIZE].ljust(TEXT_SIZE, b"\n") + bytes([Kind.TEXT])
+        check = int.from_bytes(body, "little") % CHECK_MODULUS + 1
+        slots.append(body + check.to_bytes(2, "little"))
+    return b"".join(slots)

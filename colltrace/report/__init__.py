@@ -1,0 +1,1 @@
+"""Findings as terminal text, JSON, HTML and Perfetto. Reporters only render."""
