@@ -33,7 +33,11 @@ from colltrace.format.segment import (
 
 MAX_ROWS = 1 << 24
 _MAX_UNPACKED_BYTES = 1 << 30
-_VERSION_KEY, _PROCESS_KEY, _DAMAGE_KEY = b"colltrace.format", b"colltrace.process", b"colltrace.lost"
+_VERSION_KEY, _PROCESS_KEY, _DAMAGE_KEY = (
+    b"colltrace.format",
+    b"colltrace.process",
+    b"colltrace.lost",
+)
 _RISING = ("call", "issued_ns", "time_ns", "step")
 
 

@@ -1,0 +1,121 @@
+"""Calls, sizes and times in words."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from colltrace.analyzers.finding import Side
+from colltrace.analyzers.patterns import compact
+from colltrace.format.columns import site_of
+from colltrace.format.ops import ANY
+from colltrace.format.ranks import from_ranges
+from colltrace.format.records import Frame, Shapes, Signature
+from colltrace.trace.log import Call
+from colltrace.trace.symbols import resolve_frames
+
+_MAX_SHAPES = 3
+_NAMED_BY_API = ("init", "finalize", "destroy", "split_group", "abort")
+
+
+def describe(signature: Signature) -> str:
+    """Such as "all_reduce float32[264], gradients of text_tower"."""
+    name = signature.api if signature.op in _NAMED_BY_API and signature.api else signature.op
+    if signature.members is not None:
+        return f"{name} of ranks {compact(from_ranges(signature.members))}"
+    words = [name, payload(signature), _direction(signature)]
+    if signature.reduce_op not in (None, "sum"):
+        words.append(f"with {signature.reduce_op}")
+    text = " ".join(word for word in words if word)
+    return f"{text}, {ownership(signature)}" if signature.owner else text
+
+
+def payload(signature: Signature) -> str:
+    """Such as "float32[4,16]"; the output, where that says more."""
+    dtype, shapes, nbytes = signature.dtype, signature.shapes, signature.nbytes
+    if signature.op == "barrier":
+        return ""
+    if signature.op == "scatter" or nbytes is None:
+        dtype = signature.out_dtype or dtype
+        shapes, nbytes = signature.out_shapes, signature.out_nbytes
+    if shapes:
+        return f"{dtype or ''}{_shapes(shapes)}"
+    if nbytes is None:
+        return ""
+    width = _element_bytes(dtype)
+    if width and nbytes % width == 0:
+        return f"{dtype}[{nbytes // width}]"
+    return f"{plural(nbytes, 'byte')}" + (f" of {dtype}" if dtype else "")
+
+
+def ownership(signature: Signature) -> str:
+    if signature.purpose in ("gradients", "buffers", "parameters"):
+        return f"{signature.purpose} of {signature.owner}"
+    return f"for {signature.owner}"
+
+
+def site(frames: tuple[Frame, ...]) -> str:
+    """Such as "train.py:32", or "" if there is no stack."""
+    return site_of(resolve_frames(frames)) or ""
+
+
+def located(call: Call) -> str:
+    """The call, and where it is made."""
+    where = site(call.frames)
+    return describe(call.signature) + (f" at {where}" if where else "")
+
+
+def sides_of(parties: Iterable[tuple[int, str, tuple[Frame, ...]]]) -> tuple[Side, ...]:
+    """Fold ranks, each with what it did and where, into sides."""
+    alike = defaultdict(list)
+    for rank, what, frames in sorted(parties, key=lambda party: party[0]):
+        alike[what, frames].append(rank)
+    # Native frames of two builds, or two paths to one file, may still be one line.
+    sides: dict[tuple[str, str], Side] = {}
+    for (what, frames), ranks in alike.items():
+        first = sides.get((what, site(frames)), Side((), what, resolve_frames(frames)))
+        sides[what, site(frames)] = Side(tuple(sorted({*first.ranks, *ranks})), what, first.stack)
+    return tuple(sides.values())
+
+
+def plural(count: int, noun: str, several: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else several or noun + 's'}"
+
+
+def verb(ranks: Collection[int], one: str, several: str) -> str:
+    return one if len(ranks) == 1 else several
+
+
+def duration(ns: float) -> str:
+    for unit, size in (("h", 3600e9), ("min", 60e9)):
+        if ns >= 2 * size:
+            return f"{ns / size:.3g} {unit}"
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if ns >= size * 0.9995:
+            return f"{ns / size:.3g} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def first_line(message: str, limit: int = 240) -> str:
+    line = message.strip().partition("\n")[0]
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def _shapes(shapes: Shapes) -> str:
+    texts = [f"[{','.join(map(str, shape))}]" for shape in shapes]
+    if len(texts) > 1 and len(set(texts)) == 1:
+        return f"{texts[0]} x{len(texts)}"
+    more = f"+{len(texts) - _MAX_SHAPES} more" if len(texts) > _MAX_SHAPES else ""
+    return "".join(texts[:_MAX_SHAPES]) + more
+
+
+def _direction(signature: Signature) -> str:
+    other = signature.root if signature.peer is None else signature.peer
+    if other is None:
+        return ""
+    way = "to" if signature.op in ("send", "reduce", "gather") else "from"
+    tag = "any tag" if signature.tag == ANY else f"tag {signature.tag}" if signature.tag else ""
+    return f"{way} {'any rank' if other == ANY else f'rank {other}'}" + (f" ({tag})" if tag else "")
+
+
+def _element_bytes(dtype: str | None) -> int:
+    bits = (dtype or "").lstrip("abcdefghijklmnopqrstuvwxyz")
+    return int(bits) // 8 if bits.isdecimal() and len(bits) < 4 else 0

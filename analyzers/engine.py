@@ -1,0 +1,69 @@
+"""Asking every analyzer, and ranking what they find."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from colltrace.analyzers import (
+    absence,
+    coverage,
+    deadlock,
+    divergence,
+    messages,
+    requests,
+    settings,
+    unexplained,
+)
+from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.finding import Report
+from colltrace.analyzers.options import Options
+from colltrace.analyzers.ranking import is_silenced, rank_findings
+from colltrace.analyzers.states import RankStates, all_groups
+from colltrace.trace.loading import load
+from colltrace.trace.trace import Trace
+
+ANALYZERS: list[Analyzer] = [
+    coverage.ANALYZER,
+    requests.ANALYZER,
+    divergence.ANALYZER,
+    messages.ANALYZER,
+    absence.ANALYZER,
+    deadlock.ANALYZER,
+    settings.ANALYZER,
+    unexplained.ANALYZER,
+]
+
+
+def analyze(
+    trace: Trace | str | os.PathLike[str], *, scheduler: str | None = None, **options: Any
+) -> Report:
+    """Judge a trace, or the one at a path. `options` are the fields of `Options`."""
+    opened = trace if isinstance(trace, Trace) else load(trace)
+    with ExitStack() as stack:
+        if scheduler:
+            from colltrace.trace.cluster import connect
+
+            opened.runner = stack.enter_context(connect(scheduler))
+            stack.callback(setattr, opened, "runner", None)
+        return judge(Evidence(opened, Options(**options)))
+
+
+def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Report:
+    evidence.gather([RankStates, *(survey for one in analyzers for survey in one.surveys)])
+    evidence.names.learn_groups(evidence.derive(all_groups).values())
+    found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]
+    heard = [finding for finding in found if not is_silenced(finding, evidence.options.ignore)]
+    findings, consequences = rank_findings(heard, evidence)
+    states, trace = evidence.survey(RankStates).values(), evidence.trace
+    return Report(
+        world_size=trace.world_size,
+        calls=sum(state.calls for state in states),
+        findings=findings,
+        unchecked=list(dict.fromkeys(evidence.unchecked)),
+        consequences=consequences,
+        run=trace.run,
+        runs=trace.runs,
+        running=any(state.running for state in states),
+        silenced=len(found) - len(heard),
+    )

@@ -1,0 +1,50 @@
+"""What analyzers work from: a trace, and the results that they share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from colltrace.analyzers.finding import Finding
+from colltrace.analyzers.options import Options
+from colltrace.analyzers.patterns import RankNamer
+from colltrace.trace.folding import Fold, Together
+from colltrace.trace.trace import Trace
+
+_T = TypeVar("_T")
+
+# Makes a fold from the trace's outline. Usually the fold's class.
+Survey = Callable[["Evidence"], Fold[_T]]
+
+
+class Evidence:
+    def __init__(self, trace: Trace, options: Options | None = None) -> None:
+        self.trace = trace
+        self.options = options or Options()
+        self.names = RankNamer(trace.world_size, trace.processes)
+        self.unchecked: list[str] = []  # analyzers add what they could not check, and why
+        self._results: dict[object, Any] = {}
+
+    def gather(self, surveys: Iterable[Survey[Any]]) -> None:
+        """Run these surveys in one reading of the files."""
+        new = [survey for survey in dict.fromkeys(surveys) if survey not in self._results]
+        if new:
+            results = self.trace.fold(Together([survey(self) for survey in new]))
+            self._results.update(zip(new, results, strict=True))
+
+    def survey(self, survey: Survey[_T]) -> _T:
+        self.gather([survey])
+        result: _T = self._results[survey]
+        return result
+
+    def derive(self, function: Callable[["Evidence"], _T]) -> _T:
+        """`function(self)`, computed once."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        result: _T = self._results[function]
+        return result
+
+
+@dataclass(frozen=True)
+class Analyzer:
+    find: Callable[[Evidence], Iterable[Finding]]
+    surveys: Sequence[Survey[Any]] = ()  # those that it always needs

@@ -1,0 +1,117 @@
+"""What analyzers return."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal
+
+from colltrace.format.records import Frame
+
+SCHEMA = 1
+Severity = Literal["error", "warning", "note"]
+
+
+class Precedence(IntEnum):
+    """Which kind of cause explains which, from the first to blame to the last."""
+
+    INVALID = 0
+    GROUPS = 1
+    DIVERGENCE = 2
+    ABSENCE = 3
+    CYCLE = 4
+    LEAK = 5
+    SETTINGS = 6
+    UNEXPLAINED = 7
+    ADVICE = 8  # neither explains a failure nor follows from one
+
+
+@dataclass(frozen=True)
+class Side:
+    """Ranks that did the same."""
+
+    ranks: tuple[int, ...]
+    what: str
+    stack: tuple[Frame, ...] = ()  # innermost first
+
+    def to_dict(self) -> dict[str, Any]:
+        stack = [
+            {
+                "file": frame.file or frame.module,
+                "line": frame.line,
+                "function": frame.function or (f"+{frame.offset:#x}" if frame.module else ""),
+                "source": frame.source,
+                "library": frame.library,
+            }
+            for frame in self.stack
+        ]
+        return {"ranks": list(self.ranks), "what": self.what, "stack": stack}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    severity: Severity
+    summary: str
+    hint: str
+    culprits: tuple[int, ...] = ()
+    sides: tuple[Side, ...] = ()
+    blocked: tuple[int, ...] = ()  # the other ranks that wait as a result; ranking fills it in
+    details: tuple[str, ...] = ()  # lines of evidence; the first says where
+    group: str | None = None  # a group's id
+    seq: int | None = None
+    step: int | None = None
+    extra: dict[str, Any] = field(default_factory=dict)  # further JSON fields of this kind
+    precedence: Precedence = Precedence.ADVICE
+    # For each party, the index of its call at which this began. It tells cause from consequence.
+    at: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def parties(self) -> set[int]:
+        return {rank for side in self.sides for rank in side.ranks} | set(self.culprits)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "severity": self.severity,
+            "summary": self.summary,
+            "hint": self.hint,
+            "culprits": list(self.culprits),
+            "sides": [side.to_dict() for side in self.sides],
+            "blocked": list(self.blocked),
+            "details": list(self.details),
+            "group": self.group,
+            "seq": self.seq,
+            "step": self.step,
+            **self.extra,
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    world_size: int
+    calls: int
+    findings: list[Finding]  # cause first
+    unchecked: list[str]
+    consequences: list[Finding]  # what follows from the findings
+    run: str
+    runs: list[str]
+    running: bool
+    silenced: int = 0
+
+    @property
+    def alarms(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity != "note"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `colltrace analyze --json` prints."""
+        return {
+            "schema": SCHEMA,
+            "world_size": self.world_size,
+            "calls": self.calls,
+            "unchecked": self.unchecked,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "consequences": [finding.to_dict() for finding in self.consequences],
+            "run": self.run,
+            "runs": self.runs,
+            "running": self.running,
+            "silenced": self.silenced,
+        }

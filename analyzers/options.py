@@ -1,0 +1,11 @@
+"""What a user can set about an analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    ignore: Sequence[str] = ()  # kinds, or call sites such as "train.py:32" or "train.py"
+    must_agree: Sequence[str] = ()  # further variables; may hold * and ?
+    stall_limit: float | None = None  # seconds that a rank may keep others waiting

@@ -1,0 +1,79 @@
+"""Arguments, options and the progress bar that commands share."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from colltrace.trace import progress
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_QUIET_S = 1.0
+
+path_argument = click.argument("path", type=click.Path(path_type=Path))
+run_option = click.option("--run", metavar="NAME", help="This run, in place of the newest.")
+
+# One for each field of analyzers.options.Options, and named as it is.
+_ANALYSIS_OPTIONS = [
+    click.option(
+        "--ignore",
+        metavar="KIND|FILE[:LINE]",
+        multiple=True,
+        help="Silence findings of this kind, or at this call site.",
+    ),
+    click.option(
+        "--must-agree",
+        metavar="VARIABLE",
+        multiple=True,
+        help="A further recorded variable that all ranks must share; may hold *.",
+    ),
+    click.option(
+        "--stall-limit",
+        metavar="SECONDS",
+        type=click.FloatRange(0, min_open=True),
+        help="How long a rank may keep others waiting before it counts as stuck.",
+    ),
+]
+
+
+def analysis_options(command: _F) -> _F:
+    for option in reversed(_ANALYSIS_OPTIONS):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show a bar on a terminal, once the work has taken long enough to need one."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with ExitStack() as stack:
+        stack.callback(progress.listener.reset, progress.listener.set(_LateBar(stack).update))
+        yield
+
+
+class _LateBar:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._next_draw = time.monotonic() + _QUIET_S
+        self._bar: Any = None
+
+    def update(self, label: str, done: int, total: int) -> None:
+        if time.monotonic() < self._next_draw:
+            return
+        self._next_draw = time.monotonic() + 0.1
+        if self._bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            # With no refreshing thread, analysis can still fork its workers.
+            bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+            self._bar = self._stack.enter_context(bar)
+            bar.add_task(label)
+        task = self._bar.task_ids[0]
+        self._bar.update(task, description=label, completed=done, total=total, refresh=True)

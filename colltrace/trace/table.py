@@ -1,0 +1,58 @@
+"""Calls as a pandas table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from colltrace.format.columns import SIGNATURE_COLUMNS, signature_row, site_of
+from colltrace.format.journal import Done
+from colltrace.format.segment import Ints
+from colltrace.trace.log import ABSENT, RankLog
+from colltrace.trace.symbols import resolve_frames
+
+_DTYPES = {str: "string", int: "Int64", bool: "bool"}
+_COMPLETIONS = [how.name.lower() for how in Done]
+
+
+def calls_table(logs: Iterable[RankLog]) -> pd.DataFrame:
+    rows: list[dict[str, Any]] = []
+    parts = []
+    for log in logs:
+        parts.append(_columns(log, first_row=len(rows)))
+        rows += [_row(log, position) for position in range(len(log.signatures))]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    described = pd.DataFrame(rows, columns=list(SIGNATURE_COLUMNS), dtype=object)
+    described = described.astype({name: _DTYPES[kind] for name, kind in SIGNATURE_COLUMNS.items()})
+    table = described.take(columns.pop("row")).reset_index(drop=True)
+    table.insert(0, "rank", columns.pop("rank"))
+    table.insert(2, "seq", columns.pop("seq"))
+    how = columns.pop("completion")
+    for name, values in columns.items():
+        optional = name in ("wait_ns", "done_ns")
+        table[name] = pd.arrays.IntegerArray(values, values == ABSENT) if optional else values
+    table["completion"] = pd.Categorical.from_codes(how, pd.Index(_COMPLETIONS))
+    return table
+
+
+def _row(log: RankLog, position: int) -> dict[str, Any]:
+    signature = log.signatures[position]
+    site = site_of(resolve_frames(log.frames(signature.stack)))
+    return signature_row(signature, log.groups, log.stacks) | {"site": site}
+
+
+def _columns(log: RankLog, first_row: int) -> dict[str, Ints]:
+    only_enqueued = (log.done_ns == ABSENT) & (log.returned_ns != ABSENT)
+    how = np.where(only_enqueued, Done.ENQUEUED, log.done_how)
+    return {
+        "row": log.issues.signature + first_row,
+        "rank": np.full(len(log), log.rank),
+        "seq": log.seq,
+        "call": log.issues.call,
+        "step": log.issues.step,
+        "issued_ns": log.issues.issued_ns,
+        "wait_ns": log.wait_ns,
+        "done_ns": log.done_ns,
+        "completion": np.where((how < 0) | (how >= len(Done)), ABSENT, how),
+    }

@@ -1,0 +1,150 @@
+"""The public way to write a trace from another source of calls."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from colltrace.errors import ColltraceError
+from colltrace.format.journal import Kind
+from colltrace.format.parquet import write_segment
+from colltrace.format.paths import SegmentPaths
+from colltrace.format.ranks import MAX_RANKS
+from colltrace.format.records import End, Frame, Process
+from colltrace.trace.builder import SegmentBuilder
+from colltrace.trace.sources import MemorySource
+
+_PRIVATE = 0o600
+
+
+def store(source: MemorySource, folder: Path) -> None:
+    """Write a whole process as one sealed segment, over nothing that is there."""
+    paths = SegmentPaths(folder, re.sub(r"[^\w-]", "_", source.process.name), 0)
+    if paths.calls.exists() or paths.journal.exists():
+        raise ColltraceError(f"{folder} already holds {paths.name}. Choose another folder or run.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_segment(source.segment, source.process, paths, _PRIVATE)
+
+
+class TraceWriter:
+    """Collects calls in memory, and writes them as Parquet when it is closed.
+
+    The group "default" holds all ranks. Ranks on one host share a clock.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        world_size: int,
+        *,
+        run: str = "imported",
+        hosts: Mapping[int, str] | None = None,
+    ) -> None:
+        if not 0 < world_size <= MAX_RANKS:
+            raise ColltraceError(f"world_size must lie between 1 and {MAX_RANKS}")
+        self._folder, self._world_size, self._run = Path(folder), world_size, run
+        self._hosts = hosts or {}
+        self._started_wall_ns = time.time_ns()
+        self._groups: dict[str, Sequence[int]] = {"default": range(world_size)}
+        self._builders: dict[int, SegmentBuilder] = {}
+        self._last_ns: dict[int, int] = {}
+        self._unfinished: set[int] = set()
+
+    def add_group(self, name: str, ranks: Iterable[int]) -> None:
+        members = list(ranks)
+        if name in self._groups:
+            raise ColltraceError(f"there is already a group named {name}")
+        if not members or not 0 <= min(members) <= max(members) < self._world_size:
+            raise ColltraceError(f"group {name} needs ranks between 0 and {self._world_size - 1}")
+        self._groups[name] = members
+
+    def add_call(
+        self,
+        rank: int,
+        op: str,
+        *,
+        issued_ns: int,
+        done_ns: int | None,
+        wait_ns: int | None = None,
+        group: str = "default",
+        step: int | None = None,
+        nbytes: int | None = None,
+        dtype: str | None = None,
+        reduce_op: str | None = None,
+        root: int | None = None,
+        peer: int | None = None,
+        tag: int | None = None,
+        stack: Iterable[tuple[str, int, str]] = (),
+    ) -> None:
+        """Add a rank's next call.
+
+        `done_ns` is None for a call that never completed. `wait_ns` makes it asynchronous.
+        `stack` holds (file, line, function), innermost first.
+        """
+        self._check(rank, op, group, peer, issued_ns)
+        builder = self._builder(rank)
+        if step is not None and step != builder.step:
+            builder.event(Kind.STEP, issued_ns, value=step)
+        signature = builder.signature(
+            op,
+            group=builder.group(group, self._groups[group], name=group),
+            stack=builder.stack(tuple(Frame(*frame) for frame in stack)),
+            mode="blocking" if wait_ns is None else "managed",
+            nbytes=None if nbytes is None else int(nbytes),
+            dtype=dtype,
+            reduce_op=reduce_op,
+            root=None if root is None else int(root),
+            peer=None if peer is None else int(peer),
+            tag=None if tag is None else int(tag),
+        )
+        call = builder.call(signature, issued_ns)
+        for kind, time_ns in ((Kind.WAIT, wait_ns), (Kind.DONE, done_ns)):
+            if time_ns is not None:
+                builder.event(kind, time_ns, call)
+        if done_ns is None:
+            self._unfinished.add(rank)
+        self._last_ns[rank] = int(max(self._last_ns.get(rank, 0), issued_ns, done_ns or 0))
+
+    def close(self) -> None:
+        """A rank whose calls all completed is written as one that ended normally."""
+        while self._builders:
+            rank, builder = self._builders.popitem()
+            if rank not in self._unfinished:
+                builder.note(End(self._last_ns[rank], "exit"))
+            store(builder.source(), self._folder)
+
+    def __enter__(self) -> "TraceWriter":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check(self, rank: int, op: str, group: str, peer: int | None, issued_ns: int) -> None:
+        if group not in self._groups:
+            raise ColltraceError(f"there is no group named {group}; call add_group first")
+        if rank not in self._groups[group]:
+            raise ColltraceError(f"rank {rank} is not a member of group {group}")
+        if op in ("send", "recv") and peer is None:
+            raise ColltraceError(f"a {op} needs a peer")
+        if issued_ns < 0:
+            raise ColltraceError("times must not be negative")
+
+    def _builder(self, rank: int) -> SegmentBuilder:
+        if rank not in self._builders:
+            host = self._hosts.get(rank, "")
+            process = Process(
+                name=f"{self._run}-r{rank}",
+                framework="imported",
+                run=self._run,
+                job=self._run,
+                started_wall_ns=self._started_wall_ns,
+                started_ns=0,
+                rank=int(rank),
+                world_size=self._world_size,
+                host=host,
+                clock=host,
+                capture="writer",
+            )
+            self._builders[rank] = SegmentBuilder(process)
+        return self._builders[rank]
