@@ -1,0 +1,56 @@
+"""The COLLTRACE_* variables. A bad value gives one warning and the default."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from colltrace.record.hook import warn_once
+
+_MIB = 1 << 20
+_DEFAULT_CAP_MB = 256
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: Path
+    cap_bytes: int = _DEFAULT_CAP_MB * _MIB
+    file_mode: int = 0o600
+
+    @property
+    def folder_mode(self) -> int:
+        return self.file_mode | (self.file_mode & 0o444) >> 2
+
+    @property
+    def segment_bytes(self) -> int:
+        return min(self.cap_bytes // 8, 16 * _MIB)
+
+    @property
+    def max_segments(self) -> int:
+        return max(32, self.cap_bytes // (8 * _MIB))
+
+
+def read_config() -> Config | None:
+    """None if recording is off."""
+    folder = os.environ.get("COLLTRACE_DIR")
+    if not folder:
+        return None
+    mode = 0o666 if is_on("COLLTRACE_SHARED") else 0o600
+    return Config(Path(os.path.abspath(folder)), int(_cap_mb() * _MIB), mode)
+
+
+def is_on(name: str, default: bool = False) -> bool:
+    value = os.environ.get(name, "").strip().lower()
+    return value not in ("0", "false", "no", "off") if value else default
+
+
+def _cap_mb() -> float:
+    value = os.environ.get("COLLTRACE_MAX_MB") or str(_DEFAULT_CAP_MB)
+    try:
+        cap = float(value)
+    except ValueError:
+        cap = math.nan
+    if 1 <= cap < 1 << 40:
+        return cap
+    warn_once(f"COLLTRACE_MAX_MB is {value!r}, not a number from 1 up; using {_DEFAULT_CAP_MB}")
+    return _DEFAULT_CAP_MB
