@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from colltrace.analyzers import (
@@ -14,6 +13,7 @@ from colltrace.analyzers import (
     requests,
     settings,
     unexplained,
+    unmatched,
 )
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Report
@@ -28,6 +28,7 @@ ANALYZERS: list[Analyzer] = [
     requests.ANALYZER,
     divergence.ANALYZER,
     messages.ANALYZER,
+    unmatched.ANALYZER,
     absence.ANALYZER,
     deadlock.ANALYZER,
     settings.ANALYZER,
@@ -40,13 +41,19 @@ def analyze(
 ) -> Report:
     """Judge a trace, or the one at a path. `options` are the fields of `Options`."""
     opened = trace if isinstance(trace, Trace) else load(trace)
-    with ExitStack() as stack:
-        if scheduler:
-            from colltrace.trace.cluster import connect
+    return examine(Evidence(opened, Options(**options)), scheduler)
 
-            opened.runner = stack.enter_context(connect(scheduler))
-            stack.callback(setattr, opened, "runner", None)
-        return judge(Evidence(opened, Options(**options)))
+
+def examine(evidence: Evidence, scheduler: str | None) -> Report:
+    if not scheduler:
+        return judge(evidence)
+    from colltrace.trace.cluster import connect
+
+    with connect(scheduler) as evidence.trace.runner:
+        try:
+            return judge(evidence)
+        finally:
+            evidence.trace.runner = None
 
 
 def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Report:

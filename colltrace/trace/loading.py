@@ -18,7 +18,7 @@ class NoTraceError(ColltraceError):
 
 
 def load(path: str | os.PathLike[str], *, run: str | None = None) -> Trace:
-    """Open a trace's folder, or Flight Recorder dumps. Takes the newest run unless given another."""
+    """Open a trace's folder, or Flight Recorder dumps. Takes the newest run by default."""
     root = _root(Path(path))
     return _open(root, find_segments(root), run, SegmentReader())
 

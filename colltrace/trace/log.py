@@ -79,6 +79,11 @@ class RankLog:
         times = (self.issues.issued_ns.max(initial=0), self.events.time_ns.max(initial=0))
         return int(max(*times, self.process.started_ns, *(note.time_ns for note in self.notes)))
 
+    @property
+    def ended_ns(self) -> int:
+        """When the program stopped. The process may linger, to seal or to clean up."""
+        return self.end.time_ns if self.end else self.last_ns
+
     def notes_of(self, cls: type[_N]) -> list[_N]:
         return [note for note in self.notes if isinstance(note, cls)]
 
@@ -200,6 +205,10 @@ class RankLog:
         positions = self.lanes.get(key, _NO_EVENTS.call)
         found = positions[self.seq[positions] == seq]
         return int(found[0]) if len(found) else None
+
+    def call_by_index(self, index: int) -> Call | None:
+        position = int(self.positions_of(np.array([index]))[0])
+        return None if position == ABSENT else self.call(position)
 
     def call(self, position: int) -> Call:
         index = int(self.issues.call[position])

@@ -1,0 +1,79 @@
+"""The cycles of the wait-for graph."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.waits import SECOND, Gate, WaitGraph, wait_graph
+
+# Ranks are read at different moments, and some calls return without their peers.
+_SETTLED_NS = 3 * SECOND // 2
+
+Node = int | Gate
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """Ranks that all wait for each other, and the gates at which they do."""
+
+    gates: dict[int, Gate]  # by rank, in rising order
+
+
+def cycles(evidence: Evidence) -> list[Cycle]:
+    graph = evidence.derive(wait_graph)
+    found = []
+    for component in _components(graph):
+        ranks = sorted(node for node in component if isinstance(node, int))
+        gates = {r: next(g for g in graph.waits_at[r] if g in component) for r in ranks}
+        if _cannot_resolve(graph, component, gates):
+            found.append(Cycle(gates))
+    return sorted(found, key=lambda cycle: min(cycle.gates))
+
+
+def _successors(graph: WaitGraph, node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Gate):
+        return node.missing
+    return tuple(gate for gate in graph.waits_at.get(node, ()) if gate.missing)
+
+
+def _cannot_resolve(graph: WaitGraph, component: set[Node], gates: dict[int, Gate]) -> bool:
+    waits = [gate.waits[rank] for rank, gate in gates.items()]
+    if any(wait.call.failure is None and wait.age_ns < _SETTLED_NS for wait in waits):
+        return False
+    sure = all(w.certain and not graph.states[w.call.rank].free_threads for w in waits)
+    choice = any(wait.one_of for wait in waits) or any(gate.one_of for gate in gates.values())
+    if sure and not choice:
+        return True
+    # Some member might be released another way, so nothing may lead out of the cycle.
+    closed = all(after in component for node in component for after in _successors(graph, node))
+    return closed and (sure or any(map(graph.is_overdue, waits)))
+
+
+def _components(graph: WaitGraph) -> Iterator[set[Node]]:
+    """The strongly connected components that hold a cycle, by Kosaraju's two searches."""
+    assigned: set[Node] = set()
+    for start in reversed(_finishing_order(graph)):
+        component, stack = set(), [start]
+        while stack:
+            node = stack.pop()
+            if node not in assigned:
+                assigned.add(node)
+                component.add(node)
+                stack += node.waits if isinstance(node, Gate) else graph.awaited_at.get(node, ())
+        if len(component) > 1:
+            yield component
+
+
+def _finishing_order(graph: WaitGraph) -> list[Node]:
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node, bool]] = [(rank, False) for rank in graph.waits_at]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += ((after, False) for after in _successors(graph, node))
+    return order

@@ -1,0 +1,156 @@
+"""What became of the ranks that others wait for, or that failed by themselves."""
+
+import time
+from enum import Enum, auto
+
+from colltrace.analyzers.blocking import Wait
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.states import RankState
+from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.format.journal import Failure
+
+_OUTLIVED_NS = 2 * SECOND  # ranks that are stopped together end closer than this
+_SAME_CLOCK_SLACK_NS = SECOND // 10
+_OTHER_CLOCK_SLACK_NS = 10 * SECOND
+_SILENT_NS = 20 * SECOND  # more than heartbeats take to reach another host
+
+
+class Fate(Enum):
+    CRASHED = auto()  # it says so itself
+    DIED = auto()  # without a word, before the others
+    SILENT = auto()  # gave no sign of life while others waited
+    ELSEWHERE = auto()  # alive, and not in the call
+    WENT_PAST = auto()  # alive, and beyond the point at which it would have made the call
+    LATE = auto()  # waited for, but not for long
+
+
+def fates(evidence: Evidence) -> dict[int, Fate]:
+    graph = evidence.derive(wait_graph)
+    found = {rank: Fate.CRASHED for rank, state in graph.states.items() if state.crashed}
+    longest: dict[tuple[int, ...], tuple[Wait, bool]] = {}
+    for rank in graph.roots():
+        state = graph.states[rank]
+        if rank not in found and not state.finished:
+            gates = tuple(map(id, graph.awaited_at[rank]))
+            if gates not in longest:
+                longest[gates] = _worst(graph, graph.waiters([rank]))
+            if fate := _of_awaited(graph, state, *longest[gates]):
+                found[rank] = fate
+    for rank in _died_first(graph):
+        if found.get(rank, Fate.LATE) is Fate.LATE:
+            found[rank] = Fate.DIED
+    return found
+
+
+def _worst(graph: WaitGraph, waits: dict[int, Wait]) -> tuple[Wait, bool]:
+    """The longest wait, and whether it is overdue. A timeout further back counts too."""
+    wait = max(waits.values(), key=lambda wait: (graph.is_overdue(wait), wait.age_ns))
+    if graph.is_overdue(wait) or wait.age_ns < SECOND or wait.call.failure is None:
+        return wait, graph.is_overdue(wait)
+    behind = (graph.states[rank] for rank in graph.behind(waits))
+    return wait, any(state.failure is Failure.TIMEOUT for state in behind)
+
+
+def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -> Fate | None:
+    if state.rank in graph.too_late:
+        return Fate.ELSEWHERE
+    if state.failure is not None:
+        return None  # a victim of something else
+    kept_living = state.idle_ns * 2 >= wait.age_ns
+    if kept_living and any(own.certain for own in state.waits):
+        return None  # held up in a call that everyone has made
+    if (
+        not state.running
+        and graph.running
+        and wait.age_ns >= _OUTLIVED_NS
+        and not state.interrupted
+    ):
+        return Fate.DIED
+    if not overdue:
+        return Fate.LATE
+    if kept_living or _lived_through(graph, state, wait):
+        return Fate.WENT_PAST if went_past(state, wait) else Fate.ELSEWHERE
+    if state.end is not None and state.end.name == "SIGINT":
+        return Fate.LATE  # it was told to stop, and a blocked rank cannot obey
+    return Fate.SILENT
+
+
+def went_past(state: RankState, wait: Wait) -> bool:
+    return wait.call.signature.purpose == "gradients" and state.backward_since_call
+
+
+def _lived_through(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
+    """A rank that is busy on other groups is never idle, yet alive."""
+    if state.running:
+        return time.time_ns() - state.wall_ns(state.last_ns) < min(_SILENT_NS, wait.age_ns / 2)
+    waiter = graph.states[wait.call.rank]
+    return not _ended_before(state, waiter, wait.call.issued_ns + wait.age_ns // 2)
+
+
+def _ended_before(state: RankState, other: RankState, other_ns: int) -> bool:
+    """On another host only the wall clocks can tell, and roughly; doubt counts as yes."""
+    if state.process.clock and state.process.clock == other.process.clock:
+        return state.last_ns <= other_ns + _SAME_CLOCK_SLACK_NS
+    return state.wall_ns(state.last_ns) <= other.wall_ns(other_ns) + _OTHER_CLOCK_SLACK_NS
+
+
+def _died_first(graph: WaitGraph) -> set[int]:
+    """Ranks whose death others lived to see. Where all were stopped at once there is none."""
+    states = graph.states.values()
+    gone = [s for s in states if not (s.running or s.blind or s.finished) and s.failure is None]
+    killed = {state.rank for state in gone if state.end is None}
+    if any(state.interrupted for state in states):
+        return _killed_before_signal(graph, killed) or _signalled_alone(graph)
+    if any(_was_swept_away(state) for state in states):
+        return set()
+    return _seen_dying(graph, killed)
+
+
+def _was_swept_away(state: RankState) -> bool:
+    """It lost a peer and was itself killed at once, as when all ranks are killed in turn."""
+    if state.failure is not Failure.BROKEN or state.end is not None or state.running:
+        return False
+    return state.last_ns - (state.broke_ns or 0) < _SAME_CLOCK_SLACK_NS
+
+
+def _seen_dying(graph: WaitGraph, candidates: set[int]) -> set[int]:
+    """Those among the candidates whose peers then lost their connection, for no other reason."""
+    found: set[int] = set()
+    for gate in graph.gates:
+        witnesses = (graph.states[rank] for rank in gate.waits)
+        witness = next((state for state in witnesses if state.failure is Failure.BROKEN), None)
+        peers = [graph.states[rank] for rank in gate.peers if witness and rank in graph.states]
+        if witness and not any(p.crashed or p.failure is Failure.TIMEOUT for p in peers):
+            dead = {
+                peer.rank
+                for peer in peers
+                if peer.rank in candidates and _ended_before(peer, witness, witness.broke_ns or 0)
+            }
+            found |= dead & set(gate.missing) or dead
+    return found
+
+
+def _killed_before_signal(graph: WaitGraph, killed: set[int]) -> set[int]:
+    """A launcher answers one rank's death by sending SIGTERM to the others."""
+    signalled = [state for state in graph.states.values() if state.got_sigterm]
+    if not signalled or any(state.crashed for state in graph.states.values()):
+        return set()
+    witness = signalled[0]
+    if len(killed) > len(signalled) or not witness.process.clock:
+        return _seen_dying(graph, killed)
+    return {
+        rank
+        for rank in killed
+        if graph.states[rank].idle_ns < _OUTLIVED_NS or rank in graph.awaited_at
+        if _ended_before(graph.states[rank], witness, witness.last_ns + SECOND)
+    }
+
+
+def _signalled_alone(graph: WaitGraph) -> set[int]:
+    signalled = [state for state in graph.states.values() if state.interrupted]
+    others = [state for state in graph.states.values() if not state.interrupted]
+    if any(state.failure is not None for state in signalled) or len(signalled) > len(others):
+        return set()
+    if any(state.end is None and not state.running for state in others):
+        return set()
+    return _seen_dying(graph, {state.rank for state in signalled if state.got_sigterm})

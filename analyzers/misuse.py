@@ -1,0 +1,152 @@
+"""Finding, in one rank's log, the calls and handles that it misused."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from colltrace.analyzers.evidence import Evidence
+from colltrace.format.journal import Failure, Kind, Release
+from colltrace.format.records import BadRequest, Frame
+from colltrace.format.segment import Mask
+from colltrace.trace.log import ABSENT, Call, RankLog
+
+_MAX_SITES = 16
+_LEAVING = ("finalize", "destroy")
+
+
+class Fault(Enum):
+    REFUSED = auto()
+    BAD_HANDLE = auto()
+    OVERWRITTEN = auto()
+    DROPPED = auto()
+    PENDING = auto()  # when its group was destroyed, or the process ended
+
+
+@dataclass(frozen=True)
+class Misuse:
+    """The first of `count` at one call site."""
+
+    fault: Fault
+    rank: int
+    count: int
+    frames: tuple[Frame, ...]
+    index: int  # of the rank's call at or before it
+    call: Call | None = None
+    related: Call | None = None  # the call that overwrote its request
+    handle: BadRequest | None = None
+    went_on: bool = True  # the rank completed a later call
+
+
+class Misuses:
+    def __init__(self, evidence: Evidence) -> None:
+        pass
+
+    def map(self, log: RankLog) -> list[Misuse]:
+        return [*_refused(log), *_bad_handles(log), *_leaked(log)]
+
+    def merge(self, left: list[Misuse], right: list[Misuse]) -> list[Misuse]:
+        left += right
+        return left
+
+
+def _by_site(log: RankLog, chosen: Mask) -> list[tuple[int, int]]:
+    """For each call site among the chosen calls: the first position, and how many there are."""
+    positions = np.flatnonzero(chosen[: log.sound_calls])
+    stacks = np.array([s.stack for s in log.signatures])[log.issues.signature[positions]]
+    _, first, counts = np.unique(stacks, return_index=True, return_counts=True)
+    return sorted(zip(positions[first].tolist(), counts.tolist(), strict=True))[:_MAX_SITES]
+
+
+def _went_on(log: RankLog, time_ns: int) -> bool:
+    communicates = log.per_call([signature.op not in _LEAVING for signature in log.signatures])
+    later = communicates & (log.issues.issued_ns > time_ns) & (log.returned_ns != ABSENT)
+    return bool(later.any() or (log.end and log.end.how == "exit" and not log.end.code))
+
+
+def _refused(log: RankLog) -> list[Misuse]:
+    if not len(log.events_of(Kind.FAILED).call):
+        return []
+    found = []
+    refused = log.failure == Failure.REFUSED
+    for position, count in _by_site(log, refused):
+        call = log.call(position)
+        went_on = _went_on(log, call.issued_ns)
+        found.append(
+            Misuse(Fault.REFUSED, log.rank, count, call.frames, call.index, call, went_on=went_on)
+        )
+    return found
+
+
+def _bad_handles(log: RankLog) -> list[Misuse]:
+    by_site: dict[tuple[int, str], list[BadRequest]] = {}
+    for bad in log.notes_of(BadRequest):
+        by_site.setdefault((bad.stack, bad.state), []).append(bad)
+    return [
+        Misuse(
+            Fault.BAD_HANDLE,
+            log.rank,
+            len(others) + 1,
+            log.frames(bad.stack),
+            int(log.issues.call[log.issues.issued_ns <= bad.time_ns].max(initial=0)),
+            call=None if bad.call is None else log.call_by_index(bad.call),
+            handle=bad,
+            went_on=_went_on(log, bad.time_ns),
+        )
+        for bad, *others in list(by_site.values())[:_MAX_SITES]
+    ]
+
+
+def _leaked(log: RankLog) -> list[Misuse]:
+    if log.problems or not any(signature.mode == "handle" for signature in log.signatures):
+        return []
+    releases = log.events_of(Kind.RELEASE)
+    unseen = log.per_call([signature.mode == "handle" for signature in log.signatures])
+    unseen &= (log.wait_ns == ABSENT) & (log.returned_ns == ABSENT) & (log.failed_ns == ABSENT)
+    unseen &= log.column(releases, releases.call, releases.detail != Release.DROPPED) == ABSENT
+    if not unseen.any():
+        return []
+    unseen &= ~_covered_by_later_wait(log)
+    dropped_ns = log.column(releases, releases.time_ns, releases.detail == Release.DROPPED)
+    # An exception drops every handle as it unwinds, and that is not their fault.
+    working = log.per_call([signature.op not in _LEAVING for signature in log.signatures])
+    last_work_ns = log.issues.issued_ns[: log.sound_calls][working[: log.sound_calls]].max(
+        initial=0
+    )
+    dropped = (dropped_ns != ABSENT) & (dropped_ns < last_work_ns)
+    leaked = unseen & (dropped | _outlived_group(log))
+    return [_leak(log, at, count, dropped_ns[at] != ABSENT) for at, count in _by_site(log, leaked)]
+
+
+def _covered_by_later_wait(log: RankLog) -> Mask:
+    """A device runs a group's calls in order, so waiting for one waits for those before it."""
+    covered = np.zeros(len(log), bool)
+    queued = log.per_call([signature.queued for signature in log.signatures])
+    for positions in log.lanes.values():
+        waited = positions[queued[positions] & (log.wait_ns[positions] != ABSENT)]
+        covered[positions[positions < waited.max(initial=ABSENT)]] = True
+    return covered & queued
+
+
+def _outlived_group(log: RankLog) -> Mask:
+    end = log.end
+    clean = log.broke_ns is None and (end is None or (end.how == "exit" and not end.code))
+    outlived = np.full(len(log), clean and end is not None and log.sigterm is None)
+    leaving = log.per_call([signature.op in _LEAVING for signature in log.signatures])
+    for position in np.flatnonzero(leaving & clean)[-_MAX_SITES:]:
+        own = log.signatures[log.issues.signature[position]]
+        ended = [own.op == "finalize" or s.group == own.group for s in log.signatures]
+        outlived[:position] |= log.per_call(ended)[:position]
+    return outlived
+
+
+def _leak(log: RankLog, position: int, count: int, dropped: bool) -> Misuse:
+    call = log.call(position)
+    requests = log.events_of(Kind.REQUEST)
+    addresses = log.column(requests, requests.value)
+    reused = np.flatnonzero(addresses[position + 1 :] == addresses[position]) + position + 1
+    if addresses[position] != ABSENT and len(reused):
+        related = log.call(int(reused[0]))
+        return Misuse(Fault.OVERWRITTEN, log.rank, count, call.frames, call.index, call, related)
+    fault = Fault.DROPPED if dropped else Fault.PENDING
+    return Misuse(fault, log.rank, count, call.frames, call.index, call)

@@ -1,0 +1,131 @@
+"""Calls that hang or fail although every rank that left a trace has made them."""
+
+from collections.abc import Iterator
+
+from colltrace.analyzers.blocking import Wait
+from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.finding import Finding, Precedence, Side
+from colltrace.analyzers.waiting import longest, outcome, place, waiting_sides
+from colltrace.analyzers.waits import SECOND, Gate, WaitGraph, wait_graph
+from colltrace.format.journal import Failure
+from colltrace.format.ops import Lane
+
+
+def stalled_waits(evidence: Evidence) -> dict[int, Wait]:
+    graph = evidence.derive(wait_graph)
+    return {rank: wait for gate in _stalled_gates(graph) for rank, wait in gate.waits.items()}
+
+
+def fatal_waits(evidence: Evidence) -> dict[int, Wait]:
+    """Calls that all ranks made and in which some crashed, as a library does on bad settings."""
+    graph = evidence.derive(wait_graph)
+    crashed = (s for s in graph.states.values() if s.crashed and s.end and s.end.how != "exception")
+    return {state.rank: wait for state in crashed for wait in state.waits if wait.certain}
+
+
+def _stalled_gates(graph: WaitGraph) -> list[Gate]:
+    stopped = _was_stopped(graph)
+    return [
+        gate
+        for gate in graph.gates
+        if not gate.missing
+        and any(_is_stalled(graph, wait, stopped) for wait in gate.waits.values())
+    ]
+
+
+def _was_stopped(graph: WaitGraph) -> bool:
+    """Connections break when ranks are stopped, and that needs no explaining."""
+    return any(
+        state.interrupted or (state.end is None and not state.running and state.failure is None)
+        for state in graph.states.values()
+    )
+
+
+def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
+    if wait.call.failure is Failure.BROKEN and not graph.is_overdue(wait):
+        return not stopped
+    # A device's completions are seen only now and then, so only a timeout shows its stall.
+    known = wait.certain or wait.call.failure is not None
+    return known and graph.is_overdue(wait) and not graph.waits_for_others(wait.call.rank)
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    graph = evidence.derive(wait_graph)
+    gates = _stalled_gates(graph)
+    fileless = {rank for gate in gates for rank in gate.peers if rank not in graph.states}
+    lacking = [gate for gate in gates if not fileless.isdisjoint(gate.peers)]
+    if lacking:
+        yield _fileless(evidence, sorted(fileless), _waits(lacking))
+    if others := [gate for gate in gates if fileless.isdisjoint(gate.peers)]:
+        yield _stalled(evidence, _waits(others))
+    elif not gates and (broken := _broken_without_cause(graph)):
+        yield _stalled(evidence, broken)
+
+
+def _broken_without_cause(graph: WaitGraph) -> dict[int, Wait]:
+    """A timeout or a lost connection must never pass for a healthy run."""
+    stopped = _was_stopped(graph)
+    return {
+        rank: wait
+        for rank, state in graph.states.items()
+        for wait in state.waits
+        if wait.call.failure is Failure.TIMEOUT
+        or (wait.call.failure is not None and (not stopped or wait.age_ns > 60 * SECOND))
+    }
+
+
+def _waits(gates: list[Gate]) -> dict[int, Wait]:
+    return {rank: wait for gate in gates for rank, wait in gate.waits.items()}
+
+
+def _fileless(evidence: Evidence, ranks: list[int], waits: dict[int, Wait]) -> Finding:
+    wait, who = longest(waits), evidence.names.subject(ranks)
+    never_joined = wait.call.signature.op == "init"
+    unreadable = bool(evidence.trace.problems)  # their files may be the ones that are damaged
+    return Finding(
+        kind="rank_failed",
+        severity="error",
+        summary=f"{who} {'never joined' if never_joined else 'left no readable trace'}, and all "
+        f"others wait in {wait.call.signature.op}",
+        hint="Check that the launcher started it, with the same address and world size, and read "
+        "its output for a failure during start-up."
+        if never_joined
+        else "It is the only one not known to have made the call. If it wrote to a disk of its "
+        "own, copy that folder in here and analyze again.",
+        culprits=() if unreadable else tuple(ranks),
+        sides=(Side(tuple(ranks), "no trace"), *waiting_sides(evidence, waits)),
+        details=(f"{place(evidence, wait.call)}; {outcome(evidence, waits)}",),
+        group=wait.key.group,
+        seq=wait.call.seq if wait.key.lane is Lane.COLLECTIVE else None,
+        step=wait.call.step,
+        precedence=Precedence.UNEXPLAINED,
+        at={rank: wait.call.index for rank, wait in waits.items()},
+    )
+
+
+def _stalled(evidence: Evidence, waits: dict[int, Wait]) -> Finding:
+    wait, states = longest(waits), evidence.derive(wait_graph).states
+    members = wait.call.group.ranks if wait.call.group else ()
+    blind = [rank for rank in members if rank in states and states[rank].blind]
+    failed = wait.call.failure is not None
+    unknown = (
+        [f"the trace does not say where {evidence.names.subject(blind)} went"] if blind else []
+    )
+    return Finding(
+        kind="call_stalled",
+        severity="error",
+        summary=f"{wait.call.signature.op} {'failed' if failed else 'does not return'}, and the "
+        "trace shows no rank at fault",
+        hint="The calls agree, so look below them: the network, a device, or the library's own "
+        "log (NCCL_DEBUG=INFO, or your MPI's debug level).",
+        sides=waiting_sides(evidence, waits),
+        details=(f"{place(evidence, wait.call)}; {outcome(evidence, waits)}", *unknown),
+        group=wait.key.group,
+        seq=wait.call.seq if wait.key.lane is Lane.COLLECTIVE else None,
+        step=wait.call.step,
+        precedence=Precedence.UNEXPLAINED,
+        at={rank: wait.call.index for rank, wait in waits.items()},
+    )
+
+
+ANALYZER = Analyzer(find)

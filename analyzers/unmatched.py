@@ -1,0 +1,125 @@
+"""Sends and receives that have no other half."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from colltrace.analyzers.describe import describe, located, sides_of, site, verb
+from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.matching import Matching, calls_of, misfits
+from colltrace.analyzers.states import RankStates
+from colltrace.analyzers.waiting import place
+from colltrace.analyzers.waits import are_halves, wait_graph
+from colltrace.format.ops import ANY
+from colltrace.trace.log import ABSENT, Call
+
+_MAX_CHANNELS = 256
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    states = evidence.survey(RankStates)
+    gone = {r for r, s in states.items() if s.finished and s.complete and not s.problems}
+    alike = defaultdict(list)
+    for call in (*_addressed(evidence, gone), *_wildcards(evidence, gone)):
+        alike[call.signature.op, site(call.frames)].append(call)
+    yield from (_unmatched(evidence, calls) for calls in alike.values())
+
+
+def _addressed(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
+    """Halves whose other rank has finished, so that they can never be matched."""
+    states = evidence.survey(RankStates)
+    for channel, misfit in evidence.derive(misfits).items():
+        if channel.receiver in gone:
+            posted = states[channel.receiver].open_messages
+            sends = calls_of(evidence, channel.sender, misfit.sends[:1])
+            yield from (send for send in sends if not any(are_halves(send, r) for r in posted))
+        if channel.sender in gone:
+            recvs = calls_of(evidence, channel.receiver, misfit.recvs[:1])
+            # One that completed had a sender, through some call that is not recorded.
+            yield from (recv for recv in recvs if recv.done_ns == ABSENT)
+
+
+def _wildcards(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
+    """Receives and probes that would take any message, when all possible senders have finished."""
+    gates = evidence.derive(wait_graph).gates
+    for gate in (gate for gate in gates if gate.missing and gone.issuperset(gate.missing)):
+        for call in (wait.call for wait in gate.waits.values()):
+            wild = ANY in (call.signature.peer, call.signature.tag) or call.signature.op == "probe"
+            if wild and not any(are_halves(call, o) for o in evidence.derive(_unmatched_calls)):
+                yield call
+
+
+def _unmatched_calls(evidence: Evidence) -> list[Call]:
+    calls = []
+    for channel, misfit in list(evidence.derive(misfits).items())[:_MAX_CHANNELS]:
+        calls += calls_of(evidence, channel.sender, misfit.sends[:2])
+        calls += calls_of(evidence, channel.receiver, misfit.recvs[:2])
+    return calls
+
+
+def nearest_candidate(evidence: Evidence, call: Call) -> tuple[Call, str] | None:
+    """An unmatched call that would be this one's other half but for one argument."""
+    near = [
+        (wrong[0], other)
+        for other in evidence.derive(_unmatched_calls)
+        if (other.signature.op == "send") != (call.signature.op == "send")
+        and len(wrong := _disagreements(call, other)) == 1
+    ]
+    if not near:
+        return None
+    wrong_part, other = min(near, key=lambda pair: ("tag", "group", "peer").index(pair[0]))
+    return (
+        other,
+        f"nearest candidate, with another {wrong_part}: rank {other.rank}'s {located(other)}",
+    )
+
+
+def _disagreements(one: Call, other: Call) -> list[str]:
+    send, recv = (one, other) if one.signature.op == "send" else (other, one)
+    checks = [
+        ("tag", recv.signature.tag in (send.signature.tag, ANY)),
+        ("group", bool(send.group and recv.group and send.group.id == recv.group.id)),
+        ("peer", send.signature.peer == recv.rank),
+        ("peer", recv.signature.peer in (send.rank, ANY)),
+    ]
+    wrong = [name for name, agrees in checks if not agrees]
+    return wrong if send.rank != recv.rank else ["peer", "peer"]
+
+
+def _unmatched(evidence: Evidence, calls: list[Call]) -> Finding:
+    states, first = evidence.survey(RankStates), calls[0]
+    callers = {call.rank: call for call in reversed(calls)}
+    peers = {c.signature.peer for c in calls if c.signature.peer in states} - callers.keys()
+    gone = sorted(rank for rank in peers if rank is not None)
+    candidate = nearest_candidate(evidence, first)
+    parties = {rank: (describe(c.signature), c.frames) for rank, c in callers.items()}
+    if candidate:
+        parties.setdefault(
+            candidate[0].rank, (describe(candidate[0].signature), candidate[0].frames)
+        )
+    for rank in gone:
+        last = states[rank].last_call
+        parties.setdefault(rank, ("finished", last.frames if last else ()))
+    sending = first.signature.op == "send"
+    who = evidence.names.subject(callers)
+    done = ("send" if sending else "expect") + verb(callers, "s", "")
+    other = evidence.names.subject(gone) if gone else "the other side"
+    held_up = any(states[rank].waits and not states[rank].finished for rank in callers)
+    return Finding(
+        kind="argument_mismatch" if candidate else "missing_call",
+        severity="error",
+        summary=f"{who} {done} a message that {other} never {'received' if sending else 'sent'}",
+        hint="A send and its receive must agree in group, peer and tag."
+        if candidate
+        else "Every send needs one receive. Compare how often each side runs its loop.",
+        culprits=tuple(gone) if held_up and not candidate else (),
+        sides=sides_of((rank, *party) for rank, party in parties.items()),
+        details=(place(evidence, first), *(candidate[1:] if candidate else ())),
+        group=first.group.id if first.group else None,
+        step=first.step,
+        precedence=Precedence.DIVERGENCE if candidate else Precedence.ABSENCE,
+        at={rank: call.index for rank, call in callers.items()},
+    )
+
+
+ANALYZER = Analyzer(find, [Matching])

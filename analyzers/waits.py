@@ -1,0 +1,217 @@
+"""Who waits for whom.
+
+A rank points to the gates that it waits at, and a gate to the ranks that must come to open it.
+Ranks share gates, so a collective of 16,384 costs 16,384 edges rather than their square.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from colltrace.analyzers.blocking import Wait
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.states import RankState, RankStates, States
+from colltrace.format.journal import Failure
+from colltrace.format.ops import ANY, Lane
+from colltrace.format.ranks import from_ranges
+from colltrace.trace.log import Call, LaneKey
+
+SECOND = 1_000_000_000
+_STALL_LIMIT_ENDED_S = 5
+_STALL_LIMIT_RUNNING_S = 120
+_TIMES_LONGEST_WAIT = 3
+_TIMES_FOR_START_UP = 2
+
+
+@dataclass(eq=False)
+class Gate:
+    key: LaneKey
+    peers: tuple[int, ...]  # all who take part
+    missing: tuple[int, ...]  # those known not to have come
+    waits: dict[int, Wait] = field(default_factory=dict)  # by waiting rank
+    one_of: bool = False  # any one of the missing would open it
+
+
+@dataclass
+class WaitGraph:
+    states: States
+    stall_limit_s: float | None
+    running: bool
+    gates: list[Gate] = field(default_factory=list)
+    waits_at: dict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
+    awaited_at: dict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
+    too_late: set[int] = field(default_factory=set)  # came only after others had timed out
+
+    def is_overdue(self, wait: Wait) -> bool:
+        """Whether a wait has outlasted what a healthy job would ask of it."""
+        state = self.states[wait.call.rank]
+        if wait.call.failure is Failure.TIMEOUT or state.failure is Failure.TIMEOUT:
+            return True
+        if self.stall_limit_s is not None:
+            return wait.age_ns >= self.stall_limit_s * SECOND
+        limit = (_STALL_LIMIT_RUNNING_S if self.running else _STALL_LIMIT_ENDED_S) * SECOND
+        limit *= _TIMES_FOR_START_UP if wait.call.signature.op == "init" else 1
+        return wait.age_ns >= max(limit, _TIMES_LONGEST_WAIT * state.longest_wait_ns)
+
+    def waits_for_others(self, rank: int) -> bool:
+        return any(gate.missing for gate in self.waits_at.get(rank, ()))
+
+    def roots(self) -> list[int]:
+        """The ranks at which waits end."""
+        return sorted(rank for rank in self.awaited_at if not self.waits_for_others(rank))
+
+    def waiters(self, ranks: Iterable[int]) -> dict[int, Wait]:
+        """Who waits directly for these ranks."""
+        gates = dict.fromkeys(gate for rank in ranks for gate in self.awaited_at.get(rank, ()))
+        return {rank: wait for gate in gates for rank, wait in gate.waits.items()}
+
+    def behind(self, ranks: Iterable[int]) -> set[int]:
+        """These ranks, and all that wait for them or have lost their connection through them."""
+        reached, opened = set(ranks), set()
+        frontier = set(reached)
+        unmissed = [gate for gate in self.gates if _waits_on_all(gate)]
+        while frontier:
+            gates = {gate for rank in frontier for gate in self.awaited_at.get(rank, ())} - opened
+            gates |= {g for g in unmissed if g not in opened and not frontier.isdisjoint(g.peers)}
+            opened |= gates
+            frontier = {rank for gate in gates for rank in gate.waits} - reached
+            reached |= frontier
+        return reached
+
+
+def _waits_on_all(gate: Gate) -> bool:
+    broken = any(wait.call.failure is Failure.BROKEN for wait in gate.waits.values())
+    return broken or not gate.missing
+
+
+def wait_graph(evidence: Evidence) -> WaitGraph:
+    states = evidence.survey(RankStates)
+    too_late = _came_after_timeout(states)
+    states = states | {rank: _before_it_came(states[rank]) for rank in too_late}
+    running = any(state.running for state in states.values())
+    graph = WaitGraph(states, evidence.options.stall_limit, running, too_late=too_late)
+    shared: dict[object, Gate] = {}
+    for state in states.values():
+        for wait in _live_waits(state):
+            _add_wait(graph, wait, shared)
+    for gate in graph.gates:
+        if not gate.missing:
+            gate.missing = _no_longer_taking_part(graph, gate)
+    for gate in graph.gates:
+        for rank in gate.missing:
+            graph.awaited_at[rank].append(gate)
+    return graph
+
+
+def _live_waits(state: RankState) -> tuple[Wait, ...]:
+    if state.blind or state.crashed or (state.finished and state.end is not None):
+        return ()
+    if state.finalized:
+        return tuple(wait for wait in state.waits if wait.call.signature.queued)
+    return state.waits
+
+
+def _add_wait(graph: WaitGraph, wait: Wait, shared: dict[object, Gate]) -> None:
+    rank = wait.call.rank
+    name = (wait.key, wait.last_seq, wait.call.signature.members)
+    gate = None if wait.is_message else shared.get(name)
+    if gate is None:
+        gate = shared[name] = (_message_gate if wait.is_message else _group_gate)(
+            wait, graph.states
+        )
+        graph.gates.append(gate)
+    gate.waits[rank] = wait
+    graph.waits_at[rank].append(gate)
+
+
+def _group_gate(wait: Wait, states: States) -> Gate:
+    members = wait.call.signature.members
+    assert wait.call.group is not None  # a lane's key comes from its group
+    peers = wait.call.group.ranks if members is None else from_ranges(members)
+    missing = tuple(
+        rank
+        for rank in peers
+        if _is_known(states, rank) and states[rank].reached.get(wait.key, 0) <= wait.last_seq
+        if not _lost_lane(states[rank], wait.key)
+    )
+    return Gate(wait.key, peers, missing)
+
+
+def _is_known(states: States, rank: int) -> bool:
+    return rank in states and not states[rank].blind
+
+
+def _lost_lane(state: RankState, key: LaneKey) -> bool:
+    """All its calls in the lane may be in history that was dropped, after it had passed them."""
+    return not state.complete and key not in state.reached and key.lane is Lane.CREATION
+
+
+def _message_gate(wait: Wait, states: States) -> Gate:
+    call, peer = wait.call, wait.key.peer
+    assert call.group is not None
+    others = tuple(rank for rank in call.group.ranks if rank != call.rank) if peer == ANY else ()
+    peers = others or (peer if peer is not None and peer != ANY else call.rank,)
+    answered = any(not _is_known(states, rank) or _answers(states[rank], wait) for rank in peers)
+    return Gate(wait.key, peers, () if answered else peers, one_of=len(peers) > 1)
+
+
+def _answers(peer: RankState, wait: Wait) -> bool:
+    """Whether the peer has posted the other half of a message."""
+    call = wait.call
+    if call.signature.queued and wait.last_seq >= 0:
+        other = Lane.RECV if wait.key.lane is Lane.SEND else Lane.SEND
+        return peer.reached.get(LaneKey(wait.key.group, other, call.rank), 0) > wait.last_seq
+    posted = (*peer.open_messages, *(own.call for own in peer.waits if own.is_message))
+    return any(are_halves(call, other) for other in posted)
+
+
+def are_halves(one: Call, other: Call) -> bool:
+    """Whether one of the calls can receive what the other sends."""
+    send, recv = (one, other) if one.signature.op == "send" else (other, one)
+    return (
+        send.signature.op == "send" != recv.signature.op
+        and bool(send.group and recv.group and send.group.id == recv.group.id)
+        and send.signature.peer == recv.rank
+        and recv.signature.peer in (send.rank, ANY)
+        and recv.signature.tag in (send.signature.tag, ANY)
+    )
+
+
+def _no_longer_taking_part(graph: WaitGraph, gate: Gate) -> tuple[int, ...]:
+    """Where all have issued a call that hangs: those who froze in it, or went elsewhere."""
+    overdue = [w for w in gate.waits.values() if graph.is_overdue(w)]
+    if not overdue or overdue[0].call.signature.queued or gate.one_of:
+        return ()
+    longest = max(overdue, key=lambda wait: wait.age_ns)
+    states = (graph.states[rank] for rank in gate.peers if _is_known(graph.states, rank))
+    return tuple(
+        state.rank
+        for state in states
+        if state.failure is None and not state.finished and _has_open(state, longest)
+        if not state.waits or state.idle_ns * 4 < longest.age_ns
+        if not graph.waits_for_others(state.rank)
+    )
+
+
+def _has_open(state: RankState, wait: Wait) -> bool:
+    if wait.is_message:
+        return any(are_halves(wait.call, call) for call in state.open_messages)
+    return state.unfinished_from.get(wait.key, wait.last_seq + 1) <= wait.last_seq
+
+
+def _came_after_timeout(states: States) -> set[int]:
+    """Ranks whose call failed at once because the others had given up waiting for it."""
+    waits = [wait for state in states.values() for wait in state.waits]
+    timeout = min((w.age_ns for w in waits if w.call.failure is Failure.TIMEOUT), default=0)
+    return {
+        wait.call.rank
+        for wait in waits
+        if wait.call.failure is Failure.BROKEN
+        and wait.age_ns * 2 < timeout
+        and states[wait.call.rank].away_ns >= timeout * 0.9
+    }
+
+
+def _before_it_came(state: RankState) -> RankState:
+    first = {wait.key: wait.call.seq for wait in reversed(state.waits) if wait.call.seq >= 0}
+    return replace(state, reached=state.reached | first, waits=(), open_messages=())
