@@ -39,6 +39,9 @@ LANES = {
     "abort": Lane.NONE,
 }
 
+# Collectives that no member can finish before every member has begun.
+MEETINGS = frozenset({"all_gather", "all_reduce", "barrier", "reduce_scatter"})
+
 
 def lane_of(op: str) -> Lane:
     """An operation that is not in the table is taken for a collective."""

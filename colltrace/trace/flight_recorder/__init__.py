@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from colltrace.trace.sources import Source
+if TYPE_CHECKING:
+    from colltrace.trace.flight_recorder.source import DumpSource
 
 
-def find_dumps(path: Path) -> tuple[Sequence[Source], list[str]]:
+def find_dumps(path: Path) -> tuple[Sequence["DumpSource"], list[str]]:
     """A source for each rank's dump at this path, and what had to be skipped."""
-    return [], []
+    # Imported late, so that the processes that parse dumps start without pyarrow.
+    from colltrace.trace.flight_recorder.importing import import_dumps
+
+    return import_dumps(path)
