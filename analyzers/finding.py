@@ -68,6 +68,12 @@ class Finding:
     def parties(self) -> set[int]:
         return {rank for side in self.sides for rank in side.ranks} | set(self.culprits)
 
+    @property
+    def can_stop_a_job(self) -> bool:
+        """A fault that all its parties got through has no `at`, and explains nothing."""
+        lasting = bool(self.at) or self.precedence is Precedence.ABSENCE
+        return self.severity == "error" and self.precedence < Precedence.ADVICE and lasting
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "kind": self.kind,

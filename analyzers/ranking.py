@@ -33,7 +33,7 @@ def rank_findings(found: list[Finding], evidence: Evidence) -> tuple[list[Findin
         if any(_explains(cause, reach, finding) for cause, reach in causes):
             consequences.append(finding)
             continue
-        if _can_stop_a_job(finding) and len(causes) < _MAX_CAUSES:
+        if finding.can_stop_a_job and len(causes) < _MAX_CAUSES:
             reach = graph.behind(finding.parties)
             causes.append((finding, reach))
             finding = replace(finding, blocked=tuple(sorted(reach - finding.parties)))
@@ -46,12 +46,6 @@ def _order(finding: Finding) -> tuple[object, ...]:
     severity = _SEVERITIES.index(finding.severity)
     when = (finding.step or 0, not finding.culprits, first_call, finding.seq or 0)
     return severity, finding.precedence, *when, finding.culprits, finding.summary
-
-
-def _can_stop_a_job(finding: Finding) -> bool:
-    """A fault that all its parties got through has no `at`, and explains nothing."""
-    lasting = bool(finding.at) or finding.precedence is Precedence.ABSENCE
-    return finding.severity == "error" and finding.precedence < Precedence.ADVICE and lasting
 
 
 def _explains(cause: Finding, reach: set[int], later: Finding) -> bool:

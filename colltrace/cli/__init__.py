@@ -7,6 +7,7 @@ import sys
 import click
 
 from colltrace import __version__
+from colltrace.cli.common import say
 from colltrace.errors import ColltraceError
 
 # Listed here so that `--help` imports none of them.
@@ -59,7 +60,5 @@ def main() -> None:
     try:
         cli(prog_name="colltrace")
     except (ColltraceError, OSError) as error:
-        from colltrace.report.text import plain
-
-        click.echo(f"colltrace: {plain(str(error))}", err=True)
+        say(str(error))
         sys.exit(2)

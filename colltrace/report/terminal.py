@@ -44,7 +44,7 @@ def render(report: Report, names: RankNamer, *, everything: bool = False) -> Ren
     return Group(*parts, *_footer(report, len(report.findings) - len(findings), everything))
 
 
-def _line(text: str, style: str = "") -> Text:
+def line(text: str, style: str = "") -> Text:
     return Text(plain(text), style)
 
 
@@ -57,16 +57,16 @@ def _all_clear(report: Report) -> Text:
 def _finding(finding: Finding, names: RankNamer, everything: bool) -> Iterator[RenderableType]:
     yield Text.assemble(
         (f"{finding.severity}: ", _COLOURS[finding.severity]),
-        _line(finding.summary, "bold"),
-        _line(f"   [{finding.kind}]", "dim"),
+        line(finding.summary, "bold"),
+        line(f"   [{finding.kind}]", "dim"),
     )
-    body: list[RenderableType] = [_line(detail) for detail in finding.details]
+    body: list[RenderableType] = [line(detail) for detail in finding.details]
     if finding.sides:
         body += [*[Text()][: len(body)], _sides(finding, names, everything), Text()]
     if finding.blocked:
         wait = verb(finding.blocked, "waits", "wait")
-        body.append(_line(f"{names.label(finding.blocked)} {wait} as a result"))
-    body.append(Text.assemble(("hint: ", "bold cyan"), _line(finding.hint)))
+        body.append(line(f"{names.label(finding.blocked)} {wait} as a result"))
+    body.append(Text.assemble(("hint: ", "bold cyan"), line(finding.hint)))
     yield Padding(Group(*body), (0, 0, 0, 2), expand=False)
 
 
@@ -78,11 +78,11 @@ def _sides(finding: Finding, names: RankNamer, everything: bool) -> Table:
     sides = finding.sides if everything else _most_telling(finding.sides, culprits)
     for side, after in zip(sides, (*sides[1:], None), strict=True):
         style = "bold red" if culprits.issuperset(side.ranks) else "bold"
-        table.add_row(_line(names.label(side.ranks), style), _line(side.what))
+        table.add_row(line(names.label(side.ranks), style), line(side.what))
         frames = _shown(side.stack, everything)
         if after is None or _shown(after.stack, everything) != frames:  # else the next shows it
             for text, source in frames:
-                table.add_row("", Text.assemble(_line(text, "cyan"), "   ", _line(source, "dim")))
+                table.add_row("", Text.assemble(line(text, "cyan"), "   ", line(source, "dim")))
     if len(sides) < len(finding.sides):
         table.add_row("...", plural(len(finding.sides) - len(sides), "more side"))
     return table
@@ -114,13 +114,13 @@ def _footer(report: Report, unshown: int, everything: bool) -> Iterator[Text]:
     parts += [f"--all shows {' and '.join(hidden)}"] if hidden else []
     parts += [f"{report.silenced:,} silenced"] if report.silenced else []
     parts += ["the job is still running"] if report.running else []
-    yield _line("; ".join(parts) + ".")
+    yield line("; ".join(parts) + ".")
     for gap in report.unchecked:
-        yield Text.assemble(("not checked: ", "yellow"), _line(gap))
+        yield Text.assemble(("not checked: ", "yellow"), line(gap))
     if len(report.runs) > 1:
         which = "the newest" if report.run == report.runs[-1] else "one"
         others = ", ".join([name for name in report.runs if name != report.run][-_MAX_FINDINGS:])
-        yield _line(
+        yield line(
             f"This is {report.run}, {which} of {len(report.runs)} runs here. "
             f"--run takes another: {others}"
         )

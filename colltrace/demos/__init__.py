@@ -1,0 +1,1 @@
+"""Small real jobs for `colltrace demo`. They are run as programs, and never imported."""

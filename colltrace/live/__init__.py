@@ -1,0 +1,1 @@
+"""Following a job while it runs, and ending one that colltrace launched."""

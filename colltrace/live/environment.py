@@ -1,0 +1,17 @@
+"""The environment in which a launched job is recorded."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from colltrace.errors import ColltraceError
+from colltrace.record.mpi import library_path
+
+
+def recording_environment(folder: Path) -> dict[str, str]:
+    env = os.environ | {"COLLTRACE_DIR": os.path.abspath(folder)}
+    with suppress(ColltraceError):  # without the library, torch jobs are still recorded
+        library = str(library_path())
+        if not {" ", ":"} & set(library):  # the loader splits LD_PRELOAD at these
+            env["LD_PRELOAD"] = ":".join(filter(None, [env.get("LD_PRELOAD"), library]))
+    return env
