@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from colltrace.report.text import plain
 from colltrace.trace import progress
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -44,6 +45,10 @@ def analysis_options(command: _F) -> _F:
     for option in reversed(_ANALYSIS_OPTIONS):
         command = option(command)
     return command
+
+
+def say(message: str) -> None:
+    click.echo(f"colltrace: {plain(message)}", err=True)
 
 
 @contextmanager

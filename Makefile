@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+# An edit to any of these needs a new install.
+INSTALLED_FROM := pyproject.toml constraints.txt colltrace.pth hatch_build.py \
+	$(wildcard colltrace/record/mpi/src/*)
+
+.PHONY: help setup demo test unit lint format bench samples browser
+
+help:  ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
+
+setup: $(READY)  ## Build .venv with colltrace, torch, MPICH and the development tools
+
+$(READY): $(INSTALLED_FROM)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup  ## Run a real 4-rank job that hangs, and print the verdict
+	$(BIN)/colltrace demo
+
+test: setup browser  ## Run all tests: real gloo and MPI jobs, and a real browser
+	$(BIN)/pytest
+
+unit: setup  ## Run the tests that launch nothing
+	$(BIN)/pytest -m 'not job and not browser'
+
+# Without a browser its tests say that they were skipped; in CI they fail.
+browser: setup
+	@command -v chromium >/dev/null || timeout 300 $(BIN)/playwright install chromium || true
+
+lint: setup  ## Check style, types and the layering of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup  ## Mend what ruff can
+	$(BIN)/ruff check --fix --quiet
+	$(BIN)/ruff format
+
+bench: setup  ## Measure the table of docs/performance.md; wants an idle machine
+	$(BIN)/python benchmarks/all.py
+
+samples: setup  ## Make sample_traces/ again, from real runs
+	$(BIN)/python sample_traces/remake.py
