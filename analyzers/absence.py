@@ -28,6 +28,8 @@ _HINTS = {
     Fate.ELSEWHERE: "Find what holds it at this line, such as a data loader, a lock or storage. If "
     "the work is only slow, raise the group's timeout, or --stall-limit here.",
     Fate.WENT_PAST: _UNUSED_PARAMETERS,
+    Fate.BEHIND: "It is stuck after its last call, has failed, or skipped this one: a dump cannot "
+    "tell which. Read its output, or record the job with COLLTRACE_DIR to see its line.",
     Fate.LATE: "Nothing shows a fault so far. If a wait this long is already wrong for this job, "
     "lower --stall-limit.",
 }
@@ -37,6 +39,7 @@ _KINDS = {
     Fate.SILENT: "rank_stuck",
     Fate.ELSEWHERE: "rank_stuck",
     Fate.WENT_PAST: "missing_call",
+    Fate.BEHIND: "rank_stuck",
     Fate.LATE: "rank_late",
 }
 _NEW_GROUP = " If it never means to call new_group, it must: every rank has to."
@@ -107,6 +110,8 @@ def _summary(
         return f"{who} {how} while the others ran on"
     if fate is Fate.SILENT:
         return f"{who} stopped responding, and {others} in vain"
+    if fate is Fate.BEHIND:
+        return f"{who} never made a call in which {others}"
     if fate is Fate.WENT_PAST:
         return f"{who} finished a backward pass without reducing gradients, and {others}"
     if fate is Fate.LATE:
@@ -139,11 +144,12 @@ def _what(state: RankState, fate: Fate) -> str:
         return "last seen making " + (_last_call(state) or "no call")
     if state.stack or state.end_stack:
         return "alive, and not in the call"
-    return "not in the call" + (f"; last made {_last_call(state)}" if state.last_call else "")
+    return "not in the call" + (f"; last made {_last_call(state)}" if _last_call(state) else "")
 
 
 def _last_call(state: RankState) -> str:
-    return describe(state.last_call.signature) if state.last_call else ""
+    call = state.last_call
+    return describe(call.signature) if call and call.signature.op != "unknown" else ""
 
 
 def _stack(state: RankState, fate: Fate) -> tuple[Frame, ...]:

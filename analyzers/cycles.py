@@ -22,7 +22,7 @@ class Cycle:
 def cycles(evidence: Evidence) -> list[Cycle]:
     graph = evidence.derive(wait_graph)
     found = []
-    for component in _components(graph):
+    for component in components(graph):
         ranks = sorted(node for node in component if isinstance(node, int))
         gates = {r: next(g for g in graph.waits_at[r] if g in component) for r in ranks}
         if _cannot_resolve(graph, component, gates):
@@ -38,7 +38,8 @@ def _successors(graph: WaitGraph, node: Node) -> tuple[Node, ...]:
 
 def _cannot_resolve(graph: WaitGraph, component: set[Node], gates: dict[int, Gate]) -> bool:
     waits = [gate.waits[rank] for rank, gate in gates.items()]
-    if any(wait.call.failure is None and wait.age_ns < _SETTLED_NS for wait in waits):
+    dated = (wait for wait in waits if not graph.states[wait.call.rank].undated)
+    if any(wait.call.failure is None and wait.age_ns < _SETTLED_NS for wait in dated):
         return False
     sure = all(w.certain and not graph.states[w.call.rank].free_threads for w in waits)
     choice = any(wait.one_of for wait in waits) or any(gate.one_of for gate in gates.values())
@@ -49,7 +50,7 @@ def _cannot_resolve(graph: WaitGraph, component: set[Node], gates: dict[int, Gat
     return closed and (sure or any(map(graph.is_overdue, waits)))
 
 
-def _components(graph: WaitGraph) -> Iterator[set[Node]]:
+def components(graph: WaitGraph) -> Iterator[set[Node]]:
     """The strongly connected components that hold a cycle, by Kosaraju's two searches."""
     assigned: set[Node] = set()
     for start in reversed(_finishing_order(graph)):

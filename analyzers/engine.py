@@ -7,11 +7,13 @@ from typing import Any
 from colltrace.analyzers import (
     absence,
     coverage,
+    crossed_order,
     deadlock,
     divergence,
     messages,
     requests,
     settings,
+    stalled_device,
     unexplained,
     unmatched,
 )
@@ -29,6 +31,8 @@ ANALYZERS: list[Analyzer] = [
     divergence.ANALYZER,
     messages.ANALYZER,
     unmatched.ANALYZER,
+    stalled_device.ANALYZER,
+    crossed_order.ANALYZER,
     absence.ANALYZER,
     deadlock.ANALYZER,
     settings.ANALYZER,

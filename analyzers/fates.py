@@ -21,6 +21,7 @@ class Fate(Enum):
     SILENT = auto()  # gave no sign of life while others waited
     ELSEWHERE = auto()  # alive, and not in the call
     WENT_PAST = auto()  # alive, and beyond the point at which it would have made the call
+    BEHIND = auto()  # not in the call, and its dump cannot say where it is
     LATE = auto()  # waited for, but not for long
 
 
@@ -56,6 +57,8 @@ def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -
         return Fate.ELSEWHERE
     if state.failure is not None:
         return None  # a victim of something else
+    if state.is_dump:
+        return Fate.BEHIND if overdue else Fate.LATE
     kept_living = state.idle_ns * 2 >= wait.age_ns
     if kept_living and any(own.certain for own in state.waits):
         return None  # held up in a call that everyone has made

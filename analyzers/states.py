@@ -48,6 +48,8 @@ class RankState:
     ended_ns: int
     last_ns: int
     complete: bool
+    is_dump: bool
+    undated: bool  # a dump of a standstill, which does not say how long that had lasted
     blind: str  # why its present state is unknown, if it is
     problems: tuple[str, ...]
 
@@ -141,6 +143,8 @@ def _state(log: RankLog) -> RankState:
         ended_ns=log.ended_ns,
         last_ns=log.last_ns,
         complete=log.complete,
+        is_dump=log.is_dump,
+        undated=log.is_dump and not len(log.events_of(Kind.HEARTBEAT).kind),
         blind=_why_blind(log),
         problems=tuple(log.problems),
     )

@@ -45,7 +45,7 @@ def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
     if wait.call.failure is Failure.BROKEN and not graph.is_overdue(wait):
         return not stopped
     # A device's completions are seen only now and then, so only a timeout shows its stall.
-    known = wait.certain or wait.call.failure is not None
+    known = wait.certain or wait.call.failure is not None or graph.states[wait.call.rank].is_dump
     return known and graph.is_overdue(wait) and not graph.waits_for_others(wait.call.rank)
 
 

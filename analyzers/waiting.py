@@ -74,5 +74,11 @@ def outcome(evidence: Evidence, waits: Mapping[int, Wait]) -> str:
         return f"{who} timed out after {age}"
     if wait.call.failure is not None:
         return f"{who} failed after {age}: {first_line(wait.call.error, 160) or 'no message'}"
-    running = evidence.derive(wait_graph).states[wait.call.rank].running
-    return f"{who} has waited {age}" if running else f"{who} had waited {age} when the trace ends"
+    state = evidence.derive(wait_graph).states[wait.call.rank]
+    if state.undated:
+        return "the dumps do not say for how long, and show no sign of progress"
+    return (
+        f"{who} has waited {age}"
+        if state.running
+        else f"{who} had waited {age} when the trace ends"
+    )

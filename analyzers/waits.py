@@ -47,6 +47,8 @@ class WaitGraph:
         state = self.states[wait.call.rank]
         if wait.call.failure is Failure.TIMEOUT or state.failure is Failure.TIMEOUT:
             return True
+        if state.undated:
+            return True
         if self.stall_limit_s is not None:
             return wait.age_ns >= self.stall_limit_s * SECOND
         limit = (_STALL_LIMIT_RUNNING_S if self.running else _STALL_LIMIT_ENDED_S) * SECOND
@@ -58,7 +60,20 @@ class WaitGraph:
 
     def roots(self) -> list[int]:
         """The ranks at which waits end."""
-        return sorted(rank for rank in self.awaited_at if not self.waits_for_others(rank))
+        ends = (rank for rank in self.awaited_at if not self.waits_for_others(rank))
+        held: dict[object, bool] = {}
+        return sorted(rank for rank in ends if not self._is_held_on_device(rank, held))
+
+    def _is_held_on_device(self, rank: int, known: dict[object, bool]) -> bool:
+        """Its host may be blocked behind a call that a peer has enqueued, but cannot get to."""
+        head = _queue_head(self.states[rank])
+        if head is None or rank not in self.waits_at:
+            return False
+        name = (head.key, rank if head.is_message else head.call.seq)
+        if name not in known:
+            peers = next((gate.peers for gate in self.waits_at[rank] if gate.key == head.key), ())
+            known[name] = any(_holds_up(self.states.get(peer), head) for peer in peers)
+        return known[name]
 
     def waiters(self, ranks: Iterable[int]) -> dict[int, Wait]:
         """Who waits directly for these ranks."""
@@ -77,6 +92,24 @@ class WaitGraph:
             frontier = {rank for gate in gates for rank in gate.waits} - reached
             reached |= frontier
         return reached
+
+
+def _queue_head(state: RankState) -> Wait | None:
+    queued = (wait for wait in state.waits if wait.call.signature.queued)
+    return min(queued, key=lambda wait: wait.call.index, default=None)
+
+
+def _holds_up(peer: RankState | None, wait: Wait) -> bool:
+    if peer is None:
+        return True
+    head = _queue_head(peer)
+    if head is None:
+        return False
+    if wait.is_message:
+        posted = any(are_halves(wait.call, own.call) for own in peer.waits if own.is_message)
+        return posted and not are_halves(wait.call, head.call)
+    is_open = peer.unfinished_from.get(wait.key, wait.call.seq + 1) <= wait.call.seq
+    return is_open and (head.key, head.call.seq) != (wait.key, wait.call.seq)
 
 
 def _waits_on_all(gate: Gate) -> bool:

@@ -65,6 +65,11 @@ class RankLog:
         return self.process.rank or 0
 
     @property
+    def is_dump(self) -> bool:
+        """A snapshot of the calls alone, which knows nothing of the process that made them."""
+        return self.process.framework == "flight_recorder"
+
+    @property
     def complete(self) -> bool:
         """Whether every call from the process's first on is here."""
         return not len(self) or int(self.issues.call[-1]) == len(self) - 1
