@@ -82,14 +82,18 @@ class Stacks:
         return self.of_frame(sys._getframe(1))
 
     def of_frame(self, frame: FrameType, key: Hashable = None) -> int:
+        return self.recall(frame, key)[0]
+
+    def recall(self, frame: FrameType, key: Hashable = None) -> tuple[int, Places]:
+        """A stack's ref and places. `key` may be a faster stand-in for `stack_key`."""
         key = key or stack_key(frame)
-        if known := self._by_key.get(key):
-            return known[0]
-        places = places_from(frame)
-        with self._lock:
-            ref = self.of_places(places)
-            self._by_key[key] = ref, places
-        return ref
+        known = self._by_key.get(key)
+        if known is None:
+            places = places_from(frame)
+            with self._lock:
+                known = self.of_places(places), places
+                self._by_key[key] = known
+        return known
 
     def of_places(self, places: Places) -> int:
         """0 for a stack with no frame to show."""

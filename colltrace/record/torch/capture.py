@@ -1,0 +1,50 @@
+"""Putting the recorder into torch, right after torch is imported."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from colltrace.record.hook import warn_once
+
+
+def install() -> None:
+    torch = sys.modules["torch"]
+    if not torch.distributed.is_available():
+        return
+    if torch.__version__ < (2, 6):
+        warn_once(f"cannot record this job, which runs on: torch {torch.__version__} is before 2.6")
+        return
+    from colltrace.record.stacks import add_library
+    from colltrace.record.torch import ddp, fsdp, lifecycle, passes, patching, refusals, work
+
+    add_library(os.path.dirname(str(torch.__file__)))
+    patching.hide_from_dynamo()
+    # Every patch is idle until the last has started a recording, so a failure leaves no half.
+    for part in (work, refusals, passes, ddp, fsdp):
+        part.install()
+    _watch_spawned_ranks()
+    lifecycle.install()
+
+
+def _watch_spawned_ranks() -> None:
+    """torch.multiprocessing.spawn catches what a rank raises, a KeyboardInterrupt in silence."""
+    from colltrace.record.ending import note_fatal
+
+    spawn: Any = importlib.import_module("torch.multiprocessing.spawn")
+    original = spawn._wrap
+
+    @functools.wraps(original)
+    def wrap(function: Callable[..., Any], *rest: Any) -> Any:
+        def watched(*args: Any) -> None:
+            try:
+                function(*args)
+            except (Exception, KeyboardInterrupt) as error:
+                note_fatal(error)
+                raise
+
+        return original(watched, *rest)
+
+    spawn._wrap = wrap

@@ -1,0 +1,36 @@
+"""What a thread is doing for whom, which a call's arguments do not say."""
+
+import threading
+from typing import NamedTuple
+
+from colltrace.record.stacks import Places
+from colltrace.record.watchdog import python_threads
+
+
+class Scope(NamedTuple):
+    owner: str | None = None
+    owner_key: str | None = None
+    purpose: str | None = None
+    awaited: bool = False  # C++ waits for its calls before the scope ends
+    coalescing: bool = False
+    # Older operators do not say whether a call is asynchronous, nor can their ReduceOp be read.
+    async_op: bool | None = None
+    reduce_op: str | None = None
+
+
+class Origin(NamedTuple):
+    """The backward() or call for which torch's own threads now work."""
+
+    token: int = 0
+    places: Places = ()
+    thread: str | None = None
+
+
+class ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.name = python_threads().get(threading.get_ident())  # None on torch's own threads
+        self.scope = Scope()
+        self.batch: list[int] | None = None  # the tickets of the calls being coalesced
+
+
+thread = ThreadState()

@@ -1,0 +1,199 @@
+"""The Python kernels. Each records its operator's call, and passes it on to the backend."""
+
+import sys
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch.distributed import ProcessGroup
+
+from colltrace.record.ending import say
+from colltrace.record.stacks import Places, stack_key
+from colltrace.record.tape import PythonTape
+from colltrace.record.torch import functional
+from colltrace.record.torch.context import thread
+from colltrace.record.torch.operators import schemas
+from colltrace.record.torch.session import Session, attempt, give_up, live
+from colltrace.record.torch.sites import describe, report_failure
+from colltrace.record.torch.tickets import FROM_PYTHON, FUNCTIONAL, QUEUED, SHIFT, Site
+
+_MAX_SITES = _MAX_IN_BIN = 1 << 12
+_KEY = torch._C.DispatchKey
+_LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
+_autograd_node = torch._C._current_autograd_node
+_plain_tensors = torch._C.DisableTorchFunction
+_libraries: list[Any] = []  # their kernels last as long as they do
+
+
+class _Issued(threading.local):
+    ticket = 0
+
+
+class PythonKernels:
+    tape = PythonTape
+
+    def __init__(self) -> None:
+        self.sites: dict[Hashable, tuple[Site, Places]] = {}
+        self.issued = _Issued()
+        self._bins: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_MAX_IN_BIN))
+
+    def start(self) -> None:
+        if not _libraries:
+            _register()
+
+    def stop(self) -> None:
+        """The kernels look for the session themselves."""
+
+    def forget(self) -> None:
+        self.sites = {}
+
+    def take(self) -> int:
+        issued = self.issued
+        ticket, issued.ticket = issued.ticket, 0
+        return ticket
+
+    def deposit(self, bin: int, ticket: int) -> None:
+        self._bins[bin].append(ticket)
+
+    def drain(self, bin: int) -> list[int]:
+        held = self._bins.get(bin) or deque()
+        return [held.popleft() for _ in range(len(held))]
+
+    def set_scope(self, token: int) -> None:
+        """The kernels read the scope itself."""
+
+    def set_origin(self, token: int) -> None:
+        """The kernels read the origin itself."""
+
+    def stack_key(self) -> Hashable:
+        return stack_key(sys._getframe(1))
+
+
+def _register() -> None:
+    c10d, waits = (torch.library.Library(name, "IMPL") for name in ("c10d", "_c10d_functional"))
+    _libraries.extend((c10d, waits))
+    for name, schema in schemas().items():
+        c10d.impl(name, _kernel(name, schema), "BackendSelect", with_keyset=True)
+    waits.impl("wait_tensor", _wait_tensor_kernel(), "BackendSelect", with_keyset=True)
+
+
+def _passer() -> Callable[[Any], tuple[Any, bool]]:
+    """Gives the keys with which to redispatch, and whether the call's tensors are real."""
+    known: dict[int, tuple[Any, bool]] = {}
+
+    def later(keys: Any) -> tuple[Any, bool]:
+        raw = keys.raw_repr()
+        if raw not in known:
+            known[raw] = keys & _LATER_KEYS, not keys.has(_KEY.Meta)
+        return known[raw]
+
+    return later
+
+
+def _kernel(name: str, schema: Any) -> Callable[..., Any]:
+    operator = getattr(torch.ops.c10d, name).default
+    redispatch, later = operator._handle.redispatch_boxed, _passer()
+    readers = [_reader(str(argument.type)) for argument in schema.arguments]
+
+    def kernel(keys: Any, *args: Any) -> Any:
+        keys, real = later(keys)
+        session = live.session
+        if session is None or not real:
+            return redispatch(keys, *args)
+        kernels: Any = session.kernels
+        try:
+            frame, node = sys._getframe().f_back, _autograd_node()
+            with _plain_tensors():
+                arguments = [read(arg) if read else arg for read, arg in zip(readers, args)]  # noqa: B905
+            key = (
+                kernel,
+                id(keys),
+                stack_key(frame),
+                thread.scope,
+                session.origin.token if thread.name is None else thread.name,
+                node and id(getattr(node, "variable", None)),
+                *arguments,
+            )
+            site = (kernels.sites.get(key) or _learn(kernels, key, name, args, frame))[0]
+            ticket = site.signature and _issue(session, site, args)
+        except Exception as error:
+            give_up(error)
+            ticket = 0
+        if not ticket:
+            return redispatch(keys, *args)
+        try:
+            result = redispatch(keys, *args)
+        except Exception as error:
+            report_failure(ticket, say(error))
+            raise
+        for bin in site.bins:
+            kernels.deposit(bin, ticket)
+        if ticket & FUNCTIONAL:
+            attempt(functional.note_tensors, ticket, args[0])
+        return result
+
+    return kernel
+
+
+def _learn(kernels: PythonKernels, key: Hashable, *call: Any) -> tuple[Site, Places]:
+    if len(kernels.sites) > _MAX_SITES:
+        kernels.forget()
+    sites = kernels.sites  # if it is forgotten meanwhile, so is this
+    sites[key] = found = describe(*call)
+    return found
+
+
+def _issue(session: Session, site: Site, args: Any) -> int:
+    ticket = session.tape.issue(site.signature, site.counter) << SHIFT | site.traits
+    if ticket & FROM_PYTHON:
+        session.kernels.issued.ticket = ticket  # type: ignore[attr-defined]
+    if session.timer and ticket & QUEUED:
+        session.timer.start(ticket, args)
+    return ticket
+
+
+def _wait_tensor_kernel() -> Callable[..., Any]:
+    operator = torch.ops._c10d_functional.wait_tensor.default
+    redispatch, later = operator._handle.redispatch_boxed, _passer()
+
+    def kernel(keys: Any, tensor: Any) -> Any:
+        keys, real = later(keys)
+        ticket = real and live.session and attempt(functional.begin_wait_for, tensor)
+        if not ticket:
+            return redispatch(keys, tensor)
+        try:
+            result = redispatch(keys, tensor)
+        except Exception as error:
+            functional.end_wait(ticket, say(error))
+            raise
+        functional.end_wait(ticket, None)
+        return result
+
+    return kernel
+
+
+def _tensor(tensor: Any) -> Hashable:
+    return tensor.dtype, tensor.shape
+
+
+def _tensors(tensors: Any) -> Hashable:
+    if len(tensors) == 1:
+        return tensors[0].dtype, tensors[0].shape
+    return tuple(map(_tensor, tensors))
+
+
+def _reader(type_name: str) -> Callable[[Any], Hashable] | None:
+    """What of an argument tells one call from another. None: the argument itself."""
+    readers: dict[str, Callable[[Any], Hashable] | None] = {
+        "Tensor": _tensor,
+        "List[Tensor]": _tensors,
+        "List[List[Tensor]]": lambda lists: tuple(map(_tensors, lists)),
+        "List[int]": tuple,
+        "ProcessGroup": lambda boxed: id(ProcessGroup.unbox(boxed)),
+        "ReduceOp": lambda boxed: getattr(boxed, "op", int)(),
+        "int": None,
+        "bool": None,
+    }
+    return readers.get(type_name.rpartition(".")[2], type)
