@@ -1,0 +1,19 @@
+"""Recording MPI: a library in C that stands between a program and any MPI. See docs/mpi.md."""
+
+from pathlib import Path
+
+from colltrace.errors import ColltraceError
+
+
+def library_path() -> Path:
+    """Raises ColltraceError, which says what is missing, if the library was not built."""
+    path = Path(__file__).absolute().with_name("libcolltrace_mpi.so")
+    if path.exists():
+        return path
+    from colltrace.record.mpi.build import obstacle
+
+    reason = obstacle() or "there was no working C compiler when colltrace was installed"
+    raise ColltraceError(
+        f"the library that records MPI was not built: {reason}. With a compiler in place, install "
+        "colltrace again with pip's --force-reinstall --no-deps --no-cache-dir."
+    )

@@ -1,0 +1,78 @@
+/* A wrapped function, and one call of it on its way to MPI. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "abi.h"
+#include "stacks.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+typedef enum {
+    BARRIER, BROADCAST, REDUCE, ALL_REDUCE, SCAN, EXSCAN, REDUCE_SCATTER, GATHER, SCATTER,
+    ALL_GATHER, ALL_TO_ALL, NEIGHBOR_GATHER, NEIGHBOR_ALL_TO_ALL, SPLIT_GROUP, /* collectives */
+    INIT, NEW_GROUP, SEND, RECV, PROBE, DESTROY, FINALIZE, ABORT, NO_OP,
+} Op;
+
+enum {
+    LARGE = 1, /* counts have 64 bits */
+    IMMEDIATE = 2,
+    BUFFERED = 4, SYNCHRONOUS = 8, READY = 16,
+    COPIES = 32,  /* the new communicator has its parent's members */
+    BRIDGES = 64, /* its halves have different parents */
+};
+
+typedef struct Call Call;
+
+/* Runs with the lock held, and returns MPI's result. */
+typedef int Recorder(Call *call);
+
+typedef struct {
+    const char *profiled_name, *layout; /* "PMPI_..." */
+    Recorder *record;
+    Op op;
+    unsigned flags;
+    atomic_bool ready;
+    bool narrowed;      /* this MPI has only the form with int counts */
+    Function next[2];   /* for the MPI_ name and the PMPI_ name */
+    uint8_t places[64]; /* of each letter among the arguments */
+} Api;
+
+struct Call {
+    word arguments[MAX_ARGUMENTS + 1]; /* the last is 0, and stands in for absent letters */
+    Api *api;
+    word caller;
+    bool profiled; /* came by the PMPI_ name */
+    Origin origin;
+    Node *site;
+};
+
+#define ARGUMENT(call, letter) ((call)->arguments[(call)->api->places[(letter) & 63]])
+#define INT(call, letter) ((int)ARGUMENT(call, letter))
+#define HANDLE(call, letter) as_handle(ARGUMENT(call, letter))
+#define HAS(call, letter) ((call)->api->places[(letter) & 63] != MAX_ARGUMENTS)
+
+static inline const char *name_of(const Api *api) { return api->profiled_name + 1; }
+
+static inline int64_t count_in(const Call *call, char letter) {
+    return call->api->flags & LARGE ? (int64_t)ARGUMENT(call, letter) : INT(call, letter);
+}
+
+static inline int64_t count_at(const Call *call, char letter, int index) {
+    word array = ARGUMENT(call, letter);
+    return call->api->flags & LARGE ? ((const int64_t *)array)[index] : ((const int *)array)[index];
+}
+
+int forward(Call *call); /* without the lock */
+int forward_narrowed(Call *call, Function function);
+int pass(Call *call); /* lets go of the lock meanwhile */
+uint32_t stack_of(const Call *call); /* may let go of the lock meanwhile */
+
+Recorder record_init, record_finalize, record_abort;
+Recorder record_collective, record_collective_init;
+Recorder record_message, record_message_init, record_probe, record_matched_receive;
+Recorder record_wait, record_test, record_get_status;
+Recorder record_start, record_cancel, record_request_free;
+Recorder record_split, record_create_group, record_comm_free;
+Recorder track_type_commit, track_type_dup, track_type_free;
+Recorder pass_unrecorded, pass_unrecorded_init;

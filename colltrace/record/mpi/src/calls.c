@@ -1,0 +1,128 @@
+#include "calls.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "process.h"
+#include "requests.h"
+
+enum { MAX_ERROR_LENGTH = 1024 };
+
+bool finalized;
+int tag_limit = INT_MAX;
+
+static word next_call;
+
+void refuse(Refusal *refusal, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    if (!*refusal->message)
+        vsnprintf(refusal->message, sizeof refusal->message, format, arguments);
+    va_end(arguments);
+}
+
+bool find_comm(const Call *call, Comm **comm, Refusal *refusal) {
+    word handle = HANDLE(call, 'm');
+    *refusal->message = 0;
+    *comm = comm_use(comm_find(handle));
+    if (finalized)
+        refuse(refusal, "it was called after MPI_Finalize");
+    else if (handle == abi.null_comm)
+        refuse(refusal, "the communicator is MPI_COMM_NULL");
+    else if (!handle)
+        refuse(refusal, "the communicator is zero, and was never created");
+    else if (call->api->flags & IMMEDIATE && !ARGUMENT(call, 'q'))
+        refuse(refusal, "the address of the request is NULL");
+    else if (!*comm)
+        process_skips_calls();
+    return *comm || *refusal->message;
+}
+
+/* How many calls of its lane came before, plus one; NULL for a call that has no seq. */
+static word *counter_of(const Signature *signature) {
+    Comm *comm = signature->comm;
+    if (!comm || signature->op > RECV)
+        return NULL;
+    if (signature->op < SEND) {
+        word *counter = signature->op <= SPLIT_GROUP ? &comm->collectives : &comm->creations;
+        *counter += !*counter;
+        return counter;
+    }
+    word key = 2 * (word)signature->peer + (signature->op == RECV);
+    if (signature->peer < 0 ||
+        (!table_get(&comm->messages, key) && !table_put(&comm->messages, key, 1)))
+        return NULL;
+    return &table_cell(&comm->messages, key)->value;
+}
+
+Issued issue(const Signature *signature, word time_ns) {
+    uint32_t ref = signature_define(signature);
+    word *counter = counter_of(signature);
+    Issued issued = {next_call++, counter ? (*counter)++ : 0,
+                     signature->peer == ANY || signature->tag == ANY};
+    write_event(CALL, journal.last_call_ns = time_ns, issued.call, issued.seq, ref, 0);
+    return issued;
+}
+
+static void write_failure(Issued issued, const Signature *refused, const char *message) {
+    word *counter = refused ? counter_of(refused) : NULL, time_ns = now_ns();
+    if (counter && *counter == issued.seq + 1)
+        --*counter;
+    write_event(FAILED, time_ns, issued.call, 0, 0, refused ? REFUSED : BROKEN);
+    Text text = {0};
+    begin_record(&text, "error");
+    field_number(&text, "time_ns", time_ns);
+    field_number(&text, "call", issued.call);
+    field_string(&text, "message", message);
+    write_record(&text);
+}
+
+void issue_refused(const Signature *signature, const Refusal *refusal) {
+    write_failure(issue(signature, now_ns()), signature, refusal->message);
+}
+
+void complete(Issued issued, const Comm *comm, const int *status, word time_ns) {
+    int source = issued.wildcard && status ? status[abi.source_at] : -1;
+    if (0 <= source && source < peer_count(&comm->shape))
+        write_event(DONE, time_ns, issued.call, world_rank(comm, source) + 1,
+                    status[abi.source_at + 1], 0);
+    else
+        write_event(DONE, time_ns, issued.call, 0, 0, 0);
+}
+
+void fail_call(Issued issued, const Signature *signature, int code) {
+    char message[MAX_ERROR_LENGTH + 64];
+    int length, class = INT_MAX, start = sprintf(message, "error code %d: ", code);
+    unlock();
+    if (code > 0 && !finalized && ASK(Error_class, code, AT(class)))
+        (void)ASK(Error_string, code, AT(message[start]), AT(length));
+    lock();
+    write_failure(issued, class <= abi.last_argument_error ? signature : NULL, message);
+}
+
+int perform(Call *call, const Signature *signatures, int count, const Refusal *refusal) {
+    if (*refusal->message) {
+        issue_refused(&signatures[count - 1], refusal);
+        return pass_unrecorded(call);
+    }
+    Issued issued[2];
+    int own_status[MAX_STATUS_INTS];
+    word time_ns = now_ns();
+    for (int at = 0; at < count; at++)
+        issued[at] = issue(&signatures[at], time_ns);
+    if (issued[count - 1].wildcard && HAS(call, 's') && ARGUMENT(call, 's') == abi.ignored_status)
+        ARGUMENT(call, 's') = AT(own_status);
+    int result = pass(call);
+    if (result != SUCCESS) {
+        for (int at = 0; at < count; at++)
+            fail_call(issued[at], &signatures[at], result);
+    } else if (signatures->immediate) {
+        request_issued(call, issued, count, signatures->comm, time_ns);
+    } else {
+        time_ns = now_ns();
+        for (int at = 0; at < count; at++)
+            complete(issued[at], signatures->comm, (const int *)ARGUMENT(call, 's'), time_ns);
+    }
+    return result;
+}

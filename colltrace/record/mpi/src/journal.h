@@ -1,0 +1,67 @@
+/* This process's journal, in the layout of colltrace/format/journal.py.
+ *
+ * One lock guards it and all other state of the library. Its holder never calls MPI or Python.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <time.h>
+
+#include "text.h"
+
+enum {
+    CALL = 1, WAIT, DONE, FAILED, POLL, RELEASE, REQUEST,
+    STEP = 9, HEARTBEAT = 13, CLOSE = 14, TEXT = 255,
+};
+enum { WAIT_THIS, WAIT_ANY };
+enum { BROKEN = 0, REFUSED = 2 };
+enum { HANDED_OVER = 1, FREED, CANCELLED };
+
+enum { SECOND = 1000000000 };
+
+typedef struct {
+    word time_ns, call, value, rest; /* rest: ref, detail, kind and check */
+} Slot;
+
+typedef struct {
+    bool locking;   /* holds or awaits the lock, so that a signal handler must not */
+    bool in_python; /* is asking Python for its stack */
+    bool named;
+    int depth; /* of calls that it has forwarded to MPI */
+    char name[48];
+    word name_hash;
+} Thread;
+
+typedef struct {
+    atomic_bool open;
+    unsigned segment; /* counts from 1, where the files count from 0 */
+    bool unmanaged;   /* someone else keeps the trace under its cap */
+    word last_call_ns, last_event_ns, step;
+} Journal;
+
+extern __thread Thread thread;
+extern Journal journal;
+
+static inline word now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (word)now.tv_sec * SECOND + now.tv_nsec;
+}
+
+/* Segments change only here, so a definition and its use land in the same one. */
+void lock(void);
+bool lock_in_handler(void); /* gives up soon, and starts no segment */
+void unlock(void);
+
+void warn_once(const char *format, ...) PRINTS(1);
+
+void journal_rotate(void); /* also opens the first segment */
+void journal_close(void);
+void journal_cut(const char *reason);
+void journal_abandon(void); /* in a forked child */
+void journal_sync(void);    /* takes the lock itself */
+
+void write_event(int kind, word time_ns, word call, word value, uint32_t ref, int detail);
+void write_slots(const Slot *slots, size_t count);
+void write_line(const char *line);
+void write_record(Text *text); /* ends the record and frees the text */

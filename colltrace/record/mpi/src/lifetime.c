@@ -1,0 +1,55 @@
+/* MPI_Init, MPI_Finalize and MPI_Abort. */
+
+#include "calls.h"
+#include "ending.h"
+#include "process.h"
+
+static void join_world(void) {
+    int rank = 0, size = 0, found = false, *limit;
+    unlock();
+    bool joined = ASK(Comm_rank, abi.world, AT(rank)) && ASK(Comm_size, abi.world, AT(size));
+    if (ASK(Comm_get_attr, abi.world, abi.tag_limit_key, AT(limit), AT(found)) && found)
+        tag_limit = *limit;
+    lock();
+    if (!joined)
+        return journal_cut("MPI did not say this process's rank");
+    process_joined(rank, size);
+    comms_join(rank, size);
+    watch_crashes();
+}
+
+/* The journal opens first, because MPI_Init itself may hang or abort. */
+int record_init(Call *call) {
+    static bool begun;
+    if (begun || (begun = true, !process_begin()))
+        return pass(call);
+    watch_process();
+    comms_begin(process.launch.size);
+    Signature signature = signature_for(call, world);
+    int result = perform(call, &signature, 1, &(Refusal){""});
+    if (result == SUCCESS)
+        join_world();
+    return result;
+}
+
+int record_finalize(Call *call) {
+    Signature signature = signature_for(call, world);
+    Refusal refusal = {""};
+    if (finalized)
+        refuse(&refusal, "it was called a second time");
+    int result = perform(call, &signature, 1, &refusal);
+    finalized |= result == SUCCESS;
+    return result;
+}
+
+int record_abort(Call *call) {
+    Comm *comm = comm_use(comm_find(HANDLE(call, 'm')));
+    Signature signature = signature_for(call, comm ? comm : world);
+    int code = INT(call, 'e');
+    issue(&signature, now_ns());
+    write_end("abort", "MPI_Abort", &code, stack_define(signature.stack));
+    unlock();
+    journal_sync();
+    lock();
+    return pass(call);
+}

@@ -1,0 +1,33 @@
+/* The requests that are live. Calls that complete at once share one handle, so a handle names a
+ * ring of requests, and the address of the variable that holds it tells them apart. */
+#pragma once
+
+#include "calls.h"
+
+typedef struct Request {
+    struct Request *next, *previous; /* with the same handle, oldest first */
+    word handle, address;
+    Issued calls[2];
+    int call_count; /* 0 for an unrecorded request, and for a persistent one at rest */
+    Comm *comm;
+    Signature *prepared; /* what each start issues */
+    word polls, polled_ns;
+    bool persistent, claimed, cancelled, awaited;
+} Request;
+
+void request_issued(const Call *call, const Issued *calls, int count, Comm *comm, word time_ns);
+void request_prepared(const Call *call, const Signature *signature); /* takes over what it owns */
+void request_begin(const Call *call, Request *request, word address, word time_ns);
+void request_release(Request *request, int how);
+void request_retire(Request *request, bool freed);
+
+/* The requests that a call names, for it alone until it ends. NULL for a handle that names none. */
+typedef struct {
+    Request **requests, *few[16];
+    word array;
+    int count;
+} Claims;
+
+bool claim_requests(const Call *call, Claims *claims, bool null_is_valid);
+void unclaim_requests(Claims *claims);
+Request *request_named(word handle);

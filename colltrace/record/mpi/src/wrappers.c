@@ -1,0 +1,87 @@
+/* The exported functions. Each passes on as many words as the longest takes, which is harmless
+ * where the caller cleans the stack. Fortran's bindings call the PMPI_ names, so both are here. */
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "api.h"
+#include "journal.h"
+
+/* What mpi4py's own stand-ins return for a function that MPI lacks: NotImplementedError. */
+enum { UNAVAILABLE = -1431655766 };
+
+static void find_next(Api *api, const char *profiled_name, word caller) {
+    api->next[false] = abi_function(profiled_name + 1, caller);
+    api->next[true] = abi_function(profiled_name, caller);
+}
+
+/* Threads that race here write the same values. */
+static void prepare(Api *api, word caller) {
+    uint8_t places[sizeof api->places];
+    memset(places, MAX_ARGUMENTS, sizeof places);
+    for (int at = 0; api->layout[at]; at++)
+        places[api->layout[at] & 63] = at;
+    memcpy(api->places, places, sizeof places);
+    abi_find(caller);
+    char name[64];
+    int length = snprintf(name, sizeof name, "%s", api->profiled_name);
+    if (api->flags & LARGE && !abi_function(name + 1, caller)) {
+        name[length - strlen("_c")] = 0;
+        api->narrowed = true;
+    }
+    find_next(api, name, caller);
+    dlerror(); /* leave the job no error of ours */
+    api->ready = true;
+}
+
+int forward(Call *call) {
+    Function function = call->api->next[call->profiled];
+    if (!function)
+        return UNAVAILABLE;
+    thread.depth++;
+    int result = call->api->narrowed ? forward_narrowed(call, function)
+                                     : invoke(function, call->arguments);
+    thread.depth--;
+    return result;
+}
+
+int pass(Call *call) {
+    unlock();
+    int result = forward(call);
+    lock();
+    return result;
+}
+
+uint32_t stack_of(const Call *call) {
+    return call->origin == FROM_MPI4PY ? python_stack() : native_stack(call->caller, call->site);
+}
+
+/* MPI's calls to itself are not the program's. A callback's calls by the MPI_ names are. */
+static int intercept(Call *call) {
+    Api *api = call->api;
+    if (!api->ready)
+        prepare(api, call->caller);
+    if (!(journal.open || api->op == INIT) || thread.locking || (call->profiled && thread.depth) ||
+        !api->next[call->profiled])
+        return forward(call);
+    lock();
+    call->origin = origin_of(call->caller, (word)call, &call->site);
+    int result = call->origin == FROM_MPI ? pass(call) : api->record(call);
+    unlock();
+    return result;
+}
+
+#define ENTRY(name, api, profiled)                                                                 \
+    EXPORT int name(word a, word b, word c, word d, word e, word f, word g, word h, word i,        \
+                    word j, word k, word l, word m) {                                              \
+        return intercept(&(Call){{a, b, c, d, e, f, g, h, i, j, k, l, m}, &api,                    \
+                                 (word)__builtin_return_address(0), profiled});                    \
+    }
+
+#define WRAP(name, record, op, flags, layout)                                                      \
+    static Api api_##name = {"P" #name, layout, record, op, flags};                                \
+    ENTRY(name, api_##name, false)                                                                 \
+    ENTRY(P##name, api_##name, true)
+
+#include "functions.h"
