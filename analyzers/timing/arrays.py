@@ -1,0 +1,73 @@
+"""Reductions over groups of array elements. Groups are numbered from 0."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colltrace.format.segment import Ints
+
+Floats = NDArray[np.floating[Any]]
+
+
+def numbered(keys: NDArray[Any]) -> tuple[Ints, int]:
+    """A group's number for each key, and how many groups there are."""
+    distinct, groups = np.unique(keys, return_inverse=True)
+    return groups, len(distinct)
+
+
+def group_max(groups: Ints, values: NDArray[Any], count: int) -> Floats:
+    """Minus infinity for an empty group."""
+    result = np.full(count, -np.inf)
+    np.maximum.at(result, groups, values.astype(float, copy=False))
+    return result
+
+
+def group_mean(groups: Ints, values: Floats, count: int) -> Floats:
+    """Zero for an empty group."""
+    return ratio(np.bincount(groups, values, count), np.bincount(groups, minlength=count))
+
+
+def group_median(groups: Ints, values: Floats, count: int) -> Floats:
+    """The lower median; NaN for an empty group."""
+    sizes = np.bincount(groups, minlength=count)
+    ordered = np.append(values[np.lexsort((values, groups))], np.nan)
+    return ordered[np.where(sizes, sizes.cumsum() - sizes + (sizes - 1) // 2, -1)]
+
+
+def column_median(matrix: Floats) -> Floats:
+    """The lower median of each column's numbers, so that up to half may be too large."""
+    known = (~np.isnan(matrix)).sum(axis=0)
+    return np.sort(matrix, axis=0)[np.maximum(known - 1, 0) // 2, np.arange(matrix.shape[1])]
+
+
+def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
+    """Zero where there is nothing to divide by."""
+    result: Floats = np.divide(above, below, out=np.zeros(above.shape), where=below > 0)
+    return result
+
+
+def spread(starts: Ints, stops: Ints) -> Ints:
+    """All these ranges, one after the other."""
+    sizes = stops - starts
+    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+
+
+def mixed(*columns: Ints) -> Ints:
+    """One 64-bit hash for each row."""
+    result = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        result = (result ^ (result >> 29)) + column
+        result *= -0x61C8864680B583EB
+    return result
+
+
+class Members:
+    """Finds the elements of a few groups without looking at the rest."""
+
+    def __init__(self, groups: Ints, count: int) -> None:
+        self._order = np.argsort(groups, kind="stable")
+        self._bounds = np.append(0, np.bincount(groups, minlength=count).cumsum())
+
+    def of(self, groups: Ints) -> Ints:
+        return self._order[spread(self._bounds[groups], self._bounds[groups + 1])]
