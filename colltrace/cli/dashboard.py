@@ -1,0 +1,45 @@
+"""colltrace dashboard"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from colltrace.analyzers.options import Options
+from colltrace.cli.common import analysis_options, path_argument, progress_bar, run_option
+from colltrace.errors import ColltraceError
+from colltrace.report.text import plain
+
+
+@click.command()
+@path_argument
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port to listen on. By default 8050, or any that is free.",
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@run_option
+@analysis_options
+def command(path: Path, port: int | None, host: str, run: str | None, **options: Any) -> None:
+    """Explore a trace, or a folder of traces, in the browser.
+
+    Prints the address to open. It holds a token, without which nothing is served.
+    """
+    from colltrace.dashboard.server import Server, listen
+    from colltrace.dashboard.shelf import Shelf
+
+    with listen(host, port) as listener:
+        # The first trace is judged before any thread starts, when analysis can use all cores.
+        with progress_bar():
+            shelf = Shelf(path, run, Options(**options))
+            try:
+                shelf.open().snapshot()
+            except ColltraceError as error:
+                if len(shelf.names) == 1:
+                    raise
+                click.echo(f"colltrace: {plain(str(error))}", err=True)
+        server = Server(shelf, listener, host)
+        click.echo(server.url)
+        click.echo("Open that address in a browser. Ctrl-C stops the dashboard.", err=True)
+        server.run()

@@ -1,0 +1,1 @@
+"""Panels that the dashboard and the exported page share, as Dash's HTML components."""

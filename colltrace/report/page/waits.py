@@ -1,0 +1,44 @@
+"""Who waits for whom, and where all ranks were last."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.finding import Report
+from colltrace.analyzers.overview import folded_waits, rank_statuses
+from colltrace.report.page.blocks import Node, box, card, span
+from colltrace.report.page.stacks import stack_tree
+from colltrace.report.page.wait_graph import wait_graph
+from colltrace.trace.symbols import resolve_frames
+
+
+def graph_panel(evidence: Evidence, report: Report) -> Node:
+    """None where no rank waits."""
+    waits = evidence.derive(folded_waits)
+    if not waits.nodes:
+        return None
+    about = "An arrow leads from waiting ranks to those that they wait for. Like ranks share a box."
+    if not waits.edges:
+        about = (
+            "There is no arrow, because no rank is known to be missing from the call that these "
+            "wait in. If it does not complete, compare the calls themselves, or the settings."
+        )
+    culprits = {rank for finding in report.alarms for rank in finding.culprits}
+    return card("Who waits for whom", about, wait_graph(waits, evidence.names, culprits))
+
+
+def stacks_panel(evidence: Evidence, report: Report) -> Node:
+    statuses = rank_statuses(evidence, report)
+    alike = defaultdict(list)
+    for status in statuses:
+        alike[status.stack, status.doing].append(status.rank)
+    branches = [(resolve_frames(stack)[::-1], doing, set(r)) for (stack, doing), r in alike.items()]
+
+    def name(ranks: Collection[int]) -> Node:
+        first, *others = {statuses[rank].status for rank in ranks}
+        return box(
+            "who", evidence.names.label(ranks), None if others else span(f"tag {first}", first)
+        )
+
+    about = "Outermost frame first. The tree forks where ranks part ways, the fewest first."
+    return card("Where the ranks were last", about, stack_tree(branches, name))

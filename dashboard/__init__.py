@@ -1,0 +1,1 @@
+"""The Dash app: it shows what the analyzers return, and judges nothing itself."""

@@ -1,0 +1,91 @@
+"""Keeping other users of a shared machine, and other web pages, away from a trace."""
+
+import hmac
+import ipaddress
+import socket
+from collections.abc import Iterable
+from html import escape
+from urllib.parse import urlsplit
+
+from flask import Flask, Response, request
+
+TOKEN = "token"
+
+_POLICY = (
+    "default-src 'self'; script-src 'self' {scripts}; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data: blob:; font-src 'self' data:; base-uri 'none'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
+_LOGIN = """<!DOCTYPE html><html lang="en"><title>colltrace</title>
+<meta name="color-scheme" content="light dark"><link rel="icon" href="data:,">
+<body style="font: 15px/1.5 system-ui, sans-serif; max-width: 34em; margin: 15vh auto">
+<h2>This dashboard needs its token</h2>
+<p>It is at the end of the address that <code>colltrace dashboard</code> printed.</p>
+<form>{view}<input name="token" type="password" size="40" aria-label="Token" autofocus>
+<button>Open</button></form></body></html>"""
+
+
+class Guard:
+    """Admits a request that names this machine and brings the token, in its URL or its cookie."""
+
+    def __init__(self, token: str, host: str, port: int) -> None:
+        self._token = token
+        self._cookie = f"colltrace-{port}"  # browsers share a host's cookies among its ports
+        self._names = {"localhost", host.lower()}
+        self._is_local = host == "localhost" or _is_address(host, loopback_only=True)
+        if not self._is_local:
+            self._names.add(socket.gethostname().lower())
+
+    def protect(self, server: Flask, script_hashes: Iterable[str]) -> None:
+        policy = _POLICY.format(scripts=" ".join(script_hashes))
+        # Ahead of Dash's own hooks, so that none of its code runs for a stranger.
+        server.before_request_funcs.setdefault(None, []).insert(0, self._refusal)
+        server.after_request(lambda response: self._finish(response, policy))
+
+    def _refusal(self) -> Response | None:
+        host = request.headers.get("Host", "")
+        if not self._is_own(host):
+            message = "This dashboard does not answer to that host name. Use the printed address."
+            return Response(message, 400, mimetype="text/plain")
+        origin = request.headers.get("Origin")
+        if origin is not None and origin.partition("://")[2] != host:
+            return Response("Another site may not use this dashboard.", 403, mimetype="text/plain")
+        if self._is_token(request.args.get(TOKEN)):
+            return None
+        return None if self._is_token(request.cookies.get(self._cookie)) else _login()
+
+    def _is_own(self, host: str) -> bool:
+        """Any port will do, since a tunnel may change it. Only a name can be rebound."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            return False
+        return name in self._names or _is_address(name, loopback_only=self._is_local)
+
+    def _is_token(self, offered: str | None) -> bool:
+        return hmac.compare_digest((offered or "").encode(), self._token.encode())
+
+    def _finish(self, response: Response, policy: str) -> Response:
+        if self._is_token(request.args.get(TOKEN)):
+            response.set_cookie(self._cookie, self._token, httponly=True, samesite="Lax")
+        response.headers["Content-Security-Policy"] = policy
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers["Referrer-Policy"] = "same-origin"
+        return response
+
+
+def _is_address(name: str, *, loopback_only: bool) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback or not loopback_only
+    except ValueError:
+        return False
+
+
+def _login() -> Response:
+    """The form keeps the view that a shared link asked for."""
+    view = "".join(
+        f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">'
+        for name, value in request.args.items()
+        if name != TOKEN
+    )
+    return Response(_LOGIN.format(view=view), 403, mimetype="text/html")

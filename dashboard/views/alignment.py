@@ -1,0 +1,131 @@
+"""One group's calls side by side, opened where they first differ."""
+
+from typing import Any
+
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.finding import Finding, Report
+from colltrace.analyzers.patterns import compact
+from colltrace.analyzers.states import all_groups
+from colltrace.dashboard.controls import buttons, choice, entry
+from colltrace.dashboard.place import Place
+from colltrace.dashboard.shelf import Snapshot
+from colltrace.errors import ColltraceError
+from colltrace.format.ops import Lane
+from colltrace.report.page.alignment import (
+    ABOUT,
+    LEGIBLE_WIDTH,
+    Stretch,
+    first_around,
+    lane_lengths,
+    lane_of_finding,
+)
+from colltrace.report.page.blocks import Node, box, card, empty
+from colltrace.trace.log import LaneKey
+
+_WIDTHS = (LEGIBLE_WIDTH, 32, 96)
+_MAX_CHOICES = 3000
+_CREATION = "creation"
+
+
+def draw(snapshot: Snapshot, place: Place) -> Node:
+    evidence = snapshot.evidence
+    lengths = evidence.derive(lane_lengths)
+    if not lengths:
+        return empty("No collective call was recorded", "Sends and receives are under Calls.")
+    findings = _findings_by_lane(place, snapshot.report, lengths)
+    key = _chosen_lane(evidence, place, findings)
+    finding = findings.get(key)
+    disputed = finding.seq if finding else None
+    width = place.width if place.width in _WIDTHS else LEGIBLE_WIDTH
+    first = first_around(disputed if place.seq is None else place.seq, lengths[key], width)
+    if place.first is not None:
+        first = max(0, min(place.first, lengths[key] - width))
+    stretch = Stretch(
+        evidence, key, first, width, disputed, set(finding.culprits if finding else ())
+    )
+    opened = stretch.odd_cell()
+    if place.seq is not None:
+        opened = stretch.rows[0].ranks[0] if place.rank is None else place.rank, place.seq
+
+    def link(**changes: Any) -> str:
+        if changes.get("unfold", -1) == place.unfold:
+            changes["unfold"] = None
+        return place.href(first=first, **changes)
+
+    controls = box(
+        "controls",
+        _group_picker(evidence, place, key, findings),
+        _moves(place, stretch, lengths[key]),
+        buttons(
+            "Columns",
+            [
+                (str(n), place.href(width=n, first=None if place.first is None else first))
+                for n in _WIDTHS
+            ],
+            str(width),
+        ),
+        entry("Call", "seq", "", place.href(first=None), f"0-{lengths[key] - 1}"),
+    )
+    table = stretch.table(link, opened, place.unfold)
+    return [
+        card("Alignment", f"{ABOUT} Click a call to open it.", controls, table),
+        stretch.detail(opened),
+    ]
+
+
+def _findings_by_lane(
+    place: Place, report: Report, lengths: dict[LaneKey, int]
+) -> dict[LaneKey, Finding]:
+    """The first finding in each lane, the one that the user came from before all."""
+    found: dict[LaneKey, Finding] = {}
+    for finding in (place.finding_in(report), *report.findings, *report.consequences):
+        if finding and finding.group is not None and finding.seq is not None:
+            key = LaneKey(finding.group, lane_of_finding(finding))
+            if key in lengths:
+                found.setdefault(key, finding)
+    return found
+
+
+def _chosen_lane(evidence: Evidence, place: Place, findings: dict[LaneKey, Finding]) -> LaneKey:
+    lengths = evidence.derive(lane_lengths)
+    if not place.group:
+        groups = evidence.derive(all_groups)
+        by_weight = max(lengths, key=lambda k: (-k.lane, lengths[k] * len(groups[k.group].ranks)))
+        return next(iter(findings), by_weight)
+    key = LaneKey(place.group, Lane.CREATION if place.lane == _CREATION else Lane.COLLECTIVE)
+    if key not in lengths:
+        raise ColltraceError(f"no collective call was recorded in a group {place.group}.")
+    return key
+
+
+def _group_picker(
+    evidence: Evidence, place: Place, chosen: LaneKey, findings: dict[LaneKey, Finding]
+) -> Node:
+    groups = evidence.derive(all_groups)
+
+    def link(key: LaneKey) -> str:
+        return place.link(view="alignment", group=key.group, lane=_CREATION * key.lane)
+
+    def name(key: LaneKey) -> str:
+        group = groups[key.group]
+        making = ", making groups" if key.lane is Lane.CREATION else ""
+        mark = "▼ " if key in findings else ""
+        return f"{mark}{group.name or group.id} (ranks {compact(group.ranks)}){making}"
+
+    others = sorted(evidence.derive(lane_lengths), key=lambda key: key.lane)[:_MAX_CHOICES]
+    keys = dict.fromkeys([*findings, *others, chosen])
+    return choice("Group", {link(key): name(key) for key in keys}, link(chosen))
+
+
+def _moves(place: Place, stretch: Stretch, length: int) -> Node:
+    first, width = stretch.first, stretch.width
+    has_earlier, has_later = first > 0, first + width < length
+    home = "Last calls" if stretch.disputed is None else "▼ The finding"
+    return buttons(
+        "",
+        [
+            ("← Earlier", place.href(first=max(first - width + 1, 0)) if has_earlier else None),
+            ("Later →", place.href(first=first + width - 1) if has_later else None),
+            (home, place.href(first=None, rank=None, seq=None)),
+        ],
+    )
