@@ -1,7 +1,144 @@
-"""Turning native frames into files, lines and functions."""
+"""Turning native frames into files, lines and functions, with binutils' addr2line.
+
+A trace may name any path. Only a regular file with the recorded build id is examined, and only
+source files that it names are quoted.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+import subprocess
+import threading
+import weakref
+from dataclasses import replace
+from functools import lru_cache
+from typing import BinaryIO
 
 from colltrace.format.records import Frame
+from colltrace.format.source import enclosing_branch, source_line
+from colltrace.trace.elf import Elf
+
+_ANSWER_DEADLINE_S = 60
+_MAX_SOURCE_BYTES = 1 << 23
+_NO_ADDRESS = f"{(1 << 64) - 1:#x}"  # asked after each real one, to mark the end of its answer
+_PLACE = re.compile(r"(.+):(\d{1,9})( \(discriminator \d+\))?")
+_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|[it]pp|inl|f\w{0,2}|rs)$", re.I)
+_INSTALLED = re.compile(
+    r"^/(usr/)?(lib\d*|include)/|/(site|dist)-packages/|/include/c\+\+/"
+    r"|/lib(mpi|open-|uc[mpst]\.|fabric|python\d|stdc\+\+|gfortran|gomp)[^/]*$|/python[\d.]*$"
+)
+_STARTUP = "_start"
+_lock = threading.Lock()
 
 
+@lru_cache(maxsize=1 << 14)
 def resolve_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    return frames
+    """Fill in what native frames lack. A call that was inlined adds a frame."""
+    return tuple(found for frame in frames for found in _resolve(frame))
+
+
+@lru_cache(maxsize=1 << 16)
+def _resolve(frame: Frame) -> tuple[Frame, ...]:
+    if frame.file or frame.function or not frame.module:
+        return (frame,)
+    frame = replace(frame, library=bool(_INSTALLED.search(frame.module)))
+    with _lock:
+        module = _module(frame.module, frame.build_id, os.getpid())
+        if module and 0 <= frame.offset < 1 << 63:
+            with contextlib.suppress(OSError, ValueError):
+                return module.frames_at(frame)
+    return (frame,)
+
+
+def _open_regular(path: str) -> BinaryIO:
+    """Opening a pipe would block, and opening a device may act on it."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(f"{path} is not a regular file")
+    return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
+
+
+@lru_cache(maxsize=16)
+def _module(path: str, build_id: str, _pid: int) -> "_Module | None":
+    """A forked worker must not talk to its parent's addr2line."""
+    with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as opened:
+        elf = Elf(opened.enter_context(_open_regular(path)))
+        if os.path.isabs(path) and elf.build_id() == build_id:
+            return _Module(path, elf, opened.pop_all())
+    return None
+
+
+class _Module:
+    """Keeps one addr2line running, since it reads a large program's tables for seconds."""
+
+    def __init__(self, path: str, elf: Elf, opened: contextlib.ExitStack) -> None:
+        weakref.finalize(self, opened.close)
+        self._elf, self._built_ns = elf, os.stat(path).st_mtime_ns
+        self._reader: subprocess.Popen[str] | None = None
+        if tool := shutil.which("addr2line") or shutil.which("llvm-addr2line"):
+            reader = subprocess.Popen(
+                [tool, "--addresses", "--functions", "--inlines", "--demangle", "-e", path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={"LC_ALL": "C"},  # also keeps it from asking a debuginfod server
+                encoding="utf-8",
+                errors="replace",
+            )
+            self._reader = opened.enter_context(reader)
+            opened.callback(reader.kill)
+
+    def frames_at(self, frame: Frame) -> tuple[Frame, ...]:
+        answer = self._ask(frame.offset)
+        places = [(name, _PLACE.fullmatch(place)) for name, place in answer]
+        frames = tuple(
+            self._at_line(frame, name, place[1], int(place[2]))
+            for name, place in places
+            if place and int(place[2]) and place[1] != "??"
+        )
+        if frames:
+            return frames
+        symbol = self._elf.function_at(frame.offset)
+        name = answer[-1][0] if answer and symbol.startswith("_Z") else symbol
+        return (replace(frame, function=name, library=frame.library or name == _STARTUP),)
+
+    def _ask(self, address: int) -> list[tuple[str, str]]:
+        """Functions and places, innermost first."""
+        reader = self._reader
+        if not (reader and reader.stdin and reader.stdout) or reader.poll() is not None:
+            return []
+        deadline = threading.Timer(_ANSWER_DEADLINE_S, reader.kill)
+        deadline.start()
+        try:
+            os.write(reader.stdin.fileno(), f"{address:#x}\n{_NO_ADDRESS}\n".encode())
+            lines: list[str] = []
+            while lines[-3:-2] != [_NO_ADDRESS] and (line := reader.stdout.readline()):
+                lines.append(line.rstrip("\n"))
+        finally:
+            deadline.cancel()
+        return list(zip(lines[1:-3:2], lines[2:-3:2], strict=False))
+
+    def _at_line(self, frame: Frame, function: str, file: str, line: int) -> Frame:
+        file = os.path.normpath(file)
+        library = frame.library or bool(_INSTALLED.search(file))
+        lines = () if library else _source_lines(file, self._built_ns)
+        return replace(
+            frame,
+            file=file,
+            line=line,
+            function=function.strip("?"),
+            source=source_line(lines, line),
+            library=library,
+            branch=enclosing_branch(lines, line),
+        )
+
+
+@lru_cache(maxsize=64)
+def _source_lines(path: str, built_ns: int) -> tuple[str, ...]:
+    """Nothing of a file that was changed after the build, whose lines may have moved."""
+    with contextlib.suppress(OSError, ValueError):
+        if _SOURCE.search(os.path.realpath(path)) and os.stat(path).st_mtime_ns <= built_ns:
+            with _open_regular(path) as file:
+                return tuple(file.read(_MAX_SOURCE_BYTES).decode(errors="replace").split("\n"))
+    return ()

@@ -7,10 +7,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "files.h"
-#include "journal.h"
 #include "modules.h"
-#include "stacks.h"
 
 enum { TICK_NS = SECOND / 4, QUIET_NS = SECOND / 5 * 2 };
 
@@ -41,6 +40,8 @@ void write_end(const char *how, const char *name, const int *code, uint32_t stac
     field_number(&text, "time_ns", now_ns());
     field_string(&text, "how", how);
     field_string(&text, "name", name);
+    if (!name && !finalized)
+        field_string(&text, "message", "MPI_Finalize was not called");
     if (code)
         field_number(&text, "code", *code);
     field_number(&text, "stack", stack);

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef struct {
     word address;
@@ -29,7 +30,7 @@ bool module_of(word address, Module *module) {
     return dl_iterate_phdr(holds_address, &(Search){address, module});
 }
 
-static void add_build_id(Text *text, const Module *module, const ElfW(Phdr) *notes) {
+static bool add_build_id(Text *text, const Module *module, const ElfW(Phdr) *notes) {
     word mask = notes->p_align == 8 ? 7 : 3, at = module->bias + notes->p_vaddr;
     for (word end = at + notes->p_memsz; at + sizeof(ElfW(Nhdr)) < end;) {
         const ElfW(Nhdr) *note = (const ElfW(Nhdr) *)at;
@@ -37,26 +38,38 @@ static void add_build_id(Text *text, const Module *module, const ElfW(Phdr) *not
         at = (content + note->n_descsz + mask) & ~mask;
         if (note->n_type != NT_GNU_BUILD_ID || at > end || memcmp(note + 1, "GNU", 4))
             continue;
-        field(text, "build_id");
-        text_add(text, "\"");
         for (word byte = 0; byte < note->n_descsz; byte++)
             text_print(text, "%02x", ((const uint8_t *)content)[byte]);
-        text_add(text, "\"");
+        return true;
     }
+    return false;
+}
+
+/* Where the linker gave no build id, the file's size and time of change stand in. */
+static void add_identity(Text *text, const Module *module, const char *path) {
+    struct stat status;
+    for (int at = 0; at < module->header_count; at++)
+        if (module->headers[at].p_type == PT_NOTE && add_build_id(text, module, &module->headers[at]))
+            return;
+    if (!stat(path, &status))
+        text_print(text, "%ld@%ld", (long)status.st_size, (long)status.st_mtime);
 }
 
 void add_frame(Text *text, word address) {
-    static char path[PATH_MAX];
+    static char absolute[PATH_MAX];
     Module module;
     if (!module_of(address, &module))
         return;
-    bool found = *module.path != '/' && realpath(*module.path ? module.path : "/proc/self/exe", path);
+    const char *path = module.path;
+    if (*path != '/' && realpath(*path ? path : "/proc/self/exe", absolute))
+        path = absolute;
     text_comma(text);
     text_add(text, "{");
-    field_string(text, "module", found ? path : module.path);
-    for (int at = 0; at < module.header_count; at++)
-        if (module.headers[at].p_type == PT_NOTE)
-            add_build_id(text, &module, &module.headers[at]);
+    field_string(text, "module", path);
+    field(text, "build_id");
+    text_add(text, "\"");
+    add_identity(text, &module, path);
+    text_add(text, "\"");
     field_number(text, "offset", address - module.bias);
     text_add(text, "}");
 }
