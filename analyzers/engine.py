@@ -6,14 +6,18 @@ from typing import Any
 
 from colltrace.analyzers import (
     absence,
+    buffering,
     coverage,
+    cray_gtl,
     crossed_order,
     deadlock,
     divergence,
     messages,
+    missing_finalize,
     requests,
     settings,
     stalled_device,
+    stragglers,
     unexplained,
     unmatched,
 )
@@ -37,6 +41,10 @@ ANALYZERS: list[Analyzer] = [
     deadlock.ANALYZER,
     settings.ANALYZER,
     unexplained.ANALYZER,
+    stragglers.ANALYZER,
+    cray_gtl.ANALYZER,
+    missing_finalize.ANALYZER,
+    buffering.ANALYZER,
 ]
 
 

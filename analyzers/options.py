@@ -9,3 +9,5 @@ class Options:
     ignore: Sequence[str] = ()  # kinds, or call sites such as "train.py:32" or "train.py"
     must_agree: Sequence[str] = ()  # further variables; may hold * and ?
     stall_limit: float | None = None  # seconds that a rank may keep others waiting
+    min_slowdown: float = 1.1  # the least ratio of step times that is worth a finding
+    min_delay: float = 0.01  # seconds a step; shorter delays may be the scheduler's

@@ -70,10 +70,10 @@ def find_steps(evidence: Evidence) -> Steps:
 
 
 def _period_starts(log: RankLog) -> Ints:
-    """Chores, such as a logged loss or a checkpoint's barrier, set the pace only if all else fails."""
-    for chores in (False, True):
+    """A logged loss, or else a checkpoint's barrier, sets the pace only if all else fails."""
+    for tier in range(3):
         keys: dict[object, int] = {None: 0}
-        table = [keys.setdefault(_beat_key(s, chores), len(keys)) for s in log.signatures]
+        table = [keys.setdefault(_beat_key(s, tier), len(keys)) for s in log.signatures]
         codes = np.array(table, np.int64)[log.issues.signature[: log.sound_calls]]
         positions = np.flatnonzero(codes)
         beats = _beats(codes[positions])
@@ -82,14 +82,13 @@ def _period_starts(log: RankLog) -> Ints:
     return np.arange(0)
 
 
-def _beat_key(signature: Signature, chores: bool) -> object:
+def _beat_key(signature: Signature, tier: int) -> object:
     lane = lane_of(signature.op)
-    is_chore = lane is Lane.COLLECTIVE and (
-        signature.op in ("barrier", "gather")
-        or signature.purpose == "object"
-        or (signature.nbytes or 0) <= _SCALAR_BYTES
-    )
-    if lane is Lane.CREATION or signature.purpose == "setup" or (is_chore and not chores):
+    if lane is Lane.CREATION or signature.purpose == "setup":
+        return None
+    is_chore = signature.op in ("barrier", "gather") or signature.purpose == "object"
+    is_scalar = lane is Lane.COLLECTIVE and (signature.nbytes or 0) <= _SCALAR_BYTES
+    if tier < (2 if is_chore else int(is_scalar)):
         return None
     return signature.op, signature.group, signature.peer, signature.stack
 

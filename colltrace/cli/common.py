@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from colltrace.analyzers.options import Options
 from colltrace.report.text import plain
 from colltrace.trace import progress
 
@@ -37,6 +38,22 @@ _ANALYSIS_OPTIONS = [
         metavar="SECONDS",
         type=click.FloatRange(0, min_open=True),
         help="How long a rank may keep others waiting before it counts as stuck.",
+    ),
+    click.option(
+        "--min-slowdown",
+        metavar="RATIO",
+        type=click.FloatRange(1),
+        default=Options.min_slowdown,
+        show_default=True,
+        help="How much longer a straggler must make steps.",
+    ),
+    click.option(
+        "--min-delay",
+        metavar="SECONDS",
+        type=click.FloatRange(0),
+        default=Options.min_delay,
+        show_default=True,
+        help="Shorter delays in a step count as noise, unless they add up to a thousand of these.",
     ),
 ]
 
