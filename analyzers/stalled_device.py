@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.describe import describe, plural, sides_of, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
@@ -11,10 +13,13 @@ from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.majority import minority
 from colltrace.analyzers.states import RankState, all_groups
 from colltrace.analyzers.waiting import place
-from colltrace.analyzers.waits import WaitGraph, wait_graph
+from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.format.journal import Done, Kind
 from colltrace.format.ops import MEETINGS, Lane
+from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, LaneKey, RankLog
 
+_STALL_NS = SECOND // 2
 _HINT = (
     "Its host went on, so the fault lies below Python. Look for an Xid in dmesg and nvidia-smi on "
     "that host, a CUDA error in that rank's output, or a kernel that never ends."
@@ -48,17 +53,25 @@ class _Measure:
         return left
 
     def _lag(self, log: RankLog, wait: Wait) -> _Lag:
-        done_ns = log.done_ns[log.per_call([s.queued for s in log.signatures])]
-        if not log.is_dump and (done_ns == ABSENT).all():
-            return _Lag(wait, 0)  # nothing shows that its completions are being recorded
         lane, until = log.lanes[wait.key], min(self.completed[wait.key], wait.last_seq + 1)
+        if not log.is_dump and not _was_asked_in_stall(log, lane):
+            return _Lag(wait, 0)
         passed = lane[(log.seq[lane] >= wait.call.seq) & (log.seq[lane] < until)]
         # A broadcast's root, for one, may finish while its receivers are still busy elsewhere.
         loose = log.per_call([s.op not in (*MEETINGS, "unknown") for s in log.signatures])
         missed = max(until - wait.call.seq, 0) - int(loose[passed].sum())
-        started = log.device_start_ns != ABSENT
+        # A recorder reads its timing events with later calls, so a stall leaves some unread.
+        started = (log.device_start_ns != ABSENT) & log.is_dump
         position = log.position_of(wait.key, wait.call.seq)
         return _Lag(wait, missed, bool(started[position]), bool(started.any()))
+
+
+def _was_asked_in_stall(log: RankLog, lane: Ints) -> bool:
+    """Otherwise calls may look unfinished only because nobody has looked."""
+    dones = log.events_of(Kind.DONE)
+    late = dones.time_ns >= log.issues.issued_ns.max() + _STALL_NS
+    told = dones.call[late & (dones.detail == Done.UPPER_BOUND)]
+    return bool(np.isin(told, log.issues.call[lane]).any())
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What is kept of one rank's dump: a few narrow columns, and tables of what repeats."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,7 +90,7 @@ class Dump:
     kinds: list[Kind]
     calls: PackedCalls
     unplaced_entries: int = 0
-    is_filtered: bool = False  # it may hold only the entries that were unfinished
+    is_filtered: bool = False  # gaps show that it holds only the entries that were unfinished
     is_whole: bool = False  # it holds every call since the process started
     oldest_ns: int = 0  # 0 without entries
     newest_ns: int = 0
@@ -108,6 +109,9 @@ class Dump:
             if use.members and is_default(name, use):
                 return sum(len(range(*bounds)) for bounds in use.members)
         return None
+
+
+Dumps = Mapping[int, Dump]  # by rank
 
 
 def is_default(name: str, use: GroupUse) -> bool:

@@ -2,14 +2,12 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from colltrace.format.ranks import Ranges, to_ranges
-from colltrace.trace.flight_recorder.dump import Dump, GroupUse, has_member, is_default
-
-Dumps = Mapping[int, Dump]  # by rank
+from colltrace.trace.flight_recorder.dump import Dumps, GroupUse, has_member, is_default
+from colltrace.trace.flight_recorder.membership import add_silent_members
 
 
 @dataclass(eq=False)
@@ -59,6 +57,7 @@ def join_groups(dumps: Dumps, world: int) -> Groups:
             # Gloo's table has one nameless row for all its groups.
             if name and (use.local_id is not None or has_member(use.members, rank)):
                 by_name[name][rank] = use
+    add_silent_members(by_name, dumps)
     groups: Groups = {rank: {} for rank in dumps}
     for name, uses in by_name.items():
         for group in _named(name, uses, world):
@@ -76,7 +75,7 @@ def _ranks_among(group: JobGroup, dumps: Dumps) -> list[int]:
 
 
 def _named(name: str, uses: dict[int, GroupUse], world: int) -> list[JobGroup]:
-    first = next(iter(uses.values()))
+    first = max(uses.values(), key=lambda use: bool(use.description))
     if is_default(name, first):
         group_id = "default" if name == "0" else name
         return [JobGroup(group_id, "default", ((0, world, 1),), True, uses)]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from colltrace.format.records import Process
-from colltrace.trace.flight_recorder.dump import Dump
+from colltrace.trace.flight_recorder.dump import Dump, Dumps
 from colltrace.trace.flight_recorder.files import skipped
-from colltrace.trace.flight_recorder.groups import Dumps, JobGroup, join_groups, world_size
+from colltrace.trace.flight_recorder.groups import JobGroup, join_groups, world_size
 from colltrace.trace.flight_recorder.moment import Snapshot
 from colltrace.trace.flight_recorder.source import DumpSource, OwnGroup
 from colltrace.trace.flight_recorder.status import read_status
@@ -66,7 +66,7 @@ def _job_limits(dumps: Dumps, groups: set[JobGroup]) -> Iterator[str]:
     if not all(dump.queued for dump in dumps.values()):
         yield "gloo's dumps hold no sends or receives, and do not mark a call that failed"
     if not all(group.is_listed for group in groups):
-        yield "some groups' members are not listed, so one that never used its group is not missed"
+        yield "some groups list no members, so one that never used its group may be overlooked"
     if not any(use.members for dump in dumps.values() for use in dump.groups.values()):
         yield f"the job's size is not given, so any rank after {max(dumps)} is not missed"
     if not any(kind.frames for dump in dumps.values() for kind in dump.kinds):

@@ -11,8 +11,8 @@ from statistics import median_low
 import numpy as np
 
 from colltrace.format.ops import MEETINGS
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Dump
-from colltrace.trace.flight_recorder.groups import Dumps, Groups, JobGroup
+from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Dump, Dumps
+from colltrace.trace.flight_recorder.groups import Groups, JobGroup
 from colltrace.trace.flight_recorder.status import Counted
 
 _SECOND = 1_000_000_000
@@ -20,7 +20,6 @@ _WRITING_NS = 4 * _SECOND // 10  # from taking a dump to closing its file
 _TIMES_PACE = 3
 _LONGEST_PAUSE_NS = 60 * _SECOND
 _FILE_CLOCK_SLACK_NS = 2 * _SECOND  # archives keep whole seconds, or even ones
-_DUMPED_AFTER_TIMEOUT_NS = 120 * _SECOND
 
 
 class _Lead(Enum):
@@ -139,5 +138,6 @@ class Snapshot:
 
 
 def _dumped_on_timeout(dump: Dump, timeout_ns: int) -> bool:
+    """The margin is narrow, since a copy may be made at any time."""
     late_ns = dump.modified_ns - dump.newest_ns - timeout_ns
-    return timeout_ns > 0 and -timeout_ns // 10 <= late_ns < _DUMPED_AFTER_TIMEOUT_NS
+    return timeout_ns > 0 and -timeout_ns // 20 <= late_ns < _FILE_CLOCK_SLACK_NS + timeout_ns // 20

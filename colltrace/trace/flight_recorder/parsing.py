@@ -75,7 +75,7 @@ def _dump(top: dict[str, Any]) -> Dump:
         kinds=entries.kinds,
         calls=PackedCalls(calls),
         unplaced_entries=unplaced,
-        is_filtered=bool((np.diff(ids) > 1).any() or (calls.finished_after_ns == UNFINISHED).all()),
+        is_filtered=bool((np.diff(ids) > 1).any()),
         is_whole=is_whole and not unplaced,
         oldest_ns=int(calls.issued_ns.min()) if len(calls.call) else 0,
         newest_ns=int(calls.issued_ns.max(initial=0)),

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from colltrace.trace.flight_recorder.dump import Dump, GroupUse, Status
-from colltrace.trace.flight_recorder.groups import Dumps, Groups, JobGroup
+from colltrace.trace.flight_recorder.dump import Dump, Dumps, GroupUse, Status
+from colltrace.trace.flight_recorder.groups import Groups, JobGroup
+from colltrace.trace.flight_recorder.membership import is_counted
 
 
 class StandIn(NamedTuple):
@@ -62,7 +63,7 @@ def _local_ids(dump: Dump, groups: dict[str, JobGroup]) -> dict[str, int]:
     """The status is keyed by a count of the groups that the rank has joined, never by name."""
     uses = {name: use for name, use in dump.groups.items() if name in groups}
     known = {name: use.local_id for name, use in uses.items() if use.local_id is not None}
-    if all(name.isdecimal() and len(name) < 10 for name in uses):
+    if all(map(is_counted, uses)):
         names = sorted(uses, key=int)  # in the order of their making
         # The table lists either all groups or those in use, and the status those in use.
         for ids in (sorted(dump.status), range(len(names))):
@@ -86,7 +87,7 @@ def _stand_ins(name: str, status: Status, use: GroupUse, dump: Dump) -> Iterator
             yield StandIn(name, enqueued, enqueued == completed)
         return
     # The status trails the device, so a filter that left these out knew better.
-    if dump.is_filtered and dump.newest_ns:
+    if dump.is_filtered:
         completed = enqueued
     for seq in sorted({completed, completed + 1, enqueued}):
         if 0 <= seq <= enqueued:

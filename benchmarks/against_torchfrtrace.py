@@ -1,0 +1,85 @@
+"""Whole analysis of Flight Recorder dumps, beside torch's own analyzer, in CPU seconds.
+
+python benchmarks/against_torchfrtrace.py [RANKS [CALLS]]
+"""
+
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from table import Row, print_rows
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.dumps import NcclJob, as_pickle
+
+ROUNDS = 3  # of colltrace, around one run of torchfrtrace
+COLLTRACE = [sys.executable, "-m", "colltrace"]
+TORCHFRTRACE = Path(sys.executable).with_name("torchfrtrace")
+
+
+def write_dumps(folder, ranks, calls, odd_rank):
+    """One group; in the last call, which hangs, one rank passes another size."""
+    job = NcclJob(1)
+    for number in range(calls):
+        job.call(
+            shape=[1024 << number % 8], line=10 + number % 8, pending=number == calls - 1 or ()
+        )
+    dump = job.dump(0, ring=calls)
+    dump["pg_config"]["0"]["ranks"] = str(list(range(ranks)))
+    usual = as_pickle(dump)
+    dump["entries"][-1] |= {"input_sizes": [[7]], "output_sizes": [[7]]}
+    folder.mkdir()
+    for rank in range(ranks):
+        (folder / f"trace_{rank}").write_bytes(as_pickle(dump) if rank == odd_rank else usual)
+
+
+def cpu_seconds(*command):
+    """With its children. Gives its output too."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, capture_output=True, text=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode and not done.stdout.startswith("{"):
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return seconds, done.stdout + done.stderr
+
+
+def analyze(path, odd_rank):
+    seconds, output = cpu_seconds(*COLLTRACE, "analyze", "--json", path)
+    culprits = json.loads(output)["findings"][0]["culprits"]
+    if culprits != [odd_rank]:
+        raise RuntimeError(f"colltrace blames {culprits}, not rank {odd_rank}")
+    return seconds
+
+
+def measure(ranks=1024, calls=2000):
+    odd_rank = ranks // 2
+    with tempfile.TemporaryDirectory() as scratch:
+        dumps, trace = Path(scratch, "dumps"), Path(scratch, "trace")
+        write_dumps(dumps, ranks, calls, odd_rank)
+        cpu_seconds(*COLLTRACE, "convert", dumps, trace)
+        times = {dumps: [], trace: []}
+        for number in range(ROUNDS):
+            if number == ROUNDS // 2:
+                peer, _ = cpu_seconds(TORCHFRTRACE, dumps, "--prefix", "trace_")
+            for path, seen in times.items():
+                seen.append(analyze(path, odd_rank))
+    return [
+        Row(
+            f"Whole `analyze`, {ranks:,} ranks × {calls:,} calls, from {form}",  # noqa: RUF001
+            f"{own:.1f} CPU s, {peer / own:.1f}× less",  # noqa: RUF001
+            f"`torchfrtrace`: {peer:.1f} CPU s",
+            f"at least {factor}× less",  # noqa: RUF001
+            peer >= factor * own,
+        )
+        for form, path, factor in (("Parquet", trace, 50), ("the same pickles", dumps, 5))
+        if (own := statistics.median(times[path]))
+    ]
+
+
+if __name__ == "__main__":
+    print_rows(measure(*map(int, sys.argv[1:])))
