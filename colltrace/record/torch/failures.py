@@ -6,7 +6,7 @@ from colltrace.format.journal import Failure
 
 _TIMEOUT = re.compile(r"timed out|time ?out\b|failed to pass monitoredBarrier", re.IGNORECASE)
 _COMMUNICATION = re.compile(
-    r"gloo/transport|gloo::|connection (closed|reset|refused)|broken pipe|socket|TCPStore"
+    r"gloo/transport|\bgloo::|connection (closed|reset|refused)|broken pipe|socket|TCPStore"
     r"|failed to (recv|send)|NCCL error|nccl\w+Error|communicator|CUDA error|MPI error|UCC error",
     re.IGNORECASE,
 )
