@@ -109,7 +109,7 @@ def _summary(
         how = _ending(first) if first.end else "died without a word"
         return f"{who} {how} while the others ran on"
     if fate is Fate.SILENT:
-        return f"{who} stopped responding, and {others} in vain"
+        return f"{who} stopped responding, while {others}"
     if fate is Fate.BEHIND:
         return f"{who} never made a call in which {others}"
     if fate is Fate.WENT_PAST:
@@ -141,7 +141,7 @@ def _what(state: RankState, fate: Fate) -> str:
     if fate in (Fate.DIED, Fate.SILENT):
         if state.end_stack or state.stack:
             return "last seen here"
-        return "last seen making " + (_last_call(state) or "no call")
+        return "no sign of life after " + (_last_call(state) or "its start")
     if state.stack or state.end_stack:
         return "alive, and not in the call"
     return "not in the call" + (f"; last made {_last_call(state)}" if _last_call(state) else "")

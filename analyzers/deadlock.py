@@ -94,8 +94,8 @@ def _summary(evidence: Evidence, waits: dict[int, Wait], case: str, creating: li
         return f"{who} waits for itself"
     where = {
         "groups": " on different groups",
-        "send": ", all in a send",
-        "recv": ", all in a receive",
+        "send": " in sends",
+        "recv": " in receives",
         "candidate": ", with a send and a receive that do not match",
     }
     return f"{who} wait for each other{where.get(case, '')}"

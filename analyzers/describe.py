@@ -1,5 +1,6 @@
 """Calls, sizes and times in words."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -12,6 +13,7 @@ from colltrace.format.records import Frame, Shapes, Signature
 from colltrace.trace.log import Call
 from colltrace.trace.symbols import resolve_frames
 
+_BUILD_PATH = re.compile(r"^\[[^ \]]+:\d+\] ")
 _MAX_SHAPES = 3
 _NAMED_BY_API = ("init", "finalize", "destroy", "split_group", "abort")
 
@@ -95,7 +97,9 @@ def duration(ns: float) -> str:
 
 
 def first_line(message: str, limit: int = 240) -> str:
-    line = message.strip().partition("\n")[0]
+    """Without the source position and the guesses that gloo wraps its errors in."""
+    line = _BUILD_PATH.sub("", message.strip().partition("\n")[0])
+    line = line.partition(" This is typically caused")[0]
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 

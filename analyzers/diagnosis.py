@@ -4,7 +4,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from colltrace.analyzers.agreement import differences, site_code
-from colltrace.analyzers.edits import agreement_after, run_around, skip_length, swap_length
+from colltrace.analyzers.edits import (
+    agreement_after,
+    agreement_but_for_order,
+    run_around,
+    skip_length,
+    swap_length,
+)
 from colltrace.analyzers.history import continuation
 from colltrace.analyzers.sequence import Sequence
 from colltrace.format.segment import Ints
@@ -58,15 +64,17 @@ def _from_what_follows(
         agreed = agreement_after(one[at + 1 :], other[at + 1 :])[0]
         candidates.append((agreed and agreed + 1, Diagnosis(Edit.ARGUMENT)))
     if length := swap_length(one, other, at):
-        agreed = agreement_after(one[at + length :], other[at + length :])[0]
+        agreed = agreement_but_for_order(one[at + length :], other[at + length :])
         if length <= _SOON or not same_work or agreed:
             # A swap that repeats in every step looks like a shift, unless the steps forbid it.
             bonus = len(one) if _in_one_step(usual, odd, at, length) else 0
             candidates.append((agreed + length + bonus, Diagnosis(Edit.SWAP, length)))
     for edit, full, lacking in ((Edit.SKIP, one, other), (Edit.EXTRA, other, one)):
         count, agreed = skip_length(full, lacking, at)
-        candidates.append((agreed, Diagnosis(edit, count, _run_before(full, at))))
-    score, best = max(candidates, key=lambda candidate: candidate[0])
+        # A wrong argument is the simpler story, and one call that fits by chance must not beat it.
+        if not same_work or agreed >= max(count, 2):
+            candidates.append((agreed, Diagnosis(edit, count, _run_before(full, at))))
+    score, best = max(candidates, key=lambda candidate: candidate[0], default=(0, None))
     return best if score else None
 
 
@@ -81,7 +89,9 @@ def _run_before(tokens: Ints, at: int) -> int:
 
 
 def _repeats(side: Sequence, at: int) -> bool:
-    return at > 0 and bool(side.sited[at] == side.sited[at - 1])
+    if not at or side.sited[at] != side.sited[at - 1]:
+        return False
+    return side.call(at).frames == side.call(at - 1).frames  # tokens ignore a barrier's site
 
 
 def _is_due_soon(usual: Sequence, odd: Sequence, at: int) -> bool:

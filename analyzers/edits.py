@@ -34,6 +34,12 @@ def agreement_after(one: Ints, other: Ints) -> tuple[int, bool]:
     return (int(differing[0]), False) if len(differing) else (count, True)
 
 
+def agreement_but_for_order(one: Ints, other: Ints) -> int:
+    """The longest start of two sequences that holds the same calls, as a recurring swap leaves."""
+    count = min(len(one), len(other), _LOOK_AHEAD)
+    return int(np.flatnonzero(np.cumsum(one[:count] - other[:count]) == 0).max(initial=-1)) + 1
+
+
 def skip_length(full: Ints, lacking: Ints, at: int) -> tuple[int, int]:
     """How many calls `lacking` leaves out at `at`, and for how many they agree again after."""
     best = (0, 0)

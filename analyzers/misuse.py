@@ -1,5 +1,6 @@
 """Finding, in one rank's log, the calls and handles that it misused."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -17,6 +18,7 @@ _LEAVING = ("finalize", "destroy")
 
 class Fault(Enum):
     REFUSED = auto()
+    AFTER_DESTROY = auto()
     BAD_HANDLE = auto()
     OVERWRITTEN = auto()
     DROPPED = auto()
@@ -43,7 +45,7 @@ class Misuses:
         pass
 
     def map(self, log: RankLog) -> list[Misuse]:
-        return [*_refused(log), *_bad_handles(log), *_leaked(log)]
+        return [*_invalid_calls(log), *_bad_handles(log), *_leaked(log)]
 
     def merge(self, left: list[Misuse], right: list[Misuse]) -> list[Misuse]:
         left += right
@@ -64,18 +66,46 @@ def _went_on(log: RankLog, time_ns: int) -> bool:
     return bool(later.any() or (log.end and log.end.how == "exit" and not log.end.code))
 
 
-def _refused(log: RankLog) -> list[Misuse]:
-    if not len(log.events_of(Kind.FAILED).call):
+def _invalid_calls(log: RankLog) -> list[Misuse]:
+    after_destroy = _after_destroy(log)
+    if not len(log.events_of(Kind.FAILED).call) and not after_destroy.any():
         return []
-    found = []
     refused = log.failure == Failure.REFUSED
-    for position, count in _by_site(log, refused):
-        call = log.call(position)
-        went_on = _went_on(log, call.issued_ns)
-        found.append(
-            Misuse(Fault.REFUSED, log.rank, count, call.frames, call.index, call, went_on=went_on)
-        )
+    found = []
+    for fault, chosen in (
+        (Fault.REFUSED, refused),
+        (Fault.AFTER_DESTROY, after_destroy & ~refused),
+    ):
+        for position, count in _by_site(log, chosen):
+            call = log.call(position)
+            went_on = _went_on(log, call.issued_ns)
+            found.append(
+                Misuse(fault, log.rank, count, call.frames, call.index, call, went_on=went_on)
+            )
     return found
+
+
+def _endings(log: RankLog) -> Iterator[tuple[int, Mask]]:
+    """The position of each call that ends groups, and the calls on those groups."""
+    leaving = [signature.op in _LEAVING for signature in log.signatures]
+    if not any(leaving):
+        return
+    groups = np.array([signature.group for signature in log.signatures])[log.issues.signature]
+    for position in np.flatnonzero(log.per_call(leaving))[-_MAX_SITES:].tolist():
+        if log.signatures[log.issues.signature[position]].op == "finalize":
+            yield position, np.isin(groups, groups[: position + 1])
+        else:  # a request of MPI's keeps its communicator alive
+            requests = log.events_of(Kind.REQUEST)
+            yield position, (groups == groups[position]) & (log.column(requests, requests.call) < 0)
+
+
+def _after_destroy(log: RankLog) -> Mask:
+    """A backend may let such a call through, for as long as something else holds the group."""
+    late = np.zeros(len(log), bool)
+    if log.per_call([signature.op in _LEAVING for signature in log.signatures])[:-1].any():
+        for position, ended in _endings(log):
+            late[position + 1 :] |= ended[position + 1 :] & (log.seq[position + 1 :] >= 0)
+    return late
 
 
 def _bad_handles(log: RankLog) -> list[Misuse]:
@@ -132,11 +162,8 @@ def _outlived_group(log: RankLog) -> Mask:
     end = log.end
     clean = log.broke_ns is None and (end is None or (end.how == "exit" and not end.code))
     outlived = np.full(len(log), clean and end is not None and log.sigterm is None)
-    leaving = log.per_call([signature.op in _LEAVING for signature in log.signatures])
-    for position in np.flatnonzero(leaving & clean)[-_MAX_SITES:]:
-        own = log.signatures[log.issues.signature[position]]
-        ended = [own.op == "finalize" or s.group == own.group for s in log.signatures]
-        outlived[:position] |= log.per_call(ended)[:position]
+    for position, ended in _endings(log) if clean else ():
+        outlived[:position] |= ended[:position]
     return outlived
 
 
@@ -145,7 +172,7 @@ def _leak(log: RankLog, position: int, count: int, dropped: bool) -> Misuse:
     requests = log.events_of(Kind.REQUEST)
     addresses = log.column(requests, requests.value)
     reused = np.flatnonzero(addresses[position + 1 :] == addresses[position]) + position + 1
-    if addresses[position] != ABSENT and len(reused):
+    if addresses[position] > 0 and len(reused):
         related = log.call(int(reused[0]))
         return Misuse(Fault.OVERWRITTEN, log.rank, count, call.frames, call.index, call, related)
     fault = Fault.DROPPED if dropped else Fault.PENDING

@@ -79,7 +79,7 @@ class RankNamer:
         first, step = ranks[0], ranks[1] - ranks[0]
         if first >= step or ranks != list(range(first, self._world_size, step)):
             return ""
-        if step == 2:
+        if step == 2 and self._world_size > 3:
             return "odd" if first else "even"
         return f"every {_ordinal(step)} from {first}" if len(ranks) > 2 else ""
 

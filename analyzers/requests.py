@@ -13,6 +13,7 @@ from colltrace.analyzers.waits import are_halves
 
 _SUMMARIES = {
     Fault.REFUSED: "{who} make{s} an invalid {op} call",
+    Fault.AFTER_DESTROY: "{who} call{s} {op} on a group that was destroyed",
     Fault.BAD_HANDLE: "{who} give{s} {api} a request that {state}",
     Fault.OVERWRITTEN: "{who} overwrite{s} the request of {op} before waiting for it",
     Fault.DROPPED: "{who} drop{s} the handle of an asynchronous {op} without waiting for it",
@@ -21,6 +22,7 @@ _SUMMARIES = {
 _HINTS = {
     Fault.REFUSED: "Mend the argument that the message names. The call never reached the other "
     "ranks, so any that expect it will hang.",
+    Fault.AFTER_DESTROY: "Destroy a group on all its ranks, and only after its last call.",
     Fault.BAD_HANDLE: "Set every request to MPI_REQUEST_NULL until a call fills it, and wait only "
     "on the variable that MPI last wrote, never on a copy.",
     Fault.OVERWRITTEN: "Give each call in flight a request variable of its own, and wait for all.",
@@ -105,8 +107,9 @@ def _details(evidence: Evidence, misuse: Misuse) -> Iterator[str]:
         yield first_line(call.error)
     if misuse.related:
         yield f"its variable is written again by {located(misuse.related)}"
-    if handle:
+    if handle and handle.address:
         yield f"on rank {misuse.rank} the request's variable is at {handle.address:#x}"
+    if handle:
         yield f"the handle last named {located(call)}" if call else _counts(evidence, misuse)
 
 

@@ -15,7 +15,9 @@ from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
 
 # An error of a wait that the recorder cannot see, such as a future's, shows only as an exception.
 _TIMEOUT = re.compile(r"Timed out waiting \d+ms for|collective operation timeout")
-_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer|communicator was aborted")
+LOST_PEER = re.compile(
+    r"Connection (closed|reset) by (remote )?peer|Broken pipe|communicator was aborted"
+)
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _PROGRESS = np.isin(np.arange(256), [Kind.DONE, Kind.STEP, Kind.FORWARD, Kind.BACKWARD])
 
@@ -171,7 +173,7 @@ def _first_failure(log: RankLog) -> tuple[Failure | None, int | None]:
         return log.call(int(np.argmax(log.failed_ns == log.broke_ns))).failure, log.broke_ns
     end = log.end
     if end is not None and end.how == "exception":
-        for failure, pattern in ((Failure.TIMEOUT, _TIMEOUT), (Failure.BROKEN, _LOST_PEER)):
+        for failure, pattern in ((Failure.TIMEOUT, _TIMEOUT), (Failure.BROKEN, LOST_PEER)):
             if pattern.search(end.message):
                 return failure, end.time_ns
     return None, None

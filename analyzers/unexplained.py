@@ -1,10 +1,12 @@
 """Calls that hang or fail although every rank that left a trace has made them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
+from colltrace.analyzers.states import LOST_PEER
 from colltrace.analyzers.waiting import longest, outcome, place, waiting_sides
 from colltrace.analyzers.waits import SECOND, Gate, WaitGraph, wait_graph
 from colltrace.format.journal import Failure
@@ -95,11 +97,7 @@ def _fileless(evidence: Evidence, ranks: list[int], waits: dict[int, Wait]) -> F
         culprits=() if unreadable else tuple(ranks),
         sides=(Side(tuple(ranks), "no trace"), *waiting_sides(evidence, waits)),
         details=(f"{place(evidence, wait.call)}; {outcome(evidence, waits)}",),
-        group=wait.key.group,
-        seq=wait.call.seq if wait.key.lane is Lane.COLLECTIVE else None,
-        step=wait.call.step,
-        precedence=Precedence.UNEXPLAINED,
-        at={rank: wait.call.index for rank, wait in waits.items()},
+        **_where(wait, waits),
     )
 
 
@@ -111,21 +109,51 @@ def _stalled(evidence: Evidence, waits: dict[int, Wait]) -> Finding:
     unknown = (
         [f"the trace does not say where {evidence.names.subject(blind)} went"] if blind else []
     )
+    if own := _failed_otherwise(waits):
+        return _first_failure(evidence, own, waits)
     return Finding(
         kind="call_stalled",
         severity="error",
-        summary=f"{wait.call.signature.op} {'failed' if failed else 'does not return'}, and the "
-        "trace shows no rank at fault",
-        hint="The calls agree, so look below them: the network, a device, or the library's own "
-        "log (NCCL_DEBUG=INFO, or your MPI's debug level).",
+        summary=f"{wait.call.signature.op} {'failed' if failed else 'does not return'} on "
+        + evidence.names.subject(waits),
+        hint="The trace shows no rank at fault, so look below the calls: the network, a "
+        "device, or the library's own log (NCCL_DEBUG=INFO, or your MPI's debug level).",
         sides=waiting_sides(evidence, waits),
         details=(f"{place(evidence, wait.call)}; {outcome(evidence, waits)}", *unknown),
-        group=wait.key.group,
-        seq=wait.call.seq if wait.key.lane is Lane.COLLECTIVE else None,
-        step=wait.call.step,
-        precedence=Precedence.UNEXPLAINED,
-        at={rank: wait.call.index for rank, wait in waits.items()},
+        **_where(wait, waits),
     )
+
+
+def _failed_otherwise(waits: dict[int, Wait]) -> dict[int, Wait]:
+    """Where most only lost a peer, the few with an error of their own were that peer."""
+    broken = {rank: wait for rank, wait in waits.items() if wait.call.failure is Failure.BROKEN}
+    own = {rank: wait for rank, wait in broken.items() if not LOST_PEER.search(wait.call.error)}
+    return own if len(own) * 2 <= len(broken) == len(waits) else {}
+
+
+def _first_failure(evidence: Evidence, own: dict[int, Wait], waits: dict[int, Wait]) -> Finding:
+    call = longest(own).call
+    return Finding(
+        kind="rank_failed",
+        severity="error",
+        summary=f"{call.signature.op} failed first on {evidence.names.subject(own)}",
+        hint="This is the first failure. Mend it; the other ranks only lost their connection.",
+        culprits=tuple(sorted(own)),
+        sides=waiting_sides(evidence, own)
+        + waiting_sides(evidence, {rank: wait for rank, wait in waits.items() if rank not in own}),
+        details=(f"{place(evidence, call)}; {outcome(evidence, own)}",),
+        **_where(longest(own), waits),
+    )
+
+
+def _where(wait: Wait, waits: dict[int, Wait]) -> dict[str, Any]:
+    return {
+        "group": wait.key.group,
+        "seq": wait.call.seq if wait.key.lane is Lane.COLLECTIVE else None,
+        "step": wait.call.step,
+        "precedence": Precedence.UNEXPLAINED,
+        "at": {rank: own.call.index for rank, own in waits.items()},
+    }
 
 
 ANALYZER = Analyzer(find)

@@ -24,7 +24,7 @@ _SUMMARIES = {
     Edit.SKIP: "{who} skip{s} {their_calls} that {others} make{others_s}",
     Edit.FEWER: "{who} skip{s} {their_calls} that {others} make{others_s}",
     Edit.EXTRA: "{who} make{s} {own_calls} that {others} {others_do} not",
-    Edit.MORE: "{who} make{s} {own_calls} more than {others}",
+    Edit.MORE: "{who} make{s} {calls} more than {others}",
     Edit.EARLY: "{who} skip{s} or postpone{s} {their_call} that {others} make{others_s}",
     Edit.OTHER: "{who} call{s} {own.op} where {others} call{others_s} {theirs.op}",
     Edit.LEFT: "{who} finished without {their_call} that {others} make{others_s}",
@@ -32,6 +32,8 @@ _SUMMARIES = {
 _UNDECIDED_SUMMARIES = {
     Edit.ARGUMENT: "{both} disagree on the {aspect} of {their_call}",
     Edit.SWAP: "{both} make {own_calls} in opposite order",
+    Edit.SKIP: "{who} make{s} {calls} fewer than {others}",
+    Edit.FEWER: "{who} make{s} {calls} fewer than {others}",
 }
 _CREATION_SUMMARIES = {
     Edit.SWAP: "{who} create{s} groups in another order than {others}",
@@ -92,6 +94,7 @@ def _summary(evidence: Evidence, dispute: Dispute) -> str:
         their_call=_article(theirs.op),
         their_calls=_article(theirs.op) if count == 1 else plural(count, "call"),
         own_calls=_article(own.op) if count == 1 else plural(count, "call"),
+        calls=plural(count, f"{(own if dispute.diagnosis.edit is Edit.MORE else theirs).op} call"),
         aspect=aspect,
     )
 
@@ -117,6 +120,7 @@ def _article(noun: str) -> str:
 
 def _sides(dispute: Dispute) -> tuple[Side, ...]:
     threads = {camp.call.signature.thread for camp in dispute.camps}
+    reduce_ops = {camp.call.signature.reduce_op for camp in dispute.camps} - {None}
     parties = []
     for number, camp in enumerate(dispute.camps):
         following = dispute.following[number] if number < 2 else None
@@ -124,6 +128,8 @@ def _sides(dispute: Dispute) -> tuple[Side, ...]:
             what = describe(call.signature)
             if dispute.diagnosis.edit is Edit.LEFT and number:
                 what = "finished" if call.signature.op == "finalize" else f"finished after {what}"
+            if len(reduce_ops) > 1 and call.signature.reduce_op == "sum":
+                what += " with sum"
             if len(threads) > 1:
                 what += f" from thread {call.signature.thread or 'main'}"
             parties.append((rank, what + _then(camp.call, following), call.frames))
@@ -173,7 +179,7 @@ def _origin(evidence: Evidence, dispute: Dispute) -> list[str]:
         return []
     more, fewer = (odd, usual) if diagnosis.edit in (Edit.MORE, Edit.EXTRA) else (usual, odd)
     return [
-        f"{fewer} made {diagnosis.run:,} such calls in a row and {more} at least "
+        f"{fewer} made {plural(diagnosis.run, 'such call')} in a row and {more} at least "
         f"{diagnosis.run + diagnosis.count:,}; as they are alike, it may have begun at any of "
         f"calls {first:,}-{last:,}"
     ]

@@ -16,7 +16,7 @@ from colltrace.errors import ColltraceError
 from colltrace.format.ops import Lane
 from colltrace.format.records import Group
 from colltrace.report.calls import aligned_table, listed_table
-from colltrace.report.terminal import console, line
+from colltrace.report.terminal import Trimmed, console, line
 from colltrace.trace.loading import load
 from colltrace.trace.log import LaneKey
 
@@ -66,7 +66,8 @@ def command(
             first = max(0, middle - context)
             aligned = align(evidence.trace, key.group, key.lane, first, listing.count, chosen)
             table = aligned_table(aligned, evidence.names)
-    console().print(line(title, "bold"), table if table.row_count else "no call matches", sep="\n")
+    console().print(line(title, "bold"))
+    console().print(Trimmed(table) if table.row_count else "no call matches")
 
 
 def _ranks(evidence: Evidence, text: str | None) -> list[int]:

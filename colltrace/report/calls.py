@@ -61,12 +61,10 @@ def _call(call: Call, place: str = "") -> Text:
     for part, style in ((place, "dim"), (site(call.frames), "cyan")):
         text += line(f"  {part}" if part else "", style)
     if call.done_ns == ABSENT:
-        text.append(
-            "  [failed]" if call.failure is not None else "  [not seen to finish]", "yellow"
-        )
+        text.append("  [failed]" if call.failure is not None else "  [pending]", "yellow")
     return text
 
 
 def _place(call: Call) -> str:
-    name = (call.group.name or call.group.id) if call.group else "no group"
-    return f"{name} #{call.seq}" if call.seq >= 0 else name
+    name = (call.group.name or call.group.id) if call.group else "unknown"
+    return f"group {name}" + (f" #{call.seq}" if call.seq >= 0 else "")

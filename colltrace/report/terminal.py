@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -39,9 +40,23 @@ def render(report: Report, names: RankNamer, *, everything: bool = False) -> Ren
         parts += [*_finding(finding, names, everything), Text()]
     if everything and report.consequences:
         parts += [Text("What follows from the above:", "bold"), Text()]
-        for finding in report.consequences:
-            parts += [*_finding(finding, names, everything), Text()]
-    return Group(*parts, *_footer(report, len(report.findings) - len(findings), everything))
+        for finding in report.consequences:  # their hints would lead away from the cause
+            parts += [*_finding(replace(finding, hint=""), names, everything), Text()]
+    footer = _footer(report, len(report.findings) - len(findings), everything)
+    return Trimmed(Group(*parts, *footer))
+
+
+@dataclass(frozen=True)
+class Trimmed:
+    """Without the spaces that pad lines out, which would follow them into logs and reports."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for segments in console.render_lines(self.content, options, pad=False):
+            text = Text.assemble(*((part.text, part.style or "") for part in segments))
+            text.rstrip()
+            yield text
 
 
 def line(text: str, style: str = "") -> Text:
@@ -66,7 +81,8 @@ def _finding(finding: Finding, names: RankNamer, everything: bool) -> Iterator[R
     if finding.blocked:
         wait = verb(finding.blocked, "waits", "wait")
         body.append(line(f"{names.label(finding.blocked)} {wait} as a result"))
-    body.append(Text.assemble(("hint: ", "bold cyan"), line(finding.hint)))
+    if finding.hint:
+        body.append(Text.assemble(("hint: ", "bold cyan"), line(finding.hint)))
     yield Padding(Group(*body), (0, 0, 0, 2), expand=False)
 
 
@@ -105,7 +121,7 @@ def _function(frame: Frame) -> str:
 
 def _footer(report: Report, unshown: int, everything: bool) -> Iterator[Text]:
     checked = f"{plural(report.world_size, 'rank')}, {plural(report.calls, 'call')} checked"
-    if not report.alarms:
+    if not report.alarms and not report.unchecked:
         checked += " for order, arguments, waits, requests, settings and stragglers"
     hidden = [plural(unshown, "more finding")] if unshown else []
     if report.consequences and not everything:

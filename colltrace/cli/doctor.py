@@ -1,0 +1,112 @@
+"""colltrace doctor"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import click
+
+from colltrace import __version__
+from colltrace.errors import ColltraceError
+from colltrace.record.config import is_on
+from colltrace.record.mpi import library_path
+from colltrace.report.text import plain
+
+_PROBE_TIMEOUT_S = 180
+_COLOURS = {"ok": "green", "note": "blue", "problem": "red"}
+# Run in a new interpreter, since what matters is what happens at a job's start.
+_PROBE = """
+import json, sys
+facts = {"hook": "colltrace.record.hook" in sys.modules}
+try:
+    import torch
+    facts |= {"torch": torch.__version__, "distributed": torch.distributed.is_available()}
+    from colltrace.record.torch.build import library_path
+    facts["native"] = library_path().exists()
+except Exception as error:
+    facts["error"] = f"{type(error).__name__}: {error}"
+print(json.dumps(facts))
+"""
+
+
+class _Check(NamedTuple):
+    state: Literal["ok", "note", "problem"]
+    text: str
+
+
+@click.command()
+def command() -> None:
+    """Check that jobs started from this environment will be recorded. Exits with 1 if not."""
+    click.echo(f"colltrace {__version__}, in {plain(sys.executable)}")
+    facts = _probe()
+    checks = [_hook(facts), *_torch(facts), _mpi(), _folder(os.environ.get("COLLTRACE_DIR"))]
+    for state, text in checks:
+        click.echo(f"{click.style(f'{state:8}', _COLOURS[state])} {plain(text)}")
+    sys.exit(any(check.state == "problem" for check in checks))
+
+
+def _probe() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            probe = subprocess.run(
+                [sys.executable, "-c", _PROBE],
+                env=os.environ | {"COLLTRACE_DIR": scratch},
+                capture_output=True,
+                text=True,
+                timeout=_PROBE_TIMEOUT_S,
+            )
+            facts: dict[str, Any] = json.loads(probe.stdout.strip().rpartition("\n")[2])
+        except (subprocess.TimeoutExpired, ValueError):
+            raise ColltraceError("a new Python hangs or crashes as it imports torch") from None
+    warnings = [line for line in probe.stderr.splitlines() if line.startswith("colltrace: ")]
+    return facts | {"warnings": warnings}
+
+
+def _hook(facts: dict[str, Any]) -> _Check:
+    if facts["hook"]:
+        return _Check("ok", "the start-up hook is installed")
+    return _Check(
+        "problem",
+        "Python does not run colltrace.pth at its start. Install colltrace with pip into the "
+        "job's own environment; PYTHONPATH and --target are not enough.",
+    )
+
+
+def _torch(facts: dict[str, Any]) -> Iterator[_Check]:
+    if "torch" not in facts:
+        yield _Check("note", f"torch cannot be imported ({facts['error']}); analysis needs none")
+    elif facts["warnings"] or not facts.get("distributed"):
+        reason = "".join(facts["warnings"]) or "it was built without torch.distributed"
+        yield _Check("problem", f"torch {facts['torch']} cannot be recorded: {reason}")
+    else:
+        yield _Check("ok", f"torch {facts['torch']} can be recorded")
+        if facts.get("native") and is_on("COLLTRACE_NATIVE", default=True):
+            yield _Check("ok", "torch calls take the native path")
+        else:
+            cure = "unset COLLTRACE_NATIVE" if facts.get("native") else "`colltrace build-native`"
+            yield _Check("note", f"torch calls take the Python path; {cure} for a faster one")
+
+
+def _mpi() -> _Check:
+    try:
+        return _Check("ok", f"the MPI library is built: {library_path()}")
+    except ColltraceError as error:
+        return _Check("note", f"MPI jobs cannot be recorded: {error}")
+
+
+def _folder(setting: str | None) -> _Check:
+    if not setting:
+        return _Check("note", "COLLTRACE_DIR is not set, so nothing is recorded")
+    folder = Path(setting).expanduser().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        with tempfile.TemporaryFile(dir=nearest) as file:
+            file.write(bytes(1 << 16))
+    except OSError as error:
+        return _Check("problem", f"COLLTRACE_DIR={setting} is not writable: {error.strerror}")
+    return _Check("ok", f"COLLTRACE_DIR={setting} is writable")

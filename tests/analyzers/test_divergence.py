@@ -1,0 +1,130 @@
+import pytest
+
+from support import programs as p
+from support.programs import BACKWARD, FORWARD, STEP, all_reduce, analyzed, barrier, only_alarm
+
+LOSS, TOKENS = all_reduce(10), all_reduce(11)
+
+
+def test_a_tie_goes_against_the_side_that_departs_from_its_earlier_steps():
+    usual = [all_reduce(10, 4), all_reduce(11, 8)] * 4
+    odd = [*usual[:6], all_reduce(10, 5), *usual[7:]]
+    assert only_alarm(analyzed([odd, usual])).culprits == (0,)
+    assert only_alarm(analyzed([usual, odd])).culprits == (1,)
+
+
+def test_a_tie_without_history_has_no_culprit():
+    finding = only_alarm(analyzed([[all_reduce(10, 4 + rank % 2)] for rank in range(4)]))
+    assert finding.culprits == ()
+    assert finding.summary == "even and odd ranks disagree on the shape of an all_reduce"
+
+
+@pytest.mark.parametrize(
+    ("usual", "wrong", "aspect"),
+    [
+        (all_reduce(10), {"reduce_op": "max"}, "reduce op"),
+        (all_reduce(10), {"dtype": "int32"}, "dtype"),
+        (all_reduce(10, 6, shapes=((2, 3),)), {"shapes": ((3, 2),)}, "shape"),
+        (p.collective("broadcast", 10, root=1), {"root": 0}, "root"),
+    ],
+)
+def test_each_argument_is_named(usual, wrong, aspect):
+    finding = only_alarm(analyzed([[usual.but(**wrong)], [usual], [usual]]))
+    assert finding.summary == f"rank 0 gives {usual.op} another {aspect} than ranks 1,2"
+
+
+@pytest.mark.parametrize(
+    "allowed", [{"shapes": ((6,),)}, {"shapes": ((1, 2, 3),)}, {"owner_key": None}, {"dtype": None}]
+)
+def test_what_an_operation_allows_is_no_finding(allowed):
+    usual = all_reduce(10, 6, shapes=((2, 3),), owner_key="0")
+    assert analyzed([[usual], [usual.but(**allowed)], [usual]]).findings == []
+
+
+def test_calls_that_look_alike_in_swapped_order_are_an_error():
+    usual = [LOSS, TOKENS] * 4
+    finding = only_alarm(analyzed([usual, usual, [*usual[:4], TOKENS, LOSS, *usual[6:]]]))
+    assert (finding.kind, finding.culprits, finding.seq) == ("order_mismatch", (2,), 4)
+
+
+def test_the_same_calls_from_a_branch_of_its_own_are_not():
+    assert analyzed([[all_reduce(20), all_reduce(21)] * 3, [LOSS, TOKENS] * 3]).findings == []
+
+
+def test_roles_that_rotate_from_step_to_step_are_not():
+    programs = [[LOSS, STEP, TOKENS, STEP] * 3, [TOKENS, STEP, LOSS, STEP] * 3]
+    assert analyzed(programs).findings == []
+
+
+def test_a_skip_hidden_by_equal_calls_is_traced_to_its_line():
+    usual = [*[LOSS, TOKENS] * 4, barrier()]
+    finding = only_alarm(analyzed([usual, [*usual[:2], *usual[3:]], usual]))
+    assert (finding.kind, finding.culprits, finding.seq) == ("missing_call", (1,), 2)
+    assert "only showed at call 7" in finding.details[1]
+
+
+def test_a_skipped_backward_pass_is_traced_to_its_step():
+    step = [FORWARD, all_reduce(10, purpose="gradients"), BACKWARD, STEP]
+    usual, odd = [*step * 8, barrier()], [*step * 3, FORWARD, *step * 4, barrier()]
+    finding = only_alarm(analyzed([usual, odd, usual]))
+    assert (finding.culprits, finding.step, finding.extra["began_at"]) == ((1,), 3, [3, 3])
+
+
+def test_a_skip_among_equal_calls_gets_a_range():
+    usual = [barrier(), *[LOSS] * 9, barrier()]
+    finding = only_alarm(analyzed([usual, usual, [barrier(), *[LOSS] * 8, barrier()]]))
+    assert (finding.kind, finding.extra["began_at"]) == ("missing_call", [1, 9])
+
+
+def test_ranks_that_finish_with_fewer_batches_are_to_blame():
+    finding = only_alarm(analyzed([[LOSS] * 5, [LOSS] * 4, [LOSS] * 4], ending="broken"))
+    assert (finding.kind, finding.culprits) == ("missing_call", (1, 2))
+
+
+def test_a_last_call_that_only_one_rank_ever_makes_is_its_own_fault():
+    programs = [[LOSS, LOSS, all_reduce(30, 2)], [LOSS, LOSS], [LOSS, LOSS]]
+    assert only_alarm(analyzed(programs, ending="broken")).culprits == (0,)
+
+
+def test_the_pair_whose_splits_disagree_is_named():
+    def exchange(sends):
+        fields = {"uneven": True, "in_splits": sends, "out_splits": (8, 8, 8)}
+        return p.collective("all_to_all", 10, **fields)
+
+    even = exchange((8, 8, 8))
+    finding = only_alarm(analyzed([[even] * 3, [even, even, exchange((8, 8, 4))], [even] * 3]))
+    assert finding.culprits == (1,)
+    assert finding.details[1] == "rank 1 sends 4 bytes to rank 2, which expects 8"
+
+
+def test_a_silent_fault_does_not_hide_a_later_one():
+    maximum = LOSS.but(reduce_op="max")
+    programs = [[LOSS] * 4 + [TOKENS], [maximum] * 4 + [TOKENS], [LOSS] * 4 + [all_reduce(11, 9)]]
+    assert [finding.culprits for finding in analyzed(programs).alarms] == [(1,), (2,)]
+
+
+def test_one_fault_on_many_groups_is_one_finding():
+    def program(rank):
+        group = tuple(range(rank // 3 * 3, rank // 3 * 3 + 3))
+        return [all_reduce(10, 5 if rank % 3 == 1 else 4, group)]
+
+    finding = only_alarm(analyzed([program(rank) for rank in range(12)]))
+    assert finding.summary.startswith("ranks 1,4,7,10 (every 3rd from 1) give")
+
+
+def test_groups_created_in_another_order():
+    one, other = p.new_group(10, [0, 2]), p.new_group(10, [1, 2])
+    finding = only_alarm(analyzed([[one, other], [one, other], [other, one]]))
+    assert (finding.kind, finding.culprits) == ("group_mismatch", (2,))
+
+
+def test_a_finding_can_be_silenced_by_kind_or_site():
+    programs = [[LOSS], [LOSS], [LOSS.but(reduce_op="max")]]
+    for pattern, silenced in [
+        ("argument_mismatch", 1),
+        ("job.py:10", 1),
+        ("job.py:1", 0),
+        ("b.py", 0),
+    ]:
+        report = analyzed(programs, options={"ignore": [pattern]})
+        assert (report.silenced, len(report.alarms)) == (silenced, 1 - silenced)

@@ -1,0 +1,56 @@
+from colltrace.format.ops import ANY
+from support import programs as p
+from support.programs import analyzed, only_alarm, recv, send
+
+
+def test_any_source_receives_are_matched_by_what_they_received():
+    master = [recv(10, ANY, tag=ANY)] * 4
+    assert analyzed([master, [send(20, 0, tag=1)] * 3, [send(20, 0, tag=2)]]).findings == []
+
+
+def test_sizes_that_differ_name_both_sides_and_blame_neither():
+    finding = only_alarm(analyzed([[send(10, 1, size=8)], [recv(20, 0, size=6)], []]))
+    assert finding.summary == "rank 0 sends float32[8] to rank 1, which expects float32[6]"
+    assert (finding.culprits, p.lines_of(finding)) == ((), {10, 20})
+
+
+def test_a_receive_that_may_be_larger_still_needs_the_dtype():
+    roomy = recv(20, 0, size=100, at_most=True)
+    assert analyzed([[send(10, 1)], [roomy]]).findings == []
+    assert (
+        only_alarm(analyzed([[send(10, 1)], [roomy.but(dtype="int32")]])).kind
+        == "argument_mismatch"
+    )
+
+
+def test_a_ring_of_sends_is_a_cycle():
+    ring = [[send(10, (rank + 1) % 3), recv(11, (rank - 1) % 3)] for rank in range(3)]
+    finding = only_alarm(analyzed(ring))
+    assert (finding.kind, finding.culprits) == ("deadlock", (0, 1, 2))
+
+
+def test_a_wrong_tag_shows_the_nearest_candidate():
+    finding = only_alarm(analyzed([[send(10, 1, tag=1)], [recv(20, 0, tag=2)]]))
+    assert "nearest candidate, with another tag: rank 1's recv" in finding.details[-1]
+
+
+def test_a_sender_that_finishes_early_is_to_blame():
+    finding = only_alarm(analyzed([[send(10, 1)] * 2, [recv(20, 0)] * 3]))
+    assert (finding.kind, finding.culprits) == ("missing_call", (0,))
+
+
+def test_a_send_to_the_wrong_rank_does_not_blame_that_rank():
+    report = analyzed([[], [send(10, 0)], [recv(20, 1)]])
+    finding = only_alarm(report)
+    assert finding.culprits == ()
+    assert "another peer: rank 2's recv" in finding.details[-1]
+
+
+def test_an_any_source_receive_waits_for_the_one_rank_that_could_still_send():
+    finding = only_alarm(analyzed([[recv(10, ANY)], [p.stuck(5)], []]))
+    assert (finding.kind, finding.culprits) == ("rank_stuck", (1,))
+
+
+def test_a_wait_for_any_source_is_no_deadlock_while_some_rank_is_free():
+    finding = only_alarm(analyzed([[recv(10, ANY)], [recv(20, 0)], [p.stuck(5)]]))
+    assert (finding.kind, finding.culprits) == ("rank_stuck", (2,))

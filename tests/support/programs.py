@@ -1,0 +1,189 @@
+"""Traces of imagined programs: each rank's calls are played until they end or all are blocked."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import colltrace
+from colltrace.format.journal import Done, Failure, Kind
+from colltrace.format.ops import ANY
+from colltrace.format.ranks import to_ranges
+from colltrace.format.records import End, Error, Frame, Process, Sample
+from colltrace.trace.builder import SegmentBuilder
+from colltrace.trace.runs import find_runs
+from colltrace.trace.trace import Trace
+
+MS, SECOND = 1_000_000, 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Op:
+    op: str
+    line: int = 1
+    group: tuple | None = None  # its members; None for all ranks
+    fields: dict = field(default_factory=dict)
+
+    def but(self, **fields):
+        return replace(self, fields=self.fields | fields)
+
+
+def collective(op, line, size=4, group=None, **fields):
+    payload = {"dtype": "float32", "nbytes": size * 4, "shapes": ((size,),)}
+    return Op(op, line, group, ({} if op == "barrier" else payload) | fields)
+
+
+def all_reduce(line, size=4, group=None, **fields):
+    return collective("all_reduce", line, size, group, **{"reduce_op": "sum"} | fields)
+
+
+def barrier(line=99, group=None):
+    return collective("barrier", line, group=group)
+
+
+def send(line, peer, size=4, tag=0, **fields):
+    return collective("send", line, size, peer=peer, tag=tag, **fields)
+
+
+def recv(line, peer, size=4, tag=0, **fields):
+    return collective("recv", line, size, peer=peer, tag=tag, **fields)
+
+
+def new_group(line, members):
+    return Op("new_group", line, fields={"members": to_ranges(members)})
+
+
+def stuck(line):
+    return Op("stuck", line)
+
+
+def raises(line):
+    return Op("raises", line)
+
+
+STEP, FORWARD, BACKWARD, DIES = Op("step"), Op("forward"), Op("backward"), Op("dies")
+_MARKS = {"step": Kind.STEP, "forward": Kind.FORWARD, "backward": Kind.BACKWARD}
+
+
+def frames_at(line):
+    return (Frame("job.py", line, "main"),)
+
+
+def builder_for(rank, world_size, **fields):
+    names = {"name": f"job-r{rank}", "framework": "torch", "run": "job", "job": "job"}
+    times = {"started_wall_ns": 0, "started_ns": 0, "clock": "boot", "pid": 1}
+    return SegmentBuilder(Process(**names | times | fields, rank=rank, world_size=world_size))
+
+
+def trace_of(builders):
+    sources = [builder.source() for builder in builders]
+    return Trace(Path("imagined"), find_runs(sources)[0])
+
+
+class _Rank:
+    def __init__(self, rank, world_size, ops, settings):
+        self.rank, self.world, self.ops = rank, tuple(range(world_size)), list(ops)
+        self.builder = builder_for(rank, world_size, settings=settings)
+        self.blocked = None  # the call and its index
+        self.stopped = None
+
+    def advance(self, now):
+        while self.ops and not self.blocked and not self.stopped:
+            op = self.ops.pop(0)
+            if op.op in _MARKS:
+                self.builder.event(_MARKS[op.op], now, value=self.builder.step + 1)
+            elif op.op in ("stuck", "raises", "dies"):
+                self.stopped = op, now
+            else:
+                self._issue(op, now + 1)
+
+    def _issue(self, op, now):
+        members, builder = op.group or self.world, self.builder
+        name = "default" if op.group is None else "g" + "-".join(map(str, members))
+        group, stack = builder.group(name, members), builder.stack(frames_at(op.line))
+        index = builder.call(builder.signature(op.op, group=group, stack=stack, **op.fields), now)
+        if op.op == "new_group":
+            builder.event(Kind.DONE, now, index)
+            return
+        self.blocked = op, index
+
+    def release(self, now, **fields):
+        self.builder.event(Kind.DONE, now, self.blocked[1], detail=Done.OBSERVED, **fields)
+        self.blocked = None
+
+
+def _meet(ranks, one, now):
+    """Complete the call that a rank is in, if its partners are there. Sizes must fit."""
+    op = one.blocked[0]
+    if op.op == "recv":
+        for other in (rank for rank in ranks if rank.blocked and rank.blocked[0].op == "send"):
+            sent = other.blocked[0].fields
+            addressed = sent["peer"] == one.rank and op.fields["peer"] in (ANY, other.rank)
+            if addressed and op.fields["tag"] in (ANY, sent["tag"]):
+                one.release(now, value=other.rank + 1, ref=sent["tag"])
+                other.release(now)
+                return True
+        return False
+    members = [ranks[rank] for rank in op.group or one.world]
+    wanted = (op.op, op.group, op.fields.get("nbytes"))
+    calls = [rank.blocked[0] if rank.blocked else Op("") for rank in members]
+    uneven = op.fields.get("uneven")
+    fits = all(
+        (c.op, c.group, wanted[2] if uneven else c.fields.get("nbytes")) == wanted for c in calls
+    )
+    if op.op == "send" or not fits:
+        return False
+    for rank in members:
+        rank.release(now)
+    return True
+
+
+def play(programs, *, ending="timeout", rounds=None, settings=None):
+    """`ending` says what becomes of blocked ranks: "timeout", "broken", or seconds until a kill."""
+    size = len(programs)
+    ranks = [_Rank(n, size, ops, (settings or {}).get(n, {})) for n, ops in enumerate(programs)]
+    now, moved = MS, True
+    while moved and (rounds is None or now <= rounds * MS):
+        for rank in ranks:
+            rank.advance(now)
+        now += MS
+        met = [_meet(ranks, rank, now - MS // 2) for rank in ranks if rank.blocked]
+        moved = any(met)
+    for rank in ranks:
+        _end(rank, now, ending)
+    return [rank.builder for rank in ranks]
+
+
+def _end(rank, now, ending):
+    builder = rank.builder
+    until = now + int({"timeout": 30, "broken": 0.01}.get(ending, ending) * SECOND)
+    op, since = rank.stopped or (Op(""), now)
+    if op.op == "raises":
+        stack = builder.stack(frames_at(op.line))
+        builder.note(End(since, "exception", "ValueError", "bad batch", stack=stack))
+    elif op.op == "stuck":
+        builder.note(Sample(since + MS, "", builder.stack(frames_at(op.line))))
+        builder.event(Kind.HEARTBEAT, until)
+    elif rank.blocked and isinstance(ending, str):
+        builder.event(Kind.FAILED, until, rank.blocked[1], detail=Failure[ending.upper()])
+        builder.note(Error(until, rank.blocked[1], ending))
+        builder.note(End(until + MS, "exception", "RuntimeError", ending))
+    elif rank.blocked or (rank.ops and op.op != "dies"):
+        builder.event(Kind.HEARTBEAT, until)
+    elif op.op != "dies":
+        builder.note(End(now, "exit"))
+
+
+def analyzed(programs, *, options=None, **how):
+    return colltrace.analyze(trace_of(play(programs, **how)), **(options or {}))
+
+
+def only_alarm(report):
+    assert len(report.alarms) == 1, [finding.summary for finding in report.alarms]
+    return report.alarms[0]
+
+
+def lines_of(finding):
+    return {frame.line for side in finding.sides for frame in side.stack}
+
+
+def sides_of(finding):
+    return sorted(list(side.ranks) for side in finding.sides)
