@@ -1,12 +1,13 @@
 """The timeline: a bar for each call, or shades where there are too many."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.describe import describe, duration, site
+from colltrace.analyzers.finding import Report
 from colltrace.analyzers.timing.timeline import Spans
 from colltrace.report.overlaps import levels
 from colltrace.report.page.blocks import Node, box, legend
@@ -34,7 +35,7 @@ _SHADES = [[0, BLUE], [0.5, "rgba(0,114,178,0)"], [0.5, "rgba(230,159,0,0)"], [1
 
 
 def timeline_figure(
-    trace: Trace, spans: Mapping[int, Spans], window: Window, culprits: Collection[int], last: int
+    trace: Trace, spans: Mapping[int, Spans], window: Window, report: Report, last: int
 ) -> Node:
     """`last` is the highest of the ranks that the rows stand for."""
     count = sum(len(one.position) for one in spans.values())
@@ -44,19 +45,39 @@ def timeline_figure(
     else:
         data = [_shades(spans, window)]
         note = f"{count:,} calls are too many to draw, so shades give the share of time. Zoom in."
-    names = [f"<b>rank {r} ▸</b>" if r in culprits else f"rank {r}" for r in spans]
+    culprits = {rank for finding in report.alarms for rank in finding.culprits}
+    pointers = _pointers(trace, spans, report.alarms[0].at if report.alarms else {})
+    names = [f"<b>culprit: rank {r}</b>" if r in culprits else f"rank {r}" for r in spans]
     rows = {"tickvals": list(range(len(names))), "ticktext": names, "showgrid": False}
     figure = plot(
         "timeline",
         70 + len(spans) * (56 if len(spans) <= 6 else 36 if len(spans) <= 12 else 19),
-        data,
+        [*data, pointers],
         xaxis=axis("seconds since the first call", range=list(window), fixedrange=False),
         yaxis=axis("", range=[len(spans) - 0.5, -0.5], fixedrange=False, **rows),
         barmode="overlay",
         meta=[*spans, last + 1],
     )
     parts = [one["name"] for one in data] if count <= _MAX_BARS else ["waiting", "transfer"]
-    return [figure, legend((part, _PARTS[part][1]) for part in parts if part), box("about", note)]
+    entries = [(part, _PARTS[part][1]) for part in parts]
+    entries += [("pointer", "the call where the first finding begins")] * bool(pointers["x"])
+    return [figure, legend(entries), box("about", note)]
+
+
+def _pointers(trace: Trace, spans: Mapping[int, Spans], at: Mapping[int, int]) -> dict[str, Any]:
+    points = [
+        (float(start) / 1e9, row)
+        for row, (rank, own) in enumerate(spans.items())
+        for start in own.start_ns[trace.log(rank).issues.call[own.position] == at.get(rank, ABSENT)]
+    ]
+    marker = {
+        "symbol": "diamond",
+        "size": 10,
+        "color": "#1b2230",
+        "line": {"color": "#fff", "width": 1.5},
+    }
+    place = {"x": [x for x, _ in points], "y": [y for _, y in points]}
+    return place | {"mode": "markers", "marker": marker, "hoverinfo": "skip"}
 
 
 def _bars(trace: Trace, spans: Mapping[int, Spans], window: Window) -> list[dict[str, Any]]:
@@ -70,14 +91,13 @@ def _bars(trace: Trace, spans: Mapping[int, Spans], window: Window) -> list[dict
             for part, begin, end in _pieces(own, n):
                 begin, end = np.clip([begin / 1e9, end / 1e9], *window)
                 bars[part].append((begin, max(end - begin, thinnest), middle, height * 0.92, text))
-    traces = [
+    return [
         dict(zip(("base", "x", "y", "width", "hovertext"), zip(*own, strict=True), strict=True))
         | {"type": "bar", "orientation": "h", "name": part, "hoverinfo": "text"}
         | {"marker": _PARTS[part][0] | {"line": {"width": 0}}}
         for part, own in bars.items()
         if own
     ]
-    return traces or [{"type": "bar", "name": ""}]
 
 
 def _pieces(spans: Spans, n: int) -> list[tuple[str, float, float]]:

@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 from colltrace import __version__
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.report.page.alignment import alignment_at
+from colltrace.report.page.alignment import first_alignment
 from colltrace.report.page.blocks import ICON, STYLE, Node, box, span
 from colltrace.report.page.findings import evidence_view, size_of
 from colltrace.report.page.settings import settings_panel
@@ -64,10 +64,8 @@ def _page(evidence: Evidence, report: Report) -> Node:
 
 def _sections(evidence: Evidence, report: Report) -> dict[str, Node]:
     views = {evidence_view(finding) for finding in report.findings}
-    placed = (f for f in report.findings if f.group and f.seq is not None and f.kind != "straggler")
-    first = next(placed, None)
     sections = {
-        "alignment": first and alignment_at(evidence, first),
+        "alignment": first_alignment(evidence, report),
         "waits": graph_panel(evidence, report),
         "stacks": bool(report.alarms) and stacks_panel(evidence, report),
         "stragglers": ("stragglers" in views or not report.alarms)

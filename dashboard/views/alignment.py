@@ -1,6 +1,6 @@
 """One group's calls side by side, opened where they first differ."""
 
-from typing import Any
+from functools import partial
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Report
@@ -11,15 +11,9 @@ from colltrace.dashboard.place import Place
 from colltrace.dashboard.shelf import Snapshot
 from colltrace.errors import ColltraceError
 from colltrace.format.ops import Lane
-from colltrace.report.page.alignment import (
-    ABOUT,
-    LEGIBLE_WIDTH,
-    Stretch,
-    first_around,
-    lane_lengths,
-    lane_of_finding,
-)
+from colltrace.report.page.alignment import ABOUT, LEGIBLE_WIDTH, AlignmentTable
 from colltrace.report.page.blocks import Node, box, card, empty
+from colltrace.report.page.stretch import Stretch, lane_lengths, lane_of_finding
 from colltrace.trace.log import LaneKey
 
 _WIDTHS = (LEGIBLE_WIDTH, 32, 96)
@@ -34,43 +28,25 @@ def draw(snapshot: Snapshot, place: Place) -> Node:
         return empty("No collective call was recorded", "Sends and receives are under Calls.")
     findings = _findings_by_lane(place, snapshot.report, lengths)
     key = _chosen_lane(evidence, place, findings)
-    finding = findings.get(key)
-    disputed = finding.seq if finding else None
     width = place.width if place.width in _WIDTHS else LEGIBLE_WIDTH
-    first = first_around(disputed if place.seq is None else place.seq, lengths[key], width)
-    if place.first is not None:
-        first = max(0, min(place.first, lengths[key] - width))
     stretch = Stretch(
-        evidence, key, first, width, disputed, set(finding.culprits if finding else ())
+        evidence, snapshot.report, key, findings.get(key), width, place.first, place.seq
     )
-    opened = stretch.odd_cell()
+    opened = stretch.odd_spot()
     if place.seq is not None:
         opened = stretch.rows[0].ranks[0] if place.rank is None else place.rank, place.seq
-
-    def link(**changes: Any) -> str:
-        if changes.get("unfold", -1) == place.unfold:
-            changes["unfold"] = None
-        return place.href(first=first, **changes)
-
+    widths = [(str(n), place.href(width=n, first=None)) for n in _WIDTHS]
     controls = box(
         "controls",
         _group_picker(evidence, place, key, findings),
-        _moves(place, stretch, lengths[key]),
-        buttons(
-            "Columns",
-            [
-                (str(n), place.href(width=n, first=None if place.first is None else first))
-                for n in _WIDTHS
-            ],
-            str(width),
-        ),
-        entry("Call", "seq", "", place.href(first=None), f"0-{lengths[key] - 1}"),
+        _moves(place, stretch),
+        buttons("Columns", widths, current=str(width)),
+        entry("Call", "seq", "", place.href(first=None), f"0-{stretch.length - 1}"),
     )
-    table = stretch.table(link, opened, place.unfold)
-    return [
-        card("Alignment", f"{ABOUT} Click a call to open it.", controls, table),
-        stretch.detail(opened),
-    ]
+    link = partial(place.href, first=stretch.seqs[0])
+    table = AlignmentTable(stretch, link, opened, place.unfold).draw()
+    about = f"{ABOUT} Click a call to open it."
+    return [card("Alignment", about, controls, table), stretch.detail(opened)]
 
 
 def _findings_by_lane(
@@ -79,10 +55,8 @@ def _findings_by_lane(
     """The first finding in each lane, the one that the user came from before all."""
     found: dict[LaneKey, Finding] = {}
     for finding in (place.finding_in(report), *report.findings, *report.consequences):
-        if finding and finding.group is not None and finding.seq is not None:
-            key = LaneKey(finding.group, lane_of_finding(finding))
-            if key in lengths:
-                found.setdefault(key, finding)
+        if finding and (key := lane_of_finding(finding)) and key in lengths:
+            found.setdefault(key, finding)
     return found
 
 
@@ -117,9 +91,9 @@ def _group_picker(
     return choice("Group", {link(key): name(key) for key in keys}, link(chosen))
 
 
-def _moves(place: Place, stretch: Stretch, length: int) -> Node:
-    first, width = stretch.first, stretch.width
-    has_earlier, has_later = first > 0, first + width < length
+def _moves(place: Place, stretch: Stretch) -> Node:
+    first, width = stretch.seqs[0], stretch.width
+    has_earlier, has_later = first > 0, first + width < stretch.length
     home = "Last calls" if stretch.disputed is None else "▼ The finding"
     return buttons(
         "",

@@ -29,13 +29,13 @@ _COLUMNS = [
     ("seq", "Call", 70, True, "The call's number in its group, as findings give it"),
     ("op", "Operation", 112, False, "Operation"),
     ("payload", "Data", 125, False, "Type and shape"),
-    ("site", "Site", 170, False, "The line of your code that made the call"),
+    ("site", "Site", 150, False, "The line of your code that made the call"),
     ("outcome", "Outcome", 100, False, "unfinished: no completion was recorded"),
     ("owner", "Made for", 110, False, "The model or layer"),
     ("nbytes", "Bytes", 84, True, "This rank's input"),
-    ("peer", "Peer/root", 92, True, "The other rank, or the root; -1 is any"),
-    ("issued", "Issued, s", 92, True, "Since the start, on corrected clocks"),
-    ("took", "Took, ms", 92, True, "From issue to completion"),
+    ("peer", "Peer/root", 104, True, "The other rank, or the root; -1 is any"),
+    ("issued", "Issued, s", 102, True, "Since the start, on corrected clocks"),
+    ("took", "Took, ms", 102, True, "From issue to completion"),
 ]
 _DECIMALS = {"issued": 4, "took": 3}
 _FIELDS = [field for field, *_ in _COLUMNS]
@@ -124,7 +124,9 @@ def _grid(place: Place) -> Node:
         rowModelType="infinite",
         columnDefs=[_column(*column) for column in _COLUMNS],
         getRowId="params.data.rank + ':' + params.data.call",
-        rowClassRules={"troubled": "params.data && params.data.outcome == 'failed'"},
+        rowClassRules={
+            "troubled": "params.data && ['failed', 'unfinished'].includes(params.data.outcome)"
+        },
         dashGridOptions=options,
         style={"height": None},
     )

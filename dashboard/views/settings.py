@@ -10,9 +10,9 @@ from colltrace.dashboard.controls import buttons
 from colltrace.dashboard.place import Place
 from colltrace.dashboard.shelf import Snapshot
 from colltrace.format.ops import Lane
-from colltrace.report.page.alignment import lane_lengths
 from colltrace.report.page.blocks import Node, anchor, box, card, folded, table
 from colltrace.report.page.settings import settings_panel
+from colltrace.report.page.stretch import lane_lengths
 from colltrace.trace.log import LaneKey
 
 _GROUPS_A_PAGE = 25

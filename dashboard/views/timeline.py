@@ -31,7 +31,6 @@ def draw(snapshot: Snapshot, place: Place) -> Node:
     )
     stop = max(stop, start + _MIN_WINDOW_S)
     spans = timeline(evidence, ranks, start * 1e9, stop * 1e9, max_calls=_MAX_CALLS)
-    culprits = {rank for finding in report.alarms for rank in finding.culprits}
     whole = float(clocks.end_ns) / 1e9
     controls = box(
         "controls",
@@ -47,7 +46,7 @@ def draw(snapshot: Snapshot, place: Place) -> Node:
         about.append("Some ranks are placed by their wall clocks alone.")
     if any(one.truncated for one in spans.values()):
         about.append(f"Only each rank's first {_MAX_CALLS:,} calls in this range are drawn.")
-    figure = timeline_figure(evidence.trace, spans, (start, stop), culprits, wanted[-1])
+    figure = timeline_figure(evidence.trace, spans, (start, stop), report, wanted[-1])
     return card("Timeline", " ".join(about), controls, figure)
 
 
@@ -77,7 +76,8 @@ def _last_calls(evidence: Evidence, ranks: list[int]) -> tuple[float, float]:
     if not times or np.ptp(times) == 0:
         return 0.0, float(clocks.end_ns) / 1e9
     first, last_issue = float(np.min(times)) / 1e9, float(np.max(times)) / 1e9
-    return first - 0.02 * (last_issue - first), last_issue + 0.2 * (last_issue - first)
+    margin = 0.02 * (last_issue - first)
+    return first - margin, min(last_issue + 10 * margin, float(clocks.end_ns) / 1e9 + margin)
 
 
 def _moves(place: Place, start: float, stop: float, whole: float, active: float) -> Node:

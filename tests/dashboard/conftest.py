@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support import staged
-from support.dashboard import Visitor, launch_chromium, serving
+from support.dashboard import PATIENCE_MS, Visitor, launch_chromium, serving
 from support.mesh import Job, Slow, simulate
 
 SAMPLES = Path(__file__).parents[2] / "sample_traces"
@@ -39,7 +39,7 @@ def chromium():
         if browser is None:
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up("browser tests need Chromium: install it, or run `playwright install chromium`")
-        expect.set_options(timeout=60_000)
+        expect.set_options(timeout=PATIENCE_MS)
         yield browser
         browser.close()
 

@@ -13,7 +13,7 @@ from playwright.sync_api import Browser, Page, Playwright
 
 _QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component-update"]
 _START_DEADLINE_S = 240
-_PATIENCE_MS = 60_000
+PATIENCE_MS = 60_000
 _IS_DRAWN = """() => document.querySelector("#view")?.dataset.search === location.search
     && !document.querySelector("[data-dash-is-loading=true], #view .ag-row-loading")
     && [...document.querySelectorAll("#view .dash-graph")].every(g => g.querySelector(".plot *"+
@@ -55,7 +55,7 @@ class Visitor:
         self.context = browser.new_context(
             viewport={"width": 1366, "height": 768}, color_scheme=color_scheme
         )
-        self.context.set_default_timeout(_PATIENCE_MS)
+        self.context.set_default_timeout(PATIENCE_MS)
         self.page: Page = self.context.new_page()
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("console", self._note_message)

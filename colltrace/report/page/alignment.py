@@ -1,20 +1,19 @@
 """One group's calls side by side: ranks against sequence number."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from dash import html
 
-from colltrace.analyzers.alignment import Cell, Row, align
-from colltrace.analyzers.describe import describe, located, payload, plural, site
+from colltrace.analyzers.alignment import Cell, Row
+from colltrace.analyzers.describe import describe, located, payload, site
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.finding import Finding
-from colltrace.analyzers.states import RankStates, all_groups
-from colltrace.format.ops import Lane
+from colltrace.analyzers.finding import Report
+from colltrace.analyzers.states import all_groups
 from colltrace.report.page.blocks import Link, Node, anchor, box, card, legend, more, span
-from colltrace.report.page.call_detail import call_detail
-from colltrace.trace.log import Call, LaneKey
+from colltrace.report.page.stretch import Spot, Stretch, lane_lengths, lane_of_finding
+from colltrace.trace.log import Call
 
 LEGIBLE_WIDTH = 8
 ABOUT = "Every rank of a group must make the same call in each column. Like ranks share a row."
@@ -26,166 +25,115 @@ _MARKS = {
     "swapped": "the same calls in another order",
     "skipped": "calls were skipped just before this one",
     "extra": "a call that the top row did not make",
-    "pending": "pending: it never completed",
+    "pending": "pending: no completion was recorded",
     "missing": "no call",
 }
 
 
-def lane_of_finding(finding: Finding) -> Lane:
-    return Lane.CREATION if finding.kind == "group_mismatch" else Lane.COLLECTIVE
-
-
-def lane_lengths(evidence: Evidence) -> dict[LaneKey, int]:
-    """How far any rank got, in each lane that can be aligned."""
-    lengths: dict[LaneKey, int] = {}
-    for state in evidence.survey(RankStates).values():
-        for key, count in state.reached.items():
-            if key.lane < Lane.SEND and count > lengths.get(key, 0):
-                lengths[key] = count
-    return lengths
-
-
-def first_around(seq: int | None, length: int, width: int) -> int:
-    """Where a stretch starts that shows this call and what led to it, or else the last calls."""
-    return max(0, min(length - width, length if seq is None else seq - width * 3 // 8))
-
-
 @dataclass
-class Stretch:
-    evidence: Evidence
-    key: LaneKey
-    first: int
-    width: int
-    disputed: int | None = None  # the seq that a finding names
-    culprits: Collection[int] = ()
+class AlignmentTable:
+    stretch: Stretch
+    link: Link
+    opened: Spot | None
+    unfold: int | None = None  # a rank of the row whose ranks are listed one by one
 
-    @cached_property
-    def seqs(self) -> range:
-        length = self.evidence.derive(lane_lengths)[self.key]
-        return range(self.first, min(self.first + self.width, length))
-
-    @cached_property
-    def rows(self) -> list[Row]:
-        states = self.evidence.survey(RankStates)
-        ranks = [rank for rank, state in states.items() if self.key.group in state.groups]
-        group, lane, _ = self.key
-        return align(self.evidence.trace, group, lane, self.first, len(self.seqs), ranks).rows
-
-    def table(self, link: Link, opened: tuple[int, int] | None, unfold: int | None = None) -> Node:
-        """`opened` is the rank and seq of the open cell. `unfold` is a rank of the unfolded row."""
-        lines = list(self._lines(unfold))
-        shown = lines[: min(_MAX_ROWS, _MAX_CELLS // len(self.seqs))]
-        shown += [line for line in lines[len(shown) :] if line[1] is line[0].ranks][
-            : _MAX_ROWS // 4
-        ]
-        parts = [box(""), [self._heading(seq) for seq in self.seqs]]
-        for row, ranks in shown:
-            parts.append(self._row_heading(row, ranks, link))
-            for seq, cell in zip(self.seqs, row.cells, strict=True):
-                is_open = opened is not None and opened[1] == seq and opened[0] in ranks
-                parts.append(self._cell(cell, ranks[0], seq, is_open, link))
-        style = "alignment" if self.width <= LEGIBLE_WIDTH else "alignment dense"
-        grid = box(style, parts, style={"--columns": str(len(self.seqs))})
-        used = {mark for row, _ in shown for cell in row.cells for mark in _marks(cell)}
+    def draw(self) -> Node:
+        stretch, seqs = self.stretch, self.stretch.seqs
+        room = min(_MAX_ROWS, _MAX_CELLS // len(seqs))
+        rows = stretch.rows[:room] + [r for r in stretch.rows[room:] if stretch.is_blamed(r)][:room]
+        parts = [box(""), [self._heading(seq) for seq in seqs]]
+        for row in rows:
+            members = self._members(row, room)
+            parts += [self._row_heading(row), self._cells(row, row.ranks if not members else [])]
+            for rank in members:
+                parts += [box("ranks member", f"rank {rank}"), self._cells(row, [rank])]
+            if 0 < len(members) < len(row.ranks):
+                href = self.link(
+                    unfold=row.ranks[(row.ranks.index(members[-1]) + 1) % len(row.ranks)]
+                )
+                parts.append(anchor("link across", href, "Further ranks of this row"))
+        classes = "alignment" if self._is_legible else "alignment dense"
+        grid = box(classes, parts, style={"--columns": str(len(seqs))})
+        used = {mark for row in rows for cell in row.cells for mark in _marks(cell)}
         key = legend((f"cell {mark}", text) for mark, text in _MARKS.items() if mark in used)
-        return [box("scroll", grid), more(len(lines) - len(shown), "rows"), key]
+        return [box("scroll", grid), more(len(stretch.rows) - len(rows), "rows"), key]
 
-    def odd_cell(self) -> tuple[int, int] | None:
-        """The cell to open unasked: the odd one in the disputed column."""
-        if self.disputed is None or self.disputed not in self.seqs:
-            return None
-        cells = [(row.cells[self.disputed - self.first], row.ranks[0]) for row in self.rows]
-        ranks = [rank for cell, rank in cells if cell and cell.mark]
-        ranks += [rank for cell, rank in reversed(cells) if cell]
-        return (ranks[0], self.disputed) if ranks else None
+    @property
+    def _is_legible(self) -> bool:
+        return self.stretch.width <= LEGIBLE_WIDTH
 
-    def detail(self, opened: tuple[int, int] | None) -> Node:
-        """A cell's call, beside that of the side which did otherwise."""
-        own = next((row for row in self.rows if opened and opened[0] in row.ranks), None)
-        if own is None or opened is None or opened[1] not in self.seqs:
-            return None
-        rank, seq = opened
-        log = self.evidence.trace.log(rank)
-        position = log.position_of(self.key, seq)
-        if position is None:
-            return None
-        call, label = log.call(position), self.evidence.names.label
-        cells = [(row, row.cells[seq - self.first]) for row in self.rows if row is not own]
-        other = next(
-            ((r, c.call) for r, c in cells if c and located(c.call) != located(call)), None
-        )
-        sides = [(own, call), other] if other else [(own, call)]
-        sides.sort(key=lambda side: (-len(side[0].ranks), side[0].ranks[0]))
-        idle = [rank for row, cell in cells if cell is None for rank in row.ranks]
-        about = "What differs between the two sides is marked." if other else ""
-        about += f" There is no call {seq} on {label(idle)}." if idle else ""
-        titled = [(_title(label(row.ranks), one, len(row.ranks)), one) for row, one in sides]
-        return card(f"Call {seq}", about.strip(), call_detail(titled))
-
-    def _lines(self, unfold: int | None) -> Iterator[tuple[Row, Sequence[int]]]:
-        for row in self.rows:
-            yield row, row.ranks
-            if unfold in row.ranks and len(row.ranks) > 1:
-                yield from ((row, (rank,)) for rank in row.ranks)
+    def _members(self, row: Row, room: int) -> list[int]:
+        if self.unfold is None or self.unfold not in row.ranks or len(row.ranks) == 1:
+            return []
+        return row.ranks[row.ranks.index(self.unfold) :][:room]
 
     def _heading(self, seq: int) -> Node:
-        is_legible = self.width <= LEGIBLE_WIDTH
-        if seq == self.disputed:
-            return box("seq disputed", f"▼ call {seq}" if is_legible else f"▼{seq}")
-        is_crowded = self.disputed is not None and abs(seq - self.disputed) < self.width // 20
-        is_named = seq % (self.width // 8) == 0 and not is_crowded
-        return box("seq", f"call {seq}" if is_legible else str(seq) if is_named else None)
+        disputed, width = self.stretch.disputed, self.stretch.width
+        if seq == disputed:
+            return box("seq disputed", f"▼ call {seq}" if self._is_legible else f"▼{seq}")
+        is_crowded = disputed is not None and abs(seq - disputed) <= width // 20
+        is_named = seq % (width // LEGIBLE_WIDTH) == 0 and not is_crowded
+        return box("seq", f"call {seq}" if self._is_legible else str(seq) * is_named)
 
-    def _row_heading(self, row: Row, ranks: Sequence[int], link: Link) -> Node:
-        name = self.evidence.names.label(ranks)
-        if ranks is not row.ranks:
-            return box("ranks member", name)
-        is_culprit = all(rank in self.culprits for rank in ranks)
-        href = link(unfold=ranks[0]) if len(ranks) > 1 else None
+    def _row_heading(self, row: Row) -> Node:
+        is_open = self.unfold in row.ranks
+        href = self.link(unfold=None if is_open else row.ranks[0]) if row.ranks[1:] else None
         return box(
             "ranks",
-            box("who", name, span("tag culprit", "culprit") if is_culprit else None),
-            anchor("link", href, f"{plural(len(ranks), 'rank')} ▾", title="Unfold or fold")
-            if href
-            else None,
+            box("who", self.stretch.evidence.names.label(row.ranks)),
+            span("tag culprit", "culprit") if self.stretch.is_blamed(row) else None,
+            anchor("link", href, "fold" if is_open else "unfold") if href else None,
         )
 
-    def _cell(self, cell: Cell | None, rank: int, seq: int, is_open: bool, link: Link) -> Node:
-        is_legible = self.width <= LEGIBLE_WIDTH
-        if cell is None:
-            was_made = seq < self.evidence.survey(RankStates)[rank].reached.get(self.key, 0)
-            return box("cell missing", ("not kept" if was_made else "no call") * is_legible)
+    def _cells(self, row: Row, opening: Sequence[int]) -> list[Node]:
+        """`opening` are the ranks whose open cell is shown in this line."""
+        rank = (opening or row.ranks)[0]
+        open_seq = self.opened[1] if self.opened and self.opened[0] in opening else None
+        return [
+            self._call(cell, rank, seq, seq == open_seq) if cell else self._gap(row, seq)
+            for seq, cell in zip(self.stretch.seqs, row.cells, strict=True)
+        ]
+
+    def _call(self, cell: Cell, rank: int, seq: int, is_open: bool) -> Node:
         marks = _marks(cell)
         hue = self._hues[describe(cell.call.signature)] % _HUES
+        said = span("marks", ", ".join(marks).replace("skipped", "after a skip"))
         return anchor(
             " ".join(["cell", f"hue{hue}", *marks, "open" * is_open]),
-            link(rank=rank, seq=seq),
-            [_words(cell.call), span("marks", ", ".join(marks).replace("skipped", "after a skip"))]
-            if is_legible
-            else None,
+            self.link(rank=rank, seq=seq),
+            [_words(cell.call), said] if self._is_legible else None,
             title=f"call {seq}: {located(cell.call)}",
         )
+
+    def _gap(self, row: Row, seq: int) -> Node:
+        """The first call that ranks did not make tells what they did in its place."""
+        reached = self.stretch.reached(row.ranks[0])
+        instead = self.stretch.whereabouts(row) if seq == reached else ()
+        words = [html.B("not kept" if seq < reached else "no call"), [span("", t) for t in instead]]
+        title = " at ".join(filter(None, instead))
+        return box("cell missing", words if self._is_legible else None, title=title)
 
     @cached_property
     def _hues(self) -> dict[str, int]:
         """The disputed column chooses first, so that its calls never share a colour."""
-        order = sorted(self.seqs, key=lambda seq: abs(seq - (self.disputed or 0)))
-        cells = (row.cells[seq - self.first] for seq in order for row in self.rows)
+        seqs, disputed = self.stretch.seqs, self.stretch.disputed or 0
+        order = sorted(range(len(seqs)), key=lambda column: abs(seqs[column] - disputed))
+        cells = (row.cells[column] for column in order for row in self.stretch.rows)
         calls = dict.fromkeys(describe(cell.call.signature) for cell in cells if cell)
         return {text: number for number, text in enumerate(calls)}
 
 
-def alignment_at(evidence: Evidence, finding: Finding) -> Node:
-    """The stretch around a finding, with nothing to click."""
-    key = LaneKey(finding.group or "", lane_of_finding(finding))
-    length = evidence.derive(lane_lengths).get(key)
-    if length is None:
-        return None
-    first = first_around(finding.seq, length, LEGIBLE_WIDTH)
-    stretch = Stretch(evidence, key, first, LEGIBLE_WIDTH, finding.seq, set(finding.culprits))
-    title = f"Calls in {evidence.names.group(evidence.derive(all_groups)[key.group])}"
-    opened = stretch.odd_cell()
-    return [card(title, ABOUT, stretch.table(lambda **_: None, opened)), stretch.detail(opened)]
+def first_alignment(evidence: Evidence, report: Report) -> Node:
+    """The stretch around the first finding that has one, with nothing to click."""
+    for finding in report.findings:
+        key = lane_of_finding(finding)
+        if key is not None and key in evidence.derive(lane_lengths):
+            stretch = Stretch(evidence, report, key, finding, LEGIBLE_WIDTH)
+            opened = stretch.odd_spot()
+            title = f"Calls in {evidence.names.group(evidence.derive(all_groups)[key.group])}"
+            table = AlignmentTable(stretch, lambda **_: None, opened).draw()
+            return [card(title, ABOUT, table), stretch.detail(opened)]
+    return None
 
 
 def _marks(cell: Cell | None) -> list[str]:
@@ -199,7 +147,3 @@ def _words(call: Call) -> Node:
     name, _, rest = describe(signature).partition(" ")
     data = payload(signature) if signature.owner else rest
     return [html.B(name), span("", data), span("", signature.owner or site(call.frames))]
-
-
-def _title(name: str, call: Call, count: int) -> str:
-    return name if count == 1 else f"{name}, as on rank {call.rank}"

@@ -45,6 +45,7 @@ _INVITATIONS = {
     "settings": "See the settings",
     "calls": "See the calls",
 }
+_WITHOUT_FAULT = {"timeline": "See the calls in time →", "stragglers": "See where time goes →"}
 
 
 def evidence_view(finding: Finding) -> str:
@@ -67,7 +68,7 @@ def finding_cards(report: Report, names: RankNamer, link: Link) -> list[Node]:
     later = report.consequences
     title = plural(len(later), "later failure follows", "later failures follow")
     return [
-        None if report.alarms else _all_clear(report),
+        None if report.alarms else _all_clear(report, link),
         cards(report.findings, 0),
         folded(f"{title} from this", cards(later, len(report.findings))) if later else None,
         _unchecked(report),
@@ -82,10 +83,11 @@ def side_letter(number: int) -> Node:
     return span("letter", ascii_uppercase[number])
 
 
-def _all_clear(report: Report) -> Node:
+def _all_clear(report: Report, link: Link) -> Node:
     checked = f"{plural(report.calls, 'call')} of {plural(report.world_size, 'rank')} checked"
     limits = ", within the limits below" if report.unchecked else ""
     silenced = f" {plural(report.silenced, 'finding')} silenced." if report.silenced else ""
+    further = ((link(view=view), text) for view, text in _WITHOUT_FAULT.items())
     return html.Article(
         [
             box("tags", span("severity", "no fault")),
@@ -94,6 +96,7 @@ def _all_clear(report: Report) -> Node:
                 f"{checked} for {_CHECKS}{limits}.{silenced}",
                 className="detail",
             ),
+            *(anchor("button", href, text) for href, text in further if href),
         ],
         className="card finding clear",
     )

@@ -70,7 +70,11 @@ def _tiles(
         return anchor(f"tile {states[rank]}", href, words, title=title)
 
     blocks = [
-        box("", box("host-name", host), box("tiles", [tile(rank) for rank in ranks]))
+        box(
+            "",
+            box("host-name", host if host == _NO_HOST else f"host {host}"),
+            box("tiles", [tile(rank) for rank in ranks]),
+        )
         for host, ranks in hosts.items()
     ]
     return box("hosts roomy" if is_roomy else "hosts", blocks)

@@ -38,7 +38,7 @@ def stack_lines(frames: Frames, other: Frames | None = None) -> Node:
 
 
 def stack_tree(branches: Sequence[Branch], name: Callable[[Collection[int]], Node]) -> Node:
-    """Shared frames are shown once, and the tree forks where ranks part ways."""
+    """Shared frames are shown once, and the tree forks where ranks part ways, in their order."""
     return box("tree", _forks(branches, name, _MAX_DEPTH))
 
 
@@ -46,8 +46,7 @@ def _forks(branches: Sequence[Branch], name: Callable[[Collection[int]], Node], 
     forks: defaultdict[object, list[Branch]] = defaultdict(list)
     for branch in branches:
         forks[_line(branch[0][0]) if branch[0] else branch[1]].append(branch)
-    # The odd ones out come first.
-    ordered = sorted(forks.values(), key=lambda fork: sum(len(ranks) for _, _, ranks in fork))
+    ordered = list(forks.values())
     shown = ordered[: _MAX_BRANCHES - 1] + ordered[_MAX_BRANCHES - 1 :][-1:]
     return [[_fork(fork, name, depth) for fork in shown], more(len(ordered) - len(shown), "places")]
 

@@ -90,7 +90,7 @@ def _ticks(ranks: list[int], per_row: int, culprits: set[int]) -> dict[int, str]
     every = -(-rows // _MAX_TICKS)
     named: dict[int, str] = {}
     candidates = [
-        (n // per_row, f"<b>rank {r} ▸</b>") for n, r in enumerate(ranks) if r in culprits
+        (n // per_row, f"<b>straggler: rank {r}</b>") for n, r in enumerate(ranks) if r in culprits
     ]
     candidates += [(row, f"rank {ranks[row * per_row]}") for row in range(0, rows, every)]
     for row, text in candidates:
@@ -130,8 +130,8 @@ def _ranking(evidence: Evidence, ranking: Sequence[Gain], culprits: set[int]) ->
 
 def _speed_panels(rows: Sequence[Row]) -> Node:
     sized = [row for row in rows if row.size_class][:_MAX_POINTS]
-    latency = _against_size("latency", sized, "ms", lambda row: row.p50_ns and row.p50_ns / 1e6)
-    bandwidth = _against_size("bandwidth", sized, "GB/s", lambda row: row.busbw_gb_s)
+    latency = _against_size("latency", sized, "s", lambda row: (row.p50_ns or 0) / 1e9)
+    bandwidth = _against_size("bandwidth", sized, "B/s", lambda row: (row.busbw_gb_s or 0) * 1e9)
     if latency is None:
         return empty("No latency to show", "No call that carries data has a recorded completion.")
     about = "A point for each call site, group and size."
@@ -142,9 +142,7 @@ def _speed_panels(rows: Sequence[Row]) -> Node:
     )
 
 
-def _against_size(
-    name: str, rows: Sequence[Row], unit: str, value: Callable[[Row], float | None]
-) -> Node:
+def _against_size(name: str, rows: Sequence[Row], unit: str, value: Callable[[Row], float]) -> Node:
     by_op: defaultdict[str, list[Row]] = defaultdict(list)
     for row in rows:
         if value(row):
@@ -158,17 +156,16 @@ def _against_size(
             "text": [
                 label(f"{op} on {r.group} at {r.site}, {plural(r.calls, 'call')}") for r in own
             ],
-            "hovertemplate": f"%{{text}}<br>≤ %{{x:,}} B: %{{y:.3~r}} {unit}<extra></extra>",
+            "hovertemplate": f"%{{text}}<br>≤ %{{x:,}} B: %{{y:.3~s}}{unit}<extra></extra>",
             "marker": {"color": colour, "symbol": symbol, "size": 9, "opacity": 0.85},
         }
         for (op, own), colour, symbol in zip(sorted(by_op.items()), cycle(SERIES), cycle(_SYMBOLS))
     ]
     if not traces:
         return None
-    xaxis, yaxis = (
-        axis(title, type="log", dtick=1, tickformat=form, range=_decades(traces, key))
-        for title, key, form in (("bytes", "x", "~s"), (unit, "y", "~g"))
-    )
+    scale = {"type": "log", "dtick": 1, "tickformat": "~s"}
+    xaxis = axis("message size", range=_decades(traces, "x"), ticksuffix="B", **scale)
+    yaxis = axis("", range=_decades(traces, "y"), ticksuffix=unit, **scale)
     return plot(name, 270, traces, xaxis=xaxis, yaxis=yaxis, showlegend=True)
 
 

@@ -16,7 +16,7 @@ from colltrace.trace.symbols import resolve_frames
 
 Point = tuple[int, int]
 
-_WIDTH, _HEIGHT, _ACROSS, _DOWN, _MARGIN = 300, 112, 376, 146, 72
+_WIDTH, _HEIGHT, _ACROSS, _DOWN, _MARGIN = 344, 112, 408, 146, 72
 _MAX_NODES = 24
 _ROLES = {"cycle": "in the cycle", "root": "the waits end here", "waiting": "waiting"}
 

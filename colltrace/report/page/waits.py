@@ -33,6 +33,7 @@ def stacks_panel(evidence: Evidence, report: Report) -> Node:
     for status in statuses:
         alike[status.stack, status.doing].append(status.rank)
     branches = [(resolve_frames(stack)[::-1], doing, set(r)) for (stack, doing), r in alike.items()]
+    branches.sort(key=lambda b: (all(statuses[r].status != "culprit" for r in b[2]), len(b[2])))
 
     def name(ranks: Collection[int]) -> Node:
         first, *others = {statuses[rank].status for rank in ranks}
@@ -40,5 +41,5 @@ def stacks_panel(evidence: Evidence, report: Report) -> Node:
             "who", evidence.names.label(ranks), None if others else span(f"tag {first}", first)
         )
 
-    about = "Outermost frame first. The tree forks where ranks part ways, the fewest first."
+    about = "Outermost frame first. The tree forks where ranks part ways."
     return card("Where the ranks were last", about, stack_tree(branches, name))

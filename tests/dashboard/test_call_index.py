@@ -1,0 +1,62 @@
+"""The grid's filters and sorts, against pandas on the same calls."""
+
+import pytest
+
+from colltrace.analyzers.evidence import Evidence
+from colltrace.dashboard import call_index
+from colltrace.dashboard.call_index import CallIndex
+from support.mesh import Job, simulate
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return simulate(Job(2, 2, 2, steps=4, odd_rank=3)).trace()
+
+
+@pytest.fixture(scope="module")
+def index(trace):
+    return CallIndex(Evidence(trace), trace.ranks)
+
+
+def keys(rows):
+    return [(row["rank"], row["call"]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("filters", "query"),
+    [
+        ({"op": {"type": "contains", "filter": "REDUCE"}}, "op == 'all_reduce'"),
+        ({"op": {"type": "notEqual", "filter": "send"}}, "op != 'send'"),
+        ({"nbytes": {"type": "greaterThan", "filter": 1 << 22}}, "nbytes > 4194304"),
+        ({"outcome": {"type": "startsWith", "filter": "unf"}}, "done_ns.isna()"),
+        (
+            {
+                "rank": {"type": "inRange", "filter": 2, "filterTo": 4},
+                "step": {"type": "equals", "filter": 1},
+            },
+            "2 <= rank <= 4 and step == 1",
+        ),
+        ({"rank": {"type": "contains", "filter": "x"}, "nothing": {}}, "rank >= 0"),
+    ],
+)
+def test_filters(trace, index, filters, query):
+    expected = trace.calls().query(query, engine="python")
+    rows, count = index.page(filters, [], 0, 10_000)
+    assert keys(rows) == keys(expected.to_dict("records"))
+    assert count == len(expected) > 0
+
+
+def test_sorting_by_several_columns_puts_blanks_last_and_pages(trace, index):
+    by = {"peer": "desc", "op": "asc", "call": "desc"}
+    calls = trace.calls()
+    calls["peer"] = calls["peer"].fillna(calls["root"])
+    expected = calls.sort_values(list(by), ascending=[way == "asc" for way in by.values()])
+    sort = [{"colId": name, "sort": way} for name, way in by.items()]
+    pages = [index.page({}, sort, start, start + 100)[0] for start in range(0, len(calls), 100)]
+    assert [key for page in pages for key in keys(page)] == keys(expected.to_dict("records"))
+    assert "peer" not in pages[-1][-1]
+
+
+def test_it_holds_only_as_many_ranks_as_fit(trace, monkeypatch):
+    monkeypatch.setattr(call_index, "MAX_CALLS", 2 * len(trace.log(0)))
+    assert CallIndex(Evidence(trace), trace.ranks).ranks == [0, 1]

@@ -1,0 +1,43 @@
+"""Following a real job from health into a hang."""
+
+import pytest
+from playwright.sync_api import expect
+
+from support.dashboard import Visitor, serving
+from support.launch import Job, write_script
+
+pytestmark = [pytest.mark.browser, pytest.mark.job]
+
+_JOB = """
+import os, sys, time
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+dist.barrier()
+print("ready", flush=True)
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.05)
+if dist.get_rank() == 1:
+    time.sleep(600)
+dist.all_reduce(torch.ones(3))
+"""
+
+
+def test_the_page_follows_a_running_job_and_notices_when_the_dashboard_stops(chromium, tmp_path):
+    trace, signal = tmp_path / "trace", tmp_path / "go on"
+    with Job(write_script(tmp_path, _JOB), 2, trace, args=[signal]) as job:
+        job.wait_for_output("ready")
+        with serving(trace, "--stall-limit=1") as url:
+            visitor = Visitor(chromium, url)
+            page = visitor.open()
+            expect(page.locator(".facts")).to_contain_text("4 calls · live")
+            expect(page.locator(".finding.clear")).to_contain_text("Nothing is wrong so far")
+            signal.touch()
+            expect(page.locator(".finding.error h2")).to_contain_text("Rank 1 is stuck")
+            visitor.go("view=calls")
+            expect(page.locator(".ag-paging-panel")).to_contain_text("of 5")
+            job.kill()
+            expect(page.locator(".facts")).to_contain_text("the job has ended")
+            assert visitor.faults == []
+    expect(page.locator("#lost")).to_be_visible()
+    visitor.context.close()
