@@ -92,7 +92,9 @@ def _connect_views(app: Dash, shelf: Shelf) -> None:
 
 
 def _visit(address: dict[str, Any], view: Node) -> Node:
-    return box("column", view, id="view", **{"data-search": address["search"]})
+    """A new id has the browser build the view afresh. News keeps it, and so what is unfolded."""
+    marks = {"id": f"visit-{address['visit']}", "data-search": address["search"]}
+    return box("column view", view, **marks)
 
 
 def _view(snapshot: Snapshot, place: Place) -> Node:

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.describe import describe, duration, site
-from colltrace.analyzers.finding import Report
+from colltrace.analyzers.finding import Finding, Report
 from colltrace.analyzers.timing.timeline import Spans
 from colltrace.report.overlaps import levels
 from colltrace.report.page.blocks import Node, box, legend
 from colltrace.report.page.plots import BLUE, GREY, ORANGE, VERMILION, axis, label, packed, plot
+from colltrace.report.places import position_of_finding
 from colltrace.trace.log import ABSENT, RankLog
 from colltrace.trace.trace import Trace
 
@@ -46,7 +47,7 @@ def timeline_figure(
         data = [_shades(spans, window)]
         note = f"{count:,} calls are too many to draw, so shades give the share of time. Zoom in."
     culprits = {rank for finding in report.alarms for rank in finding.culprits}
-    pointers = _pointers(trace, spans, report.alarms[0].at if report.alarms else {})
+    pointers = _pointers(trace, spans, report.alarms[:1])
     names = [f"<b>culprit: rank {r}</b>" if r in culprits else f"rank {r}" for r in spans]
     rows = {"tickvals": list(range(len(names))), "ticktext": names, "showgrid": False}
     figure = plot(
@@ -64,11 +65,12 @@ def timeline_figure(
     return [figure, legend(entries), box("about", note)]
 
 
-def _pointers(trace: Trace, spans: Mapping[int, Spans], at: Mapping[int, int]) -> dict[str, Any]:
+def _pointers(trace: Trace, spans: Mapping[int, Spans], findings: list[Finding]) -> dict[str, Any]:
     points = [
         (float(start) / 1e9, row)
         for row, (rank, own) in enumerate(spans.items())
-        for start in own.start_ns[trace.log(rank).issues.call[own.position] == at.get(rank, ABSENT)]
+        for finding in findings
+        for start in own.start_ns[own.position == position_of_finding(finding, trace.log(rank))]
     ]
     marker = {
         "symbol": "diamond",

@@ -1,6 +1,7 @@
 """colltrace export"""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def command(path: Path, form: str, output: str | None, run: str | None, **option
         from colltrace.report.perfetto import render
     pieces = render(evidence, report)
     if output == "-":
-        click.get_binary_stream("stdout").writelines(piece.encode() for piece in pieces)
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
         return
     output = output or evidence.trace.path.name + _SUFFIXES[form]
     _write(output, pieces)

@@ -14,6 +14,7 @@ from colltrace.analyzers.timing.clocks import corrected_clocks
 from colltrace.analyzers.timing.timeline import Spans, timeline
 from colltrace.format.records import Signature
 from colltrace.report.overlaps import levels
+from colltrace.report.places import position_of_finding
 from colltrace.trace.log import ABSENT, RankLog
 
 Event = dict[str, Any]
@@ -82,8 +83,8 @@ def _slices(log: RankLog, spans: Spans, pid: int, tids: list[int]) -> Iterator[E
 def _marks(evidence: Evidence, report: Report, log: RankLog, pid: int) -> Iterator[Event]:
     """An arrowhead at the call where each finding begins."""
     for finding in report.findings:
-        position = log.positions_of(np.array([finding.at.get(log.rank, ABSENT)]))[0]
-        if position != ABSENT:
+        position = position_of_finding(finding, log)
+        if position is not None:
             time_ns = evidence.derive(corrected_clocks).shared(
                 log.rank, log.issues.issued_ns[position]
             )

@@ -3,9 +3,9 @@
   const MISSED_PULSES = 4;
   let visits = 0;
 
-  const address = (is_news) => ({ search: location.search, is_news, visit: ++visits });
+  const address = (is_news) => ({ search: location.search, is_news, visit: is_news ? visits : ++visits, time: Date.now() });
   const announce = (isNews = false) => dash_clientside.set_props("address", { data: address(isNews) });
-  const isDrawn = () => document.getElementById("view")?.dataset.search === location.search;
+  const isDrawn = () => document.querySelector(".view")?.dataset.search === location.search;
 
   function withParameters(search, changes) {
     const parameters = new URLSearchParams(search);
@@ -17,13 +17,15 @@
   }
 
   function go(href) {
+    const viewOf = (search) => new URLSearchParams(search).get("view");
+    if (viewOf(href) !== viewOf(location.search)) scrollTo(0, 0);
     history.pushState(null, "", href);
     announce();
   }
 
   /* For what the page already shows. */
   function amend(changes) {
-    const view = document.getElementById("view");
+    const view = document.querySelector(".view");
     if (view && !isDrawn()) return; // the user has moved on
     history.replaceState(null, "", withParameters(location.search, changes));
     if (view) view.dataset.search = location.search;

@@ -13,7 +13,8 @@ from colltrace.errors import ColltraceError
 from colltrace.format.ops import Lane
 from colltrace.report.page.alignment import ABOUT, LEGIBLE_WIDTH, AlignmentTable
 from colltrace.report.page.blocks import Node, box, card, empty
-from colltrace.report.page.stretch import Stretch, lane_lengths, lane_of_finding
+from colltrace.report.page.stretch import Stretch, lane_lengths
+from colltrace.report.places import lane_of_finding
 from colltrace.trace.log import LaneKey
 
 _WIDTHS = (LEGIBLE_WIDTH, 32, 96)

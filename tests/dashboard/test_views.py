@@ -102,9 +102,12 @@ def test_a_healthy_run_says_what_was_checked_and_its_empty_views_explain_themsel
 
 def test_one_odd_rank_among_many_is_named_on_the_map_and_opens_its_calls(visitor):
     page = visitor.go("trace=wide")
-    expect(page.locator("#rank-map .annotation")).to_have_text("rank 101")
-    page.locator("#rank-map .point").click(force=True)
+    expect(page.locator("#rank-map .annotation")).to_have_text(["rank 77", "rank 101"])
+    page.locator("#rank-map .point").last.click(force=True)
     expect(column(page, "rank").first).to_have_text("101")
+    page.get_by_label("Ranks", exact=True).fill("5-6")
+    page.keyboard.press("Enter")
+    expect(column(page, "rank").first).to_have_text("5")
 
 
 def test_pooling_keeps_one_slow_rank_in_the_delay_map(visitor):
@@ -120,7 +123,7 @@ def test_pooling_keeps_one_slow_rank_in_the_delay_map(visitor):
 def test_zooming_the_timeline_loads_single_calls(visitor):
     page = visitor.go("trace=wide&view=timeline")
     visitor.click("text=All calls")
-    expect(page.locator("#view")).to_contain_text("too many to draw")
+    expect(page.locator(".view")).to_contain_text("too many to draw")
     area = page.locator("#timeline .nsewdrag").bounding_box()
     page.mouse.move(area["x"] + 300, area["y"] + 100)
     page.mouse.down()

@@ -14,9 +14,9 @@ from playwright.sync_api import Browser, Page, Playwright
 _QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component-update"]
 _START_DEADLINE_S = 240
 PATIENCE_MS = 60_000
-_IS_DRAWN = """() => document.querySelector("#view")?.dataset.search === location.search
-    && !document.querySelector("[data-dash-is-loading=true], #view .ag-row-loading")
-    && [...document.querySelectorAll("#view .dash-graph")].every(g => g.querySelector(".plot *"+
+_IS_DRAWN = """() => document.querySelector(".view")?.dataset.search === location.search
+    && !document.querySelector("[data-dash-is-loading=true], .view .ag-row-loading")
+    && [...document.querySelectorAll(".view .dash-graph")].every(g => g.querySelector(".plot *"+
         ":is(image, path), .nsewdrag"))
     && (!document.querySelector("#grid") || document.querySelector("#grid [row-id*=':']"))"""
 
@@ -72,7 +72,7 @@ class Visitor:
             return self.open(search)
         self.page.evaluate(
             """search => {
-                document.querySelector("#view").dataset.search = "leaving";
+                document.querySelector(".view").dataset.search = "leaving";
                 history.pushState(null, "", search);
                 dispatchEvent(new Event("popstate"));
             }""",

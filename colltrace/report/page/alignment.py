@@ -12,7 +12,8 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.states import all_groups
 from colltrace.report.page.blocks import Link, Node, anchor, box, card, legend, more, span
-from colltrace.report.page.stretch import Spot, Stretch, lane_lengths, lane_of_finding
+from colltrace.report.page.stretch import Spot, Stretch, lane_lengths
+from colltrace.report.places import lane_of_finding
 from colltrace.trace.log import Call
 
 LEGIBLE_WIDTH = 8

@@ -17,13 +17,6 @@ from colltrace.trace.log import Call, LaneKey
 Spot = tuple[int, int]  # a rank and a seq
 
 
-def lane_of_finding(finding: Finding) -> LaneKey | None:
-    if finding.group is None or finding.seq is None:
-        return None
-    is_creation = finding.kind == "group_mismatch"
-    return LaneKey(finding.group, Lane.CREATION if is_creation else Lane.COLLECTIVE)
-
-
 def lane_lengths(evidence: Evidence) -> dict[LaneKey, int]:
     """How far any rank got, in each lane that can be aligned."""
     lengths: dict[LaneKey, int] = {}
