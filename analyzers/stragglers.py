@@ -21,7 +21,7 @@ from colltrace.analyzers.timing.wording import slowness
 
 _ENQUEUE_ONLY = (
     "stragglers: the times show only when calls were enqueued, not who waited for whom "
-    "(see docs/gpus.md for device timing)"
+    "(on GPUs, record with COLLTRACE_DEVICE_TIMING=1)"
 )
 
 

@@ -28,17 +28,24 @@ def group_mean(groups: Ints, values: Floats, count: int) -> Floats:
     return ratio(np.bincount(groups, values, count), np.bincount(groups, minlength=count))
 
 
-def group_median(groups: Ints, values: Floats, count: int) -> Floats:
-    """The lower median; NaN for an empty group."""
+def group_median(groups: Ints, values: Floats, count: int, *, between: bool = False) -> Floats:
+    """The lower of the two middle values, or halfway `between` them. NaN for an empty group."""
     sizes = np.bincount(groups, minlength=count)
     ordered = np.append(values[np.lexsort((values, groups))], np.nan)
-    return ordered[np.where(sizes, sizes.cumsum() - sizes + (sizes - 1) // 2, -1)]
+    firsts = sizes.cumsum() - sizes
+    lower, upper = (ordered[np.where(sizes, firsts + n // 2, -1)] for n in (sizes - 1, sizes))
+    return (lower + upper) / 2 if between else lower
 
 
 def column_median(matrix: Floats) -> Floats:
-    """The lower median of each column's numbers, so that up to half may be too large."""
-    known = (~np.isnan(matrix)).sum(axis=0)
-    return np.sort(matrix, axis=0)[np.maximum(known - 1, 0) // 2, np.arange(matrix.shape[1])]
+    """The lower median, so that up to half of the numbers may be too large."""
+    return column_quantile(matrix, 1 / 2)
+
+
+def column_quantile(matrix: Floats, share: float) -> Floats:
+    """In each column, the least number that this share of its numbers do not exceed."""
+    rows = np.ceil((~np.isnan(matrix)).sum(axis=0) * share - 1e-6).astype(np.int64) - 1
+    return np.sort(matrix, axis=0)[np.maximum(rows, 0), np.arange(matrix.shape[1])]
 
 
 def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:

@@ -45,7 +45,7 @@ def imbalance(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
     if found.roles.count > 1 and (replay.sample.calls.needs == Needs.SENDER).any():
         scale = ratio(np.full(len(by_row), by_row.mean()), by_row)[replay.row]
         whole = _gain(found, replay, replay.saving(replay.work - within_roles * scale))
-    busiest = found.ranks[by_row == by_row.max()].tolist()
+    busiest = found.ranks[by_row >= 0.9 * by_row.max()].tolist()
     stage = (
         f"{evidence.names.subject(busiest)} {verb(busiest, 'works', 'work')} "
         f"{duration(by_row.max() / found.pooled)} a step, and the least loaded stage "
@@ -62,7 +62,8 @@ def imbalance(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
 
 
 def _moving(found: Delays, bars: Bars, gain: Gain, stages: list[str], whole: Gain) -> Finding:
-    slowest = np.bincount(found.delay_ns[:, found.judged].argmax(axis=0))
+    work = found.work_ns[:, found.judged]
+    slowest = np.bincount(np.fmax(work - found.roles.usual(work), 0).argmax(axis=0))
     details = [
         what_if(gain, "if ranks that make the same calls had the same work"),
         f"{np.count_nonzero(slowest):,} ranks take turns at being the slowest, none in more than "

@@ -172,10 +172,8 @@ class _Solver:
 def _lines(group: Ints, x: Floats, y: Floats, count: int) -> tuple[Floats, Floats]:
     """Through the medians of each group's halves, and level unless the slope clears the noise."""
     half = 2 * group + (x > group_mean(group, x, count)[group])
-    run, rise = (
-        np.nan_to_num(np.diff(group_median(half, v, 2 * count).reshape(-1, 2)).ravel())
-        for v in (x, y)
-    )
+    medians = (group_median(half, values, 2 * count, between=True) for values in (x, y))
+    run, rise = (np.nan_to_num(both[1::2] - both[::2]) for both in medians)
     slope = ratio(rise, run).clip(-_MAX_DRIFT, _MAX_DRIFT)
     level = y - slope[group] * x
     noise = group_median(group, abs(level - group_median(group, level, count)[group]), count)

@@ -6,13 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Floats, Members, column_median, numbered
+from colltrace.analyzers.timing.arrays import (
+    Floats,
+    Members,
+    column_median,
+    column_quantile,
+    numbered,
+)
 from colltrace.analyzers.timing.steps import MIN_REPEATS
 from colltrace.analyzers.timing.survey import plan, timing_survey
 from colltrace.format.segment import Ints, Mask
 
-# Stages rightly differ in their work, and where there are only two, neither shows what is normal.
-_STAGE_RATIO, _TWO_STAGE_RATIO = 1.4, 2.0
+# Stages rightly differ. How far a third of the ranks may exceed the rest, and how far half may.
+_THIRD_RATIO, _HALF_RATIO = 1.4, 2.0
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,10 @@ class Roles:
         """Work beyond that of the rank's role, or of the other roles if its own is far slower."""
         usual = self.usual(work)
         if self.count > 1 and not self.dynamic:
-            overall = column_median(usual)
-            limit = _STAGE_RATIO if self.count > 2 else _TWO_STAGE_RATIO
-            usual = np.where(usual > overall * limit, overall, usual)
+            half, most = column_median(usual), column_quantile(usual, 2 / 3)
+            many = most > half * _HALF_RATIO
+            normal, limit = np.where(many, half, most), np.where(many, _HALF_RATIO, _THIRD_RATIO)
+            usual = np.where(usual > normal * limit, normal, usual)
         return np.fmax(work - usual, 0)
 
 

@@ -85,7 +85,7 @@ def _describe(log: RankLog, signature: Signature, sites: dict[int, int]) -> tupl
     if group is None or lane is Lane.NONE:
         return kind, 0, 1, Needs.NOBODY, nbytes
     if lane < Lane.SEND:
-        members = sum(len(range(*bounds)) for bounds in group.members)
+        members = len(group.ranks)
         return kind, _text_hash(group.id) ^ lane, members, _needs(signature, log.rank), nbytes
     ends = (log.rank, peer or 0) if lane is Lane.SEND else (peer or 0, log.rank)
     channel = _message_channel(group.id, *ends, signature.tag or 0)
@@ -107,6 +107,7 @@ def _needs(signature: Signature, rank: int) -> Needs:
     return Needs.NOBODY if gives else Needs.SOME
 
 
+@lru_cache(maxsize=1 << 8)
 def op_code(op: str) -> int:
     return zlib.crc32(op.encode())
 

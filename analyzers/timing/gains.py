@@ -52,7 +52,7 @@ def gains(evidence: Evidence) -> list[Gain]:
     rows = np.argsort(-totals, kind="stable")[:_RANKED]
     replay, slow = evidence.derive(sampled_replay), found.judged[None]
     ranking = [mend(replay, found, row, slow).gain for row in rows[totals[rows] > 0, None]]
-    return sorted(ranking, key=lambda gain: (-round(gain.slowdown, 3), -gain.delay_ns))
+    return sorted(ranking, key=lambda gain: (-round(gain.slowdown, 2), -gain.delay_ns))
 
 
 def replay_covering(evidence: Evidence, columns: Mask) -> Replay:

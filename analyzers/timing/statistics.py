@@ -181,6 +181,7 @@ def _from_sample(evidence: Evidence, tallies: list[_Tally]) -> list[list[float |
             calls = calls[calls < len(row)]  # a live trace may have grown between two readings
             row[calls], size[calls], known[calls] = number, sizes[: len(calls)], True
     known &= waits.ended & (np.bincount(sampled.op)[sampled.op] >= sampled.calls.members)
+    known &= sampled.calls.members > 1
     row, size = row[known], size[known]
     waiting, transfer = (waits.ready - waits.start)[known], (waits.done - waits.ready)[known]
     waited, total = (np.bincount(row, ns, len(tallies)) for ns in (waiting, waiting + transfer))

@@ -94,15 +94,23 @@ def _beat_key(signature: Signature, tier: int) -> object:
 
 
 def _beats(codes: Ints) -> Ints:
-    """Where the rarest call that goes on through the run comes, once for each turn of the loop."""
+    """Where each turn of the loop begins, by the rarest call that goes on through the run."""
     counts = np.bincount(codes)
     frequent = np.flatnonzero(counts >= _MIN_STEPS)
     rarest_first = frequent[np.argsort(counts[frequent], kind="stable")]
     for code in rarest_first[:_MAX_BEATS]:
         beats = np.flatnonzero(codes == code)
         if 2 * (beats[-1] - beats[0] + 1) >= len(codes):
-            return beats[:: _beats_per_step(np.diff(beats))]
+            beats = beats[:: _beats_per_step(np.diff(beats))]
+            return beats - _lead(codes, int(beats[0]), int(beats[1]))
     return np.arange(0)
+
+
+def _lead(codes: Ints, first: int, second: int) -> int:
+    """How many calls of the loop's body come before the beat."""
+    room = min(first, second - first - 1)
+    alike = codes[first - room : first] == codes[second - room : second]
+    return int(np.logical_and.accumulate(alike[::-1]).sum())
 
 
 def _beats_per_step(gaps: Ints) -> int:

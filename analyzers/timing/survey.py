@@ -17,7 +17,7 @@ from colltrace.trace.log import RankLog
 
 _MAX_CELLS = 1 << 21  # ranks x columns of steps
 _MAX_COLUMNS = 1 << 14
-_SAMPLE_CALLS = 200_000  # of all ranks
+_SAMPLE_CALLS = 130_000  # of all ranks
 _MAX_SAMPLE_CALLS = 1_000_000  # where the above would be too few steps
 _MAX_RANK_CALLS = 4096
 _FEWEST_STEPS = 3

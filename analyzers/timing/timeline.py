@@ -102,10 +102,12 @@ def _keys(calls: Excerpt) -> Ints:
 def _select(log: RankLog, clocks: Clocks, start_ns: float, end_ns: float, limit: int) -> _Shown:
     """A call that never ended lasts until it failed, or until the rank's last sign of life."""
     start, wait, done, untimed = times_of(log)
-    timed = np.ones(len(log), bool) if untimed is None else ~untimed
     failed = log.failed_ns != ABSENT
     # A handle that nobody waits for has no recorded end either, though the rank goes on.
     at_end = np.arange(len(log)) >= np.flatnonzero(done != ABSENT).max(initial=0)
+    timed = np.ones(len(log), bool)
+    if untimed is not None:
+        timed = ~untimed | (at_end & (log.device_start_ns != ABSENT) & (log.done_ns == ABSENT))
     hung = timed & (done == ABSENT) & ((log.wait_ns != ABSENT) | at_end)
     end = np.where(failed, log.failed_ns, np.where(hung, log.last_ns, done))
     times = Times(start, np.where(done == ABSENT, start, wait), end)

@@ -27,12 +27,13 @@ class Times(NamedTuple):
     def blocked_until(self, moments: Ints) -> Ints:
         """The time blocked so far at each moment. Waits that overlap count once."""
         begins, ends = self.wait, self.done
-        if (begins[1:] < begins[:-1]).any():
-            order = np.argsort(begins, kind="stable")
-            begins, ends = begins[order], ends[order]
-        ends = np.maximum.accumulate(ends)
+        if len(ends) > 1 and ends[-1] == ABSENT:  # as where the job hung
+            begins, ends = begins[:-1], ends[:-1]
         lengths = ends - begins
-        np.minimum(lengths[1:], ends[1:] - ends[:-1], out=lengths[1:])
+        if (begins[1:] < ends[:-1]).any():
+            order = np.argsort(begins, kind="stable")
+            ends, lengths = np.maximum.accumulate(ends[order]), lengths[order]
+            np.minimum(ends[1:] - begins[order[1:]], ends[1:] - ends[:-1], out=lengths[1:])
         current = np.minimum(ends.searchsorted(moments), len(ends) - 1)
         to_come = np.minimum(np.maximum(ends[current] - moments, 0), lengths[current])
         blocked: Ints = lengths.cumsum()[current] - to_come
@@ -40,32 +41,44 @@ class Times(NamedTuple):
 
 
 def times_of(log: RankLog) -> Times:
-    start, done, untimed = log.issues.issued_ns, log.done_ns, None
+    start, done = log.issues.issued_ns, log.done_ns
     blocking = all(signature.mode == "blocking" for signature in log.signatures)
     wait = start if blocking else _waits(log)
     if len({signature.thread for signature in log.signatures}) > 1:
         wait = np.where(_on_busiest_thread(log), wait, done)
-    if any(signature.queued for signature in log.signatures):
-        queued = log.per_call([signature.queued for signature in log.signatures])
-        timed = queued & (log.device_start_ns != ABSENT)
-        untimed = queued & ~timed
-        start, wait = (np.where(timed, log.device_start_ns, host) for host in (start, wait))
-        done = np.where(queued & (untimed | (log.done_how != Done.DEVICE)), ABSENT, done)
-    return Times(start, np.minimum(wait, done), done, untimed)
+    if log.is_dump or any(signature.queued for signature in log.signatures):
+        return _on_device(log, wait)
+    return Times(start, np.minimum(wait, done), done)
 
 
 def _waits(log: RankLog) -> Ints:
-    """Polling is waiting. A framework waits unseen, from the last call that the rank issued."""
-    wait, done, issued = log.wait_ns, log.done_ns, log.issues.issued_ns
-    polls = log.events_of(Kind.POLL)
+    """Polling is waiting."""
+    wait, polls = log.wait_ns, log.events_of(Kind.POLL)
     if len(polls.call):
         wait = np.where(wait == ABSENT, log.column(polls, polls.time_ns), wait)
-    unseen = np.flatnonzero(wait == ABSENT)
-    if len(unseen):
-        ends, wait = done[unseen], wait.copy()
-        last_issue = issued[np.maximum(issued.searchsorted(ends) - 1, unseen)]
-        wait[unseen] = np.where(log.done_how[unseen] == Done.UPPER_BOUND, last_issue, ends)
-    return wait
+    unseen = wait == ABSENT
+    if not unseen.any():
+        return wait
+    guess = _last_start(log.issues.issued_ns, log.done_ns)
+    return np.where(unseen, np.where(log.done_how == Done.UPPER_BOUND, guess, log.done_ns), wait)
+
+
+def _last_start(start: Ints, done: Ints) -> Ints:
+    """A framework or a stream waits unseen, at the earliest from the last call that it started."""
+    latest = np.maximum.accumulate(start)
+    return np.maximum(latest[np.maximum(latest.searchsorted(done) - 1, 0)], start)
+
+
+def _on_device(log: RankLog, host_wait: Ints) -> Times:
+    """A queued call counts only with both its start on the device and an end of its own."""
+    queued = log.per_call([signature.queued or log.is_dump for signature in log.signatures])
+    started, dones = queued & (log.device_start_ns != ABSENT), log.events_of(Kind.DONE)
+    ended = log.column(dones, dones.time_ns, dones.detail != Done.ENQUEUED) != ABSENT
+    untimed = queued & ~(started & ended)
+    start = np.where(started, log.device_start_ns, log.issues.issued_ns)
+    done = np.where(untimed, ABSENT, log.done_ns)
+    wait = np.where(log.done_how == Done.UPPER_BOUND, _last_start(start, done), start)
+    return Times(start, np.minimum(np.where(queued, wait, host_wait), done), done, untimed)
 
 
 def _on_busiest_thread(log: RankLog) -> Mask:

@@ -1,0 +1,86 @@
+"""The rows of `colltrace stats` as a table, CSV or JSON."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from colltrace.analyzers.describe import duration, plural
+from colltrace.analyzers.finding import SCHEMA
+from colltrace.analyzers.timing.statistics import Row
+from colltrace.analyzers.timing.survey import Plan
+from colltrace.report.terminal import Trimmed, line
+from colltrace.report.text import plain
+
+_MAX_ROWS = 40
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_TEXTS = ("group", "op", "site")
+_NUMBERS = ("size", "calls", "bytes", "p50", "p99", "waiting", "algbw", "busbw")
+
+
+def as_json(rows: Sequence[Row], plan: Plan) -> str:
+    steps = {"steps": len(plan.steps), "sampled_steps": len(plan.sample)}
+    return json.dumps({"schema": SCHEMA, **steps, "rows": [vars(row) for row in rows]})
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(field.name for field in fields(Row))
+    writer.writerows(map(_cell, vars(row).values()) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs a cell that begins like a formula, even in quotes."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def as_table(rows: Sequence[Row], plan: Plan) -> RenderableType:
+    if not rows:
+        return line("The trace holds no calls.")
+    table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
+    for name in _TEXTS:
+        table.add_column(name, overflow="fold")
+    for name in _NUMBERS:
+        table.add_column(name, justify="right", no_wrap=True)
+    for row in rows[:_MAX_ROWS]:
+        table.add_row(*map(line, _texts(row)))
+    return Trimmed(Group(table, line(""), *(line(note, "dim") for note in _notes(rows, plan))))
+
+
+def _texts(row: Row) -> list[str]:
+    return [
+        *(row.group, row.op, row.site),
+        *(_size(row.size_class), f"{row.calls:,}", _size(row.bytes)),
+        *("-" if ns is None else duration(ns) for ns in (row.p50_ns, row.p99_ns)),
+        "-" if row.waiting_share is None else f"{row.waiting_share:.0%}",
+        *("-" if speed is None else f"{speed:.3g}" for speed in (row.algbw_gb_s, row.busbw_gb_s)),
+    ]
+
+
+def _size(nbytes: int) -> str:
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 5)
+    unit = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")[power]
+    return f"{nbytes / 1024**power:.4g} {unit}" if nbytes else "-"
+
+
+def _notes(rows: Sequence[Row], plan: Plan) -> list[str]:
+    notes = [
+        "Sizes are upper bounds. Bandwidths are in GB/s, over the transfer without the waiting."
+    ]
+    if len(plan.sample) < len(plan.steps):
+        total = plural(len(plan.steps), "step" if plan.steps.periodic else "part")
+        notes.append(f"Waiting and bandwidth come from a sample: {len(plan.sample):,} of {total}.")
+    if any(row.p50_ns is None for row in rows[:_MAX_ROWS]):
+        notes.append("Rows without times never ended, or show only when they were enqueued.")
+    if len(rows) > _MAX_ROWS:
+        notes.append(f"These took most time; --csv and --json give all {len(rows):,} rows.")
+    return notes

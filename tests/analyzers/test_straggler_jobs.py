@@ -1,0 +1,38 @@
+"""Real gloo jobs. Their delays are long beside a busy machine's."""
+
+import pytest
+
+import colltrace
+from support.launch import run_job
+
+pytestmark = pytest.mark.job
+
+
+def alarms(how, tmp_path):
+    result = run_job("slow_steps.py", 3, tmp_path / "trace", args=[how])
+    assert result.codes == [0, 0, 0], result.output
+    return colltrace.analyze(result.trace).alarms
+
+
+def test_slow_loading_under_ddp(tmp_path):
+    [finding] = alarms("loading", tmp_path)
+    assert (finding.kind, finding.culprits) == ("straggler", (2,))
+    culprit, others = finding.sides
+    assert culprit.ranks == (2,)
+    assert any("# loading" in frame.source or "backward" in frame.source for frame in culprit.stack)
+    assert others.ranks == (0, 1)
+
+
+def test_garbage_collection(tmp_path):
+    [finding] = alarms("garbage", tmp_path)
+    assert (finding.culprits, finding.extra["period"]) == ((1,), 3)
+    assert "garbage collection" in finding.sides[0].what
+
+
+def test_a_slow_stage_without_marked_steps(tmp_path):
+    [finding] = alarms("pipeline", tmp_path)
+    assert (finding.culprits, finding.extra["pattern"]) == ((1,), "persistent")
+
+
+def test_regular_checkpoints_are_no_alarm(tmp_path):
+    assert [finding for finding in alarms("checkpoint", tmp_path) if finding.culprits] == []
