@@ -61,6 +61,7 @@ class WaitGraph:
     def roots(self) -> list[int]:
         """The ranks at which waits end."""
         ends = (rank for rank in self.awaited_at if not self.waits_for_others(rank))
+        ends = (rank for rank in ends if not _is_dumped_in_call(self.states[rank]))
         held: dict[object, bool] = {}
         return sorted(rank for rank in ends if not self._is_held_on_device(rank, held))
 
@@ -92,6 +93,11 @@ class WaitGraph:
             frontier = {rank for gate in gates for rank in gate.waits} - reached
             reached |= frontier
         return reached
+
+
+def _is_dumped_in_call(state: RankState) -> bool:
+    """Gloo's dumps list no members, so it may wait for one that is not known."""
+    return state.is_dump and any(not wait.call.signature.queued for wait in state.waits)
 
 
 def _queue_head(state: RankState) -> Wait | None:
