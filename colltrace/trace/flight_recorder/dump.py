@@ -73,6 +73,10 @@ class GroupUse:
     last_finished: int = UNKNOWN
     last_meeting: int = UNKNOWN  # the newest finished collective that needs every member
 
+    @property
+    def is_open(self) -> bool:
+        return self.highest > self.last_finished
+
 
 class Status(NamedTuple):
     """The seq of a group's newest enqueued and newest completed call."""

@@ -74,7 +74,7 @@ def read_entries(entries: list[Entry], groups: dict[str, GroupUse]) -> Entries:
     seq = _numbers(entries, "collective_seq_id")
     noticed = _optional(entries, "time_discovered_completed_ns")
     retired = _optional(entries, "retired") > 0
-    states = np.array(list(_values(entries, "state")), object)
+    states = np.fromiter(_values(entries, "state"), object, len(entries))
     # Gloo's entries stay "scheduled". NCCL's are retired after an error too.
     finished = retired if kinds.backend == "gloo" else states == "completed"
     after = np.where(noticed > 0, np.maximum(noticed - issued, 0), UNKNOWN)
@@ -118,7 +118,7 @@ def _started_after(entries: list[Entry], finished_after: Ints, running: Mask) ->
     durations = list(_values(entries, "duration_ms"))
     started = np.where(running, 0, UNKNOWN)
     if any(durations):
-        lasted = np.nan_to_num(np.array(durations, np.float64), nan=-1).clip(-1, 1e12) * 1e6
+        lasted = np.nan_to_num(np.fromiter(durations, np.float64), nan=-1).clip(-1, 1e12) * 1e6
         timed = (lasted >= 0) & (finished_after >= 0)
         started[timed] = np.maximum(finished_after - lasted.astype(np.int64), 0)[timed]
     return started
@@ -134,12 +134,11 @@ def _numbers(entries: list[Entry], key: str) -> Ints:
 
 def _optional(entries: list[Entry], key: str) -> Ints:
     """0 where it is absent."""
-    return _checked(np.array([value or 0 for value in _values(entries, key)], np.int64))
+    values = [value or 0 for value in _values(entries, key)]
+    return _checked(np.fromiter(values, np.int64, len(values)))
 
 
 def _checked(column: Ints) -> Ints:
-    if column.ndim != 1:
-        raise TypeError("expected a number, found a list")
     natural(int(column.min(initial=0)))
     natural(int(column.max(initial=0)))
     return column

@@ -33,12 +33,6 @@ class JobGroup:
         lowest = min((use.lowest for use in uses), default=0)
         return range(lowest, max((use.highest + 1 for use in uses), default=0))
 
-    @cached_property
-    def local_id(self) -> int | None:
-        """The one that all ranks with entries of it agree on."""
-        known = {use.local_id for use in self.uses.values()} - {None}
-        return known.pop() if len(known) == 1 else None
-
 
 Groups = dict[int, dict[str, JobGroup]]  # by rank, then by torch's name
 

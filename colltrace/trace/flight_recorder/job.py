@@ -32,6 +32,8 @@ def job_sources(name: str, dumps: Dumps, problems: list[str]) -> list[DumpSource
     started_ns = min(times or [max(dump.modified_ns, 0) for dump in dumps.values()])
     all_whole = all(dump.is_whole for dump in dumps.values())
     job_limits = [_ALWAYS, *_job_limits(dumps, {g for by in groups.values() for g in by.values()})]
+    if any(moment.is_moving for moment in moments.values()) and snapshot.is_in_mid_call:
+        job_limits.append("the job was still moving when it was dumped, so waits are not judged")
     sources = []
     for rank, dump in dumps.items():
         process = Process(

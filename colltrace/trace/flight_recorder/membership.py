@@ -29,10 +29,10 @@ def add_silent_members(by_name: dict[str, Uses], dumps: Dumps) -> None:
         answers = {rank: _is_member(int(name), anchors[rank]) for rank in dumps.keys() - uses}
         uses.update({rank: GroupUse() for rank, answer in answers.items() if answer})
         possible[name] = {rank for rank, answer in answers.items() if answer is None}
-    idle = {rank for rank, dump in dumps.items() if not any(map(_is_open, dump.groups.values()))}
+    idle = {r for r, dump in dumps.items() if not any(u.is_open for u in dump.groups.values())}
     for name, uses in unlisted.items():
         # All known members are in one call that none can finish, so another member exists.
-        if all(map(_is_open, uses.values())) and len({use.highest for use in uses.values()}) == 1:
+        if all(u.is_open for u in uses.values()) and len({u.highest for u in uses.values()}) == 1:
             suspects = _suspects(possible[name], idle, _held_up_by(uses, unlisted))
             uses.update({rank: GroupUse() for rank in suspects})
 
@@ -56,17 +56,13 @@ def _is_member(number: int, anchors: list[tuple[int, int]]) -> bool | None:
     return {high - low: True, 1: False}.get(high_id - low_id)
 
 
-def _is_open(use: GroupUse) -> bool:
-    return use.highest > use.last_finished
-
-
 def _held_up_by(waiting: Uses, groups: dict[str, Uses]) -> set[int]:
     """Ranks in a call of another such group, which one of the waiting ranks has not made."""
     held = set()
     for uses in groups.values():
         reached = min((use.highest for rank, use in uses.items() if rank in waiting), default=None)
         if uses is not waiting and reached is not None:
-            held |= {rank for rank, use in uses.items() if _is_open(use) and use.highest > reached}
+            held |= {rank for rank, use in uses.items() if use.is_open and use.highest > reached}
     return held
 
 

@@ -35,6 +35,7 @@ class Moment:
     """How one rank's dump is to be read."""
 
     alive_ns: int = 0  # the time of the snapshot, where it is known or the job was moving
+    is_moving: bool = False
     timed_out: bool = False  # how the calls below failed, if it is known
     failed_from: dict[str, int] = field(default_factory=dict)  # by group: a seq, and all after it
     settled_to: dict[str, int] = field(default_factory=dict)  # by group: finished up to this seq
@@ -56,6 +57,11 @@ class Snapshot:
         self._common = {group: min(seqs.values()) for group, seqs in self._reached.items()}
         self._leads = {rank: lead for rank in dumps if (lead := self._lead(rank))}
 
+    @property
+    def is_in_mid_call(self) -> bool:
+        uses = (use for dump in self._dumps.values() for use in dump.groups.values())
+        return bool(self._leads) or any(use.is_open for use in uses)
+
     def outdated(self) -> list[int]:
         """A few dumps that contradict the rest and are much older: left from an earlier time."""
         ahead = {rank for rank, lead in self._leads.items() if lead is _Lead.DUMPED_LATER}
@@ -71,16 +77,18 @@ class Snapshot:
         leads = set(self._leads.values())
         if _Lead.TIMED_OUT not in leads:
             if _Lead.DUMPED_LATER in leads:
-                return {r: Moment(d.newest_ns or self._newest_ns) for r, d in self._dumps.items()}
+                times = {rank: d.newest_ns or self._newest_ns for rank, d in self._dumps.items()}
+                return {rank: Moment(time_ns, is_moving=True) for rank, time_ns in times.items()}
             if self._files_are_fresh(0 if leads else _WRITING_NS):
-                return {rank: Moment(self._newest_ns) for rank in self._dumps}
+                return {rank: Moment(self._newest_ns, is_moving=True) for rank in self._dumps}
         taken = [dump.taken_ns for dump in self._dumps.values() if dump.taken_ns]
         usual = median_low(taken) if taken else 0
         return {rank: self._at_standstill(rank, usual) for rank in self._dumps}
 
     def _at_standstill(self, rank: int, taken_ns: int) -> Moment:
         dump = self._dumps[rank]
-        moment = Moment(dump.taken_ns or taken_ns, self._leads.get(rank) is _Lead.TIMED_OUT)
+        moment = Moment(dump.taken_ns or taken_ns)
+        moment.timed_out = self._leads.get(rank) is _Lead.TIMED_OUT
         for name, group in self._groups[rank].items():
             common = self._common.get(group, UNKNOWN)
             if rank in self._leads and group in self._common:

@@ -40,7 +40,7 @@ def parse(data: bytes) -> Dump | None:
     """None for data that is sound, but no dump. Call it only under limits: see sandbox.py."""
     is_pickle = data.startswith(b"\x80")
     try:
-        top = _DataUnpickler(io.BytesIO(data)).load() if is_pickle else json.loads(data)
+        top = _unpickle(data) if is_pickle else json.loads(data)
     except (DamagedFileError, MemoryError):
         raise
     except Exception as error:  # a broken pickle can raise nearly anything
@@ -54,6 +54,11 @@ def parse(data: bytes) -> Dump | None:
         raise DamagedFileError(f"it lacks the field {error}") from None
     except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise DamagedFileError(f"a field is damaged: {str(error)[:120]}") from None
+
+
+def _unpickle(data: bytes) -> Any:
+    # Where it cannot peek, the unpickler calls `read` for every opcode, at three times the cost.
+    return _DataUnpickler(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
 
 
 def _dump(top: dict[str, Any]) -> Dump:
@@ -87,7 +92,7 @@ def _dump(top: dict[str, Any]) -> Dump:
 def _group(fields: dict[str, Any]) -> GroupUse:
     ranks = fields.get("ranks", "[]")
     members = _members(ranks if isinstance(ranks, str) else json.dumps(ranks))
-    return GroupUse(text(fields.get("desc", "")), members)
+    return GroupUse(text(fields.get("desc") or ""), members)
 
 
 @lru_cache(maxsize=256)

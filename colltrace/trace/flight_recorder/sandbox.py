@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Outcome = Dump | str | None  # text says why the file is unreadable; None, that it is no dump
 
 _BASE_BYTES, _BYTES_PER_BYTE, _MAX_BYTES = 128 << 20, 60, 4 << 30
-_BASE_S, _BYTES_PER_S = 2, 2 << 20
+_BASE_S, _BYTES_PER_S = 2, 1 << 20
 _MAX_READERS = 8
 _BYTES_WORTH_A_READER = 16 << 20
 _TOO_COSTLY = "it takes far more memory or time to read than a dump of its size"

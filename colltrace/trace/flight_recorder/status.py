@@ -7,6 +7,9 @@ from colltrace.trace.flight_recorder.dump import Dump, Dumps, GroupUse, Status
 from colltrace.trace.flight_recorder.groups import Groups, JobGroup
 from colltrace.trace.flight_recorder.membership import is_counted
 
+# A group's keys in the status of those ranks whose status has these keys in all.
+_Told = dict[tuple[JobGroup, frozenset[int]], set[int]]
+
 
 class StandIn(NamedTuple):
     """A collective of which only the number is known."""
@@ -22,7 +25,8 @@ class Counted(NamedTuple):
 
 
 def read_status(dumps: Dumps, groups: Groups) -> dict[int, Counted]:
-    statuses = {rank: _by_group(dump, groups[rank]) for rank, dump in dumps.items()}
+    told = _ids_told_by_entries(dumps, groups)
+    statuses = {rank: _by_group(dump, groups[rank], told) for rank, dump in dumps.items()}
     lagging = {
         groups[rank][name]
         for rank, by_name in statuses.items()
@@ -44,10 +48,19 @@ def read_status(dumps: Dumps, groups: Groups) -> dict[int, Counted]:
     return result
 
 
-def _by_group(dump: Dump, groups: dict[str, JobGroup]) -> dict[str, Status]:
+def _ids_told_by_entries(dumps: Dumps, groups: Groups) -> _Told:
+    told: _Told = {}
+    for rank, dump in dumps.items():
+        for group in groups[rank].values():
+            if (local_id := group.uses[rank].local_id) is not None:
+                told.setdefault((group, frozenset(dump.status)), set()).add(local_id)
+    return told
+
+
+def _by_group(dump: Dump, groups: dict[str, JobGroup], told: _Told) -> dict[str, Status]:
     """Only where the status counts collectives."""
     found = {}
-    for name, local_id in _local_ids(dump, groups).items():
+    for name, local_id in _local_ids(dump, groups, told).items():
         status, group = dump.status.get(local_id), groups[name]
         if status is None:
             continue
@@ -59,7 +72,7 @@ def _by_group(dump: Dump, groups: dict[str, JobGroup]) -> dict[str, Status]:
     return found
 
 
-def _local_ids(dump: Dump, groups: dict[str, JobGroup]) -> dict[str, int]:
+def _local_ids(dump: Dump, groups: dict[str, JobGroup], told: _Told) -> dict[str, int]:
     """The status is keyed by a count of the groups that the rank has joined, never by name."""
     uses = {name: use for name, use in dump.groups.items() if name in groups}
     known = {name: use.local_id for name, use in uses.items() if use.local_id is not None}
@@ -72,9 +85,10 @@ def _local_ids(dump: Dump, groups: dict[str, JobGroup]) -> dict[str, int]:
             if fits and dump.queued and known.items() <= guess.items():
                 return guess
     for name, group in groups.items():
-        local_id = 0 if group.id == "default" and group.local_id is None else group.local_id
-        if name not in known and local_id is not None and local_id not in known.values():
-            known[name] = local_id
+        usual = {0} if group.id == "default" else set()
+        peers = told.get((group, frozenset(dump.status)), usual)
+        if name not in known and len(peers) == 1 and peers.isdisjoint(known.values()):
+            [known[name]] = peers
     return known
 
 

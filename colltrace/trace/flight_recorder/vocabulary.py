@@ -64,8 +64,10 @@ def text(value: Any) -> str:
 
 
 def natural(value: Any) -> int:
+    if type(value) is float and value.is_integer():  # as some tools rewrite JSON
+        value = int(value)
     if type(value) is not int or not 0 <= value < 1 << 62:
-        raise ValueError("a number is out of range")
+        raise ValueError("expected a whole number, neither negative nor huge")
     return value
 
 
@@ -85,7 +87,7 @@ def sizes(op: str, entry: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     fields: dict[str, Any] = {} if op in ("barrier", "scatter") else given._asdict()
     if op == "scatter":  # NCCL lists a rank's share as the input, and gloo as the output
         taken = min(given, taken, key=lambda side: side.nbytes or math.inf)
-    if op in ("scatter", "reduce_scatter", "all_to_all"):
+    if op in ("scatter", "reduce_scatter"):
         fields |= {f"out_{name}": value for name, value in taken._asdict().items()}
     if op == "all_to_all" or op not in (*_OPS.values(), "send", "recv"):
         fields["uneven"] = True

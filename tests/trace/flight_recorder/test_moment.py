@@ -17,7 +17,9 @@ def written_after(job, folder, delay_ms):
 def test_files_written_right_after_the_last_call_show_a_moving_job(tmp_path):
     job = hung_job()
     job.write(tmp_path)
-    assert verdict(colltrace.analyze(written_after(job, tmp_path, 50))) == []
+    report = colltrace.analyze(written_after(job, tmp_path, 50))
+    assert verdict(report) == []
+    assert any("still moving" in line for line in report.unchecked)
     assert verdict(colltrace.analyze(written_after(job, tmp_path, 3000))) == STUCK
 
 
