@@ -29,6 +29,7 @@ _INSTALLED = re.compile(
     r"^/(usr/)?(lib\d*|include)/|/(site|dist)-packages/|/include/c\+\+/"
     r"|/lib(mpi|open-|uc[mpst]\.|fabric|python\d|stdc\+\+|gfortran|gomp)[^/]*$|/python[\d.]*$"
 )
+_FORTRAN = re.compile(r"\.f\w{0,2}$", re.I)
 _STARTUP = "_start"
 _lock = threading.Lock()
 
@@ -121,7 +122,8 @@ class _Module:
 
     def _at_line(self, frame: Frame, function: str, file: str, line: int) -> Frame:
         file = os.path.normpath(file)
-        library = frame.library or bool(_INSTALLED.search(file))
+        generated = function == "main" and _FORTRAN.search(file)  # it only calls the program
+        library = bool(frame.library or generated or _INSTALLED.search(file))
         lines = () if library else _source_lines(file, self._built_ns)
         return replace(
             frame,

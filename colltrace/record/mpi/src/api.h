@@ -36,6 +36,8 @@ typedef struct {
     bool narrowed;      /* this MPI has only the form with int counts */
     Function next[2];   /* for the MPI_ name and the PMPI_ name */
     uint8_t places[64]; /* of each letter among the arguments */
+    int repeatable;     /* how many arguments it has, if they alone describe a call */
+    word masks[MAX_ARGUMENTS]; /* the bits of each that do */
 } Api;
 
 struct Call {
@@ -44,7 +46,7 @@ struct Call {
     word caller;
     bool profiled; /* came by the PMPI_ name */
     Origin origin;
-    Node *site;
+    uint32_t stack; /* once it is known */
 };
 
 #define ARGUMENT(call, letter) ((call)->arguments[(call)->api->places[(letter) & 63]])
@@ -66,7 +68,7 @@ static inline int64_t count_at(const Call *call, char letter, int index) {
 int forward(Call *call); /* without the lock */
 int forward_narrowed(Call *call, Function function);
 int pass(Call *call); /* lets go of the lock meanwhile */
-uint32_t stack_of(const Call *call); /* may let go of the lock meanwhile */
+uint32_t stack_of(Call *call); /* may let go of the lock meanwhile */
 
 Recorder record_init, record_finalize, record_abort;
 Recorder record_collective, record_collective_init;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "process.h"
+#include "repeats.h"
 #include "requests.h"
 
 enum { MAX_ERROR_LENGTH = 1024 };
@@ -50,18 +51,30 @@ static word *counter_of(const Signature *signature) {
         return counter;
     }
     word key = 2 * (word)signature->peer + (signature->op == RECV);
-    if (signature->peer < 0 ||
-        (!table_get(&comm->messages, key) && !table_put(&comm->messages, key, 1)))
+    if (signature->peer < 0)
         return NULL;
+    if (!table_get(&comm->messages, key)) {
+        forget_repeats();
+        if (!table_put(&comm->messages, key, 1))
+            return NULL;
+    }
     return &table_cell(&comm->messages, key)->value;
 }
 
-Issued issue(const Signature *signature, word time_ns) {
+Issued issue_as(uint32_t ref, word *counter, word time_ns) {
+    Issued issued = {next_call++, counter ? (*counter)++ : 0};
+    write_event(CALL, journal.last_call_ns = time_ns, issued.call, issued.seq, ref, 0);
+    return issued;
+}
+
+/* `call` is NULL for one that is not to be repeated. */
+Issued issue(const Call *call, const Signature *signature, word time_ns) {
     uint32_t ref = signature_define(signature);
     word *counter = counter_of(signature);
-    Issued issued = {next_call++, counter ? (*counter)++ : 0,
-                     signature->peer == ANY || signature->tag == ANY};
-    write_event(CALL, journal.last_call_ns = time_ns, issued.call, issued.seq, ref, 0);
+    if (call)
+        remember_repeat(call, signature, ref, counter);
+    Issued issued = issue_as(ref, counter, time_ns);
+    issued.wildcard = signature->peer == ANY || signature->tag == ANY;
     return issued;
 }
 
@@ -79,7 +92,7 @@ static void write_failure(Issued issued, const Signature *refused, const char *m
 }
 
 void issue_refused(const Signature *signature, const Refusal *refusal) {
-    write_failure(issue(signature, now_ns()), signature, refusal->message);
+    write_failure(issue(NULL, signature, now_ns()), signature, refusal->message);
 }
 
 void complete(Issued issued, const Comm *comm, const int *status, word time_ns) {
@@ -91,7 +104,7 @@ void complete(Issued issued, const Comm *comm, const int *status, word time_ns) 
         write_event(DONE, time_ns, issued.call, 0, 0, 0);
 }
 
-void fail_call(Issued issued, const Signature *signature, int code) {
+SELDOM void fail_call(Issued issued, const Signature *signature, int code) {
     char message[MAX_ERROR_LENGTH + 64];
     int length, class = INT_MAX, start = sprintf(message, "error code %d: ", code);
     unlock();
@@ -110,7 +123,7 @@ int perform(Call *call, const Signature *signatures, int count, const Refusal *r
     int own_status[MAX_STATUS_INTS];
     word time_ns = now_ns();
     for (int at = 0; at < count; at++)
-        issued[at] = issue(&signatures[at], time_ns);
+        issued[at] = issue(call, &signatures[at], time_ns);
     if (issued[count - 1].wildcard && HAS(call, 's') && ARGUMENT(call, 's') == abi.ignored_status)
         ARGUMENT(call, 's') = AT(own_status);
     int result = pass(call);

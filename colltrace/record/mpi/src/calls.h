@@ -40,7 +40,7 @@ extern bool finalized;
 extern int tag_limit;
 
 /* Each of these may let go of the lock meanwhile. */
-Signature signature_for(const Call *call, Comm *comm);
+Signature signature_for(Call *call, Comm *comm);
 bool find_comm(const Call *call, Comm **comm, Refusal *refusal); /* false: do not record */
 Side side_of(const Call *call, bool receiving, int blocks, Refusal *refusal);
 void describe_collective(const Call *call, Signature *signature, Refusal *refusal);
@@ -49,7 +49,8 @@ void refuse(Refusal *refusal, const char *format, ...) PRINTS(2);
 void signature_free(Signature *signature);
 uint32_t signature_define(const Signature *signature);
 
-Issued issue(const Signature *signature, word time_ns);
+Issued issue(const Call *call, const Signature *signature, word time_ns);
+Issued issue_as(uint32_t ref, word *counter, word time_ns);
 void issue_refused(const Signature *signature, const Refusal *refusal);
 void complete(Issued issued, const Comm *comm, const int *status, word time_ns);
 /* Lets go of the lock meanwhile. With a signature, an invalid argument gives its seq back. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "journal.h"
+#include "repeats.h"
 
 Comm *world;
 
@@ -58,6 +58,7 @@ void comm_release(Comm *comm) {
 Comm *comm_find(word handle) { return table_find(&by_handle, handle); }
 
 void comm_register(word handle, Comm *comm) {
+    forget_repeats();
     comm_release(comm_find(handle));
     table_remove(&by_handle, handle);
     if (comm)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "calls.h"
+#include "repeats.h"
 
 enum { MAX_ELEMENTS = 1024, MAX_PERIOD = 256, MAX_NESTING = 16, MAX_NAMES = 1 << 12 };
 
@@ -180,6 +180,7 @@ static const char *name_for(const List *list) {
 }
 
 static void forget(word handle) {
+    forget_repeats();
     free(table_find(&known, handle));
     table_remove(&known, handle);
 }

@@ -44,7 +44,7 @@ static bool create(File *file, const char *path) {
     uint32_t type = fstatfs(fd, &system) ? 0 : system.f_type;
     bool mappable = type == EXT4 || type == XFS || type == TMPFS || type == OVERLAY;
     bool local = mappable || type == BTRFS || type == ZFS || type == F2FS;
-    *file = (File){fd, status.st_ino, mappable, local};
+    *file = (File){fd, status.st_ino, 0, mappable, local};
     return true;
 }
 
@@ -88,7 +88,7 @@ bool create_segment(File *file, unsigned number, size_t size) {
     Path path;
     if (!create(file, segment_path(path, "journal/.", number, "journal")))
         return false;
-    if (file_allocate(file, 0, size))
+    if (file_allocate(file, size))
         return true;
     int error = errno;
     file_close(file, 0);
@@ -113,24 +113,19 @@ void remove_old_segment(unsigned next_number) {
     unlink(segment_path(path, "events/", next_number - kept, "parquet"));
 }
 
-bool file_allocate(const File *file, size_t start, size_t end) {
-    static const char zeros[1 << 12];
+/* Written zeros reserve their blocks everywhere, and their pages are then cheap to map. */
+bool file_allocate(File *file, size_t end) {
+    static char zeros[1 << 18];
     struct rlimit limit;
     if (!getrlimit(RLIMIT_FSIZE, &limit) && end > limit.rlim_cur) { /* or SIGXFSZ ends the job */
         errno = EFBIG;
         return false;
     }
-    if (!is_ours(file))
-        return false;
-    while (fallocate(file->fd, 0, start, end - start) && errno != EOPNOTSUPP && errno != EINVAL)
-        if (errno != EINTR)
+    for (size_t next; file->size < end; file->size = next) {
+        next = (file->size / sizeof zeros + 1) * sizeof zeros;
+        if (!file_write(file, zeros, file->size, next = next < end ? next : end))
             return false;
-    struct stat status;
-    if (fstat(file->fd, &status))
-        return false;
-    for (size_t at = status.st_size; at < end; at += sizeof zeros) /* no fallocate here */
-        if (!file_write(file, zeros, at, end - at < sizeof zeros ? end : at + sizeof zeros))
-            return false;
+    }
     return true;
 }
 

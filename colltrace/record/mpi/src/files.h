@@ -8,6 +8,7 @@
 typedef struct {
     int fd;
     ino_t inode;
+    size_t size;
     bool mappable; /* a write into allocated blocks cannot fail, so a mapping raises no SIGBUS */
     bool local;
 } File;
@@ -20,6 +21,6 @@ bool create_segment(File *file, unsigned number, size_t size); /* hidden until i
 bool publish_segment(unsigned number);
 void remove_old_segment(unsigned next_number);
 
-bool file_allocate(const File *file, size_t start, size_t end);
+bool file_allocate(File *file, size_t end);
 bool file_write(const File *file, const void *data, size_t start, size_t end);
 void file_close(File *file, size_t size); /* a size of 0 leaves it as it is */

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "files.h"
@@ -47,7 +48,7 @@ static size_t offset_of(const Slot *slot) {
     return window.offset + (slot - window.first) * sizeof *slot;
 }
 
-static bool flush(void) {
+SELDOM static bool flush(void) {
     bool written = file.mappable || window.flushed == window.next ||
                    file_write(&file, window.flushed, offset_of(window.flushed),
                               offset_of(window.next));
@@ -64,7 +65,7 @@ static void drop_window(void) {
 
 static bool open_window(size_t offset) {
     size_t size = offset < MAX_WINDOW ? MIN_WINDOW : MAX_WINDOW;
-    if (!file_allocate(&file, offset, offset + size + RESERVE))
+    if (!file_allocate(&file, offset + size + RESERVE))
         return false;
     int flags = file.mappable ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
     Slot *first = mmap(NULL, size + RESERVE, PROT_READ | PROT_WRITE, flags,
@@ -79,13 +80,13 @@ static bool open_window(size_t offset) {
     return true;
 }
 
-static void fail(const char *what) {
+SELDOM static void fail(const char *what) {
     char reason[160];
     snprintf(reason, sizeof reason, "%s: %s", what, strerror(errno));
     journal_cut(reason);
 }
 
-static bool advance(void) {
+SELDOM static bool advance(void) {
     static bool failing;
     if (failing || !window.first)
         return false;
@@ -190,7 +191,7 @@ void journal_cut(const char *reason) {
     end_segment(reason);
 }
 
-void journal_rotate(void) {
+SELDOM void journal_rotate(void) {
     File next;
     if (!journal.unmanaged)
         remove_old_segment(journal.segment);

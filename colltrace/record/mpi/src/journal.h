@@ -5,8 +5,8 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <time.h>
 
+#include "clock.h"
 #include "text.h"
 
 enum {
@@ -16,8 +16,6 @@ enum {
 enum { WAIT_THIS, WAIT_ANY };
 enum { BROKEN = 0, REFUSED = 2 };
 enum { HANDED_OVER = 1, FREED, CANCELLED };
-
-enum { SECOND = 1000000000 };
 
 typedef struct {
     word time_ns, call, value, rest; /* rest: ref, detail, kind and check */
@@ -41,12 +39,6 @@ typedef struct {
 
 extern __thread Thread thread;
 extern Journal journal;
-
-static inline word now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (word)now.tv_sec * SECOND + now.tv_nsec;
-}
 
 /* Segments change only here, so a definition and its use land in the same one. */
 void lock(void);

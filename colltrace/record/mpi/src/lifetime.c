@@ -1,8 +1,8 @@
 /* MPI_Init, MPI_Finalize and MPI_Abort. */
 
-#include "calls.h"
 #include "ending.h"
 #include "process.h"
+#include "repeats.h"
 
 static void join_world(void) {
     int rank = 0, size = 0, found = false, *limit;
@@ -39,6 +39,7 @@ int record_finalize(Call *call) {
         refuse(&refusal, "it was called a second time");
     int result = perform(call, &signature, 1, &refusal);
     finalized |= result == SUCCESS;
+    forget_repeats();
     return result;
 }
 
@@ -46,7 +47,7 @@ int record_abort(Call *call) {
     Comm *comm = comm_use(comm_find(HANDLE(call, 'm')));
     Signature signature = signature_for(call, comm ? comm : world);
     int code = INT(call, 'e');
-    issue(&signature, now_ns());
+    issue(call, &signature, now_ns());
     write_end("abort", "MPI_Abort", &code, stack_define(signature.stack));
     unlock();
     journal_sync();

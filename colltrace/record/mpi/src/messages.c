@@ -32,7 +32,7 @@ static void address(const Call *call, Signature *s, bool receiving, Refusal *ref
 }
 
 /* How many of the send and the receive are there. MPI_PROC_NULL makes no message. */
-static int describe_messages(const Call *call, Comm *comm, Signature halves[2], Refusal *refusal) {
+static int describe_messages(Call *call, Comm *comm, Signature halves[2], Refusal *refusal) {
     Signature both = signature_for(call, comm);
     int count = 0;
     for (int receiving = 0; receiving <= 1 && !(count && *refusal->message); receiving++) {

@@ -39,7 +39,7 @@ static void keep_until_reused(word request, int *arrays) {
     unlock();
 }
 
-int forward_narrowed(Call *call, Function function) {
+SELDOM int forward_narrowed(Call *call, Function function) {
     if (!fits(ARGUMENT(call, 'a')) || !fits(ARGUMENT(call, 'c')) || !fits(ARGUMENT(call, 'C')))
         return INVALID_COUNT;
     if (!HAS(call, 'v') && !HAS(call, 'V'))

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "abi.h"
@@ -126,6 +127,7 @@ bool process_begin(void) {
     if (process.launch.spawned)
         return false; /* its ranks are those of another world */
     read_config();
+    clock_begin();
     describe_identity();
     if (!find_folder(folder) || !make_folders() || !choose_name()) {
         warn_once("cannot record this job, which runs on: %.300s: %s", folder, strerror(errno));

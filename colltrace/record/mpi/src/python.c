@@ -77,7 +77,7 @@ static uint32_t look_up(void *state) {
     return ref;
 }
 
-uint32_t python_stack(void) {
+__attribute__((noinline)) uint32_t python_stack(void) {
     void *state = describe_stack && !thread.in_python ? PyGILState_GetThisThreadState() : NULL;
     if (!state)
         return 0;

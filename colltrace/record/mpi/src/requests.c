@@ -123,7 +123,7 @@ int pass_unrecorded(Call *call) { return pass_with_request(call, false); }
 
 int pass_unrecorded_init(Call *call) { return pass_with_request(call, true); }
 
-static void report_bad_request(const Call *call, word handle, word address) {
+static void report_bad_request(Call *call, word handle, word address) {
     static word reports, last;
     word key = mix(variable_key(handle, address), call->caller);
     if (lost_track || key == last || reports++ >= MAX_REPORTS)
@@ -168,7 +168,7 @@ static Request *claim_oldest(Request *oldest) {
     return request;
 }
 
-bool claim_requests(const Call *call, Claims *claims, bool null_is_valid) {
+bool claim_requests(Call *call, Claims *claims, bool null_is_valid) {
     claims->array = ARGUMENT(call, 'q');
     int count = claims->count = HAS(call, 'k') ? INT(call, 'k') : 1;
     if (!claims->array || count <= 0 || finalized)

@@ -28,6 +28,6 @@ typedef struct {
     int count;
 } Claims;
 
-bool claim_requests(const Call *call, Claims *claims, bool null_is_valid);
+bool claim_requests(Call *call, Claims *claims, bool null_is_valid);
 void unclaim_requests(Claims *claims);
 Request *request_named(word handle);

@@ -28,12 +28,12 @@ static void name_thread(void) {
     if (syscall(SYS_gettid) != getpid()) {
         Text text = {thread.name, 0, sizeof thread.name, true, false};
         text_print(&text, "thread %d", ++count);
-        thread.name_hash = count;
+        thread.name_hash = mix(0, count);
     }
     thread.named = true;
 }
 
-Signature signature_for(const Call *call, Comm *comm) {
+Signature signature_for(Call *call, Comm *comm) {
     uint32_t stack = stack_of(call);
     return (Signature){
         .api = call->api, .comm = comm, .op = call->api->op, .stack = stack,

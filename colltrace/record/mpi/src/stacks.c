@@ -16,6 +16,7 @@
 enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_BINDING_FRAMES = 4, MAX_SLOT_SEARCH = 64 };
 enum { MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
 
+typedef struct Node Node;
 struct Node {
     const word *next; /* where the next return address lies, unless the stack ends here */
     uint32_t ref;
@@ -72,20 +73,28 @@ static Node *node_for(word key) {
     return node;
 }
 
-Origin origin_of(word caller, word frame, Node **root) {
-    word key = mix(mix(0, caller), frame);
-    if (!(*root = table_find(&tree, key))) {
-        *root = node_for(key);
-        (*root)->origin = classify(caller);
-    }
-    Origin origin = (*root)->origin;
-    if (node_count + MAX_FRAMES >= MAX_NODES) { /* arrays on the stack give ever new depths */
-        table_clear(&tree);
-        node_count = 0;
-        return origin_of(caller, frame, root);
-    }
-    return origin;
+SELDOM static Node *plant(word key, word caller) {
+    Node *root = node_for(key);
+    root->origin = classify(caller);
+    return root;
 }
+
+static Node *root_for(word caller, word frame) {
+    static word last_caller, last_frame;
+    static Node *last;
+    if (node_count + MAX_FRAMES + 1 >= MAX_NODES) { /* arrays on the stack give ever new depths */
+        table_clear(&tree);
+        node_count = last_caller = 0;
+    }
+    if (caller != last_caller || frame != last_frame) {
+        word key = mix(last_caller = caller, last_frame = frame);
+        if (!(last = table_find(&tree, key)))
+            last = plant(key, caller);
+    }
+    return last;
+}
+
+Origin origin_of(word caller, word frame) { return root_for(caller, frame)->origin; }
 
 /* A callee saves its return address near the top of its frame: on x86-64, at the very top. */
 static const word *slot_of(word address, const word *top) {
@@ -139,7 +148,7 @@ static uint32_t intern(const Walk *walk) {
     return ref;
 }
 
-static uint32_t learn(word caller, Node *node) {
+SELDOM static uint32_t learn(word caller, Node *node) {
     Walk walk = {.start = caller, .wanted = process.stack_depth};
     _Unwind_Backtrace(visit, &walk);
     if (!walk.count)
@@ -154,8 +163,8 @@ static uint32_t learn(word caller, Node *node) {
     return node->ref = ref;
 }
 
-uint32_t native_stack(word caller, Node *root) {
-    Node *node = root;
+uint32_t native_stack(word caller, word frame) {
+    Node *root = root_for(caller, frame), *node = root;
     while (node && node->next) {
         word address = *node->next;
         if (address != node->last_address || !node->last_child) {

@@ -5,11 +5,9 @@
 
 typedef enum { FROM_PROGRAM, FROM_BINDING, FROM_MPI4PY, FROM_MPI } Origin;
 
-typedef struct Node Node;
-
 /* `caller` is the return address of a wrapper, and `frame` any fixed place in its frame. */
-Origin origin_of(word caller, word frame, Node **root);
-uint32_t native_stack(word caller, Node *root);
+Origin origin_of(word caller, word frame);
+uint32_t native_stack(word caller, word frame);
 uint32_t python_stack(void); /* lets go of the lock meanwhile */
 
 void stack_keep(uint32_t ref, const char *line);

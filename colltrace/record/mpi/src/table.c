@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool grow(Table *table) {
+SELDOM static bool grow(Table *table) {
     size_t size = table->cells ? 2 * (table->mask + 1) : 16;
     Table larger = {calloc(size, sizeof(Cell)), size - 1, table->count};
     if (!larger.cells)

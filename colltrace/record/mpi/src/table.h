@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define SELDOM __attribute__((cold, noinline)) /* kept out of the path of a repeated call */
+
 typedef uint64_t word;
 
 typedef struct {
@@ -16,8 +18,10 @@ typedef struct {
     size_t mask, count;
 } Table;
 
+/* `hash` is spread first, so that two small or similar numbers cannot cancel out. */
 static inline word mix(word hash, word value) {
-    __uint128_t product = (__uint128_t)(hash ^ value ^ 0x243f6a8885a308d3) * 0x9e3779b97f4a7c15;
+    word both = (hash * 0xd6e8feb86659fd93 + value) ^ 0x243f6a8885a308d3;
+    __uint128_t product = (__uint128_t)both * 0x9e3779b97f4a7c15;
     return (word)product ^ (word)(product >> 64);
 }
 

@@ -91,7 +91,7 @@ static bool pass_and_finish(Call *call, Claims *claims, int *result, word *time_
 }
 
 /* A loop over MPI_Waitany names each request many times, but one event for each is enough. */
-static void announce_wait(const Call *call, const Claims *claims) {
+static void announce_wait(Call *call, const Claims *claims) {
     bool any = HAS(call, 'i'), announced = false;
     Request *last = NULL;
     uint32_t stack = 0;
@@ -126,7 +126,7 @@ int record_wait(Call *call) {
     return result;
 }
 
-static void count_poll(const Call *call, Request *request, word time_ns) {
+static void count_poll(Call *call, Request *request, word time_ns) {
     if (!is_pending(request))
         return;
     request->polls++;
@@ -163,7 +163,7 @@ static void start(const Call *call, Request *request, word address, uint32_t sta
     signature.stack = stack;
     if (is_pending(request))
         return issue_refused(&signature, &(Refusal){"its request was started while still active"});
-    request->calls[0] = issue(&signature, time_ns);
+    request->calls[0] = issue(call, &signature, time_ns);
     request->call_count = 1;
     request_begin(call, request, address, time_ns);
 }

@@ -5,8 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api.h"
-#include "journal.h"
+#include "repeats.h"
 
 /* What mpi4py's own stand-ins return for a function that MPI lacks: NotImplementedError. */
 enum { UNAVAILABLE = -1431655766 };
@@ -17,13 +16,14 @@ static void find_next(Api *api, const char *profiled_name, word caller) {
 }
 
 /* Threads that race here write the same values. */
-static void prepare(Api *api, word caller) {
+SELDOM static void prepare(Api *api, word caller) {
     uint8_t places[sizeof api->places];
     memset(places, MAX_ARGUMENTS, sizeof places);
     for (int at = 0; api->layout[at]; at++)
         places[api->layout[at] & 63] = at;
     memcpy(api->places, places, sizeof places);
     abi_find(caller);
+    plan_repeats(api);
     char name[64];
     int length = snprintf(name, sizeof name, "%s", api->profiled_name);
     if (api->flags & LARGE && !abi_function(name + 1, caller)) {
@@ -53,12 +53,15 @@ int pass(Call *call) {
     return result;
 }
 
-uint32_t stack_of(const Call *call) {
-    return call->origin == FROM_MPI4PY ? python_stack() : native_stack(call->caller, call->site);
+uint32_t stack_of(Call *call) {
+    if (!call->stack)
+        call->stack = call->origin == FROM_MPI4PY ? python_stack()
+                                                  : native_stack(call->caller, (word)call);
+    return call->stack;
 }
 
 /* MPI's calls to itself are not the program's. A callback's calls by the MPI_ names are. */
-static int intercept(Call *call) {
+__attribute__((flatten)) static int intercept(Call *call) {
     Api *api = call->api;
     if (!api->ready)
         prepare(api, call->caller);
@@ -66,8 +69,12 @@ static int intercept(Call *call) {
         !api->next[call->profiled])
         return forward(call);
     lock();
-    call->origin = origin_of(call->caller, (word)call, &call->site);
-    int result = call->origin == FROM_MPI ? pass(call) : api->record(call);
+    int result;
+    call->origin = origin_of(call->caller, (word)call);
+    if (call->origin == FROM_MPI)
+        result = pass(call);
+    else if (!api->repeatable || !repeat(call, &result))
+        result = api->record(call);
     unlock();
     return result;
 }
