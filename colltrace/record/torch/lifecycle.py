@@ -53,7 +53,7 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
     if config is None:
         return None
     timed = is_on("COLLTRACE_DEVICE_TIMING")
-    kernels = native.kernels(wanted=not timed) or PythonKernels()
+    kernels = native.new_kernels() or PythonKernels()
     capture = "python" if isinstance(kernels, PythonKernels) else "native"
     source = Source("torch", capture, job_id(rendezvous), rank, world_size, _versions())
     live.session = Session(config, source, kernels, timed)

@@ -144,6 +144,8 @@ class Session:
         for ticket in tickets:
             detail = Done.ENQUEUED if ticket & QUEUED else Done.UPPER_BOUND
             self.mark(Kind.DONE, ticket >> SHIFT, 0, 0, detail)
+            if self.timer and ticket & QUEUED:
+                self.timer.finish(ticket)
 
     def failed(self, ticket: int, failure: Failure, message: str) -> None:
         call = ticket >> SHIFT

@@ -1,7 +1,6 @@
 """What a call means. Either kind of kernel asks here, the first time that it meets a call."""
 
 import itertools
-import sys
 from collections.abc import Sequence
 from functools import cache
 from types import FrameType
@@ -133,7 +132,3 @@ def _follow_up(session: Session, call: Signature, caller: _Caller) -> tuple[int,
         tickets.BARRIER: call.op == "barrier",
     }
     return tickets.RECORDED | _MODE_TRAITS[call.mode] | sum(filter(holds.get, holds)), bins
-
-
-def describe_from_native(name: str, args: Sequence[Any]) -> tuple[Site, Places]:
-    return describe(name, args, sys._getframe().f_back)

@@ -1,0 +1,131 @@
+// The Tape of tape.py, for threads that do not hold the GIL. Python still owns the files.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <string_view>
+#include <system_error>
+#include <unordered_map>
+
+namespace colltrace {
+
+namespace py = pybind11;
+
+struct Slot {
+  uint64_t time_ns, call, value;
+  uint32_t ref;
+  uint8_t detail, kind;
+  uint16_t check;
+};
+static_assert(sizeof(Slot) == 32 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+
+inline uint64_t now_ns() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+class Tape {
+ public:
+  std::atomic<uint64_t> last_call_ns{0};
+
+  explicit Tape(py::object make_room) : make_room_(std::move(make_room)) {}
+
+  void attach(int fd, int64_t start, int64_t end, bool mapped) {
+    std::lock_guard lock(mutex_);
+    if (mapped) {
+      base_ = start - start % sysconf(_SC_PAGESIZE);
+      void* map = mmap(nullptr, end - base_, PROT_READ | PROT_WRITE, MAP_SHARED, fd, base_);
+      if (map == MAP_FAILED) throw std::system_error(errno, std::generic_category());
+      map_ = static_cast<char*>(map);
+    }
+    fd_ = fd, position_ = start, end_ = end;
+  }
+
+  int64_t detach() {
+    std::lock_guard lock(mutex_);
+    if (map_) munmap(map_, end_ - base_);
+    map_ = nullptr;
+    return end_ = position_;
+  }
+
+  void write(std::string_view slots) {
+    if (auto lock = room_for(slots.size())) put(slots.data(), slots.size());
+  }
+
+  void mark(uint8_t kind, uint64_t call, uint64_t value, uint32_t ref, uint8_t detail) {
+    if (auto lock = room_for(sizeof(Slot))) put({now_ns(), call, value, ref, detail, kind, 0});
+  }
+
+  uint64_t issue(uint32_t signature, uint64_t counter) {
+    auto lock = room_for(sizeof(Slot));
+    if (!lock) return 0;
+    uint64_t call = calls_++, taken = 0, now = now_ns();
+    if (counter) {
+      Counter& state = counters_[counter];
+      taken = ++state.taken, state.latest = call;
+    }
+    last_call_ns.store(now, std::memory_order_relaxed);
+    put({now, call, taken, signature, 0, kCall, 0});
+    return call;
+  }
+
+  bool give_back(uint64_t call) {
+    std::lock_guard lock(mutex_);
+    for (auto& [_, state] : counters_) {
+      if (state.latest != call) continue;
+      state = {state.taken - 1, UINT64_MAX};
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  struct Counter {
+    uint64_t taken, latest;
+  };
+  static constexpr uint8_t kCall = 1;
+  static constexpr uint64_t kCheckModulus = 0xFFFF;
+
+  // Holds no lock if no room can be made. The GIL is never awaited under the mutex.
+  std::unique_lock<std::mutex> room_for(int64_t size) {
+    for (;;) {
+      std::unique_lock lock(mutex_);
+      if (position_ + size <= end_) return lock;
+      lock.unlock();
+      py::gil_scoped_acquire gil;
+      if (!make_room_(size).cast<bool>()) return {};
+    }
+  }
+
+  void put(Slot slot) {
+    uint64_t sum = slot.time_ns + slot.call + slot.value + slot.ref + slot.detail;
+    slot.check = (sum + (slot.kind << 8)) % kCheckModulus + 1;
+    put(&slot, sizeof slot);
+  }
+
+  void put(const void* bytes, int64_t size) {
+    if (map_) {
+      std::memcpy(map_ + position_ - base_, bytes, size);
+    } else if (pwrite(fd_, bytes, size, position_) != size) {
+      throw std::system_error(errno, std::generic_category());
+    }
+    position_ += size;
+  }
+
+  py::object make_room_;
+  std::mutex mutex_;
+  char* map_ = nullptr;
+  int fd_ = -1;
+  int64_t base_ = 0, position_ = 0, end_ = 0;
+  uint64_t calls_ = 0;
+  std::unordered_map<uint64_t, Counter> counters_;
+};
+
+}  // namespace colltrace
