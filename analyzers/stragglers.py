@@ -69,7 +69,7 @@ def _late_enqueuers(evidence: Evidence, bars: Bars) -> Iterator[Finding]:
     lag = start - group_median(group, start, groups)[group]
     compared = (np.bincount(group)[group] > 1) & (sampled.calls.needs[calls] == Needs.ALL)
     lags = group_median(sampled.row[calls][compared], lag[compared], len(sampled.ranks))
-    late = np.flatnonzero(lags > max(5 * bars.delay_ns, np.nanmax(lags, initial=0) / 2))
+    late = np.flatnonzero(lags > max(5 * bars.delay_ns, float(np.nanmax(lags, initial=0)) / 2))
     if len(late):
         ranks = sampled.ranks[late].tolist()
         summary = (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.format.segment import Ints
+from colltrace.format.segment import Ints, Mask
 
 Floats = NDArray[np.floating[Any]]
 
@@ -45,7 +45,13 @@ def column_median(matrix: Floats) -> Floats:
 def column_quantile(matrix: Floats, share: float) -> Floats:
     """In each column, the least number that this share of its numbers do not exceed."""
     rows = np.ceil((~np.isnan(matrix)).sum(axis=0) * share - 1e-6).astype(np.int64) - 1
-    return np.sort(matrix, axis=0)[np.maximum(rows, 0), np.arange(matrix.shape[1])]
+    ordered: Floats = np.sort(matrix, axis=0)[np.maximum(rows, 0), np.arange(matrix.shape[1])]
+    return ordered
+
+
+def any_row(matrix: Mask) -> Mask:
+    """For each column."""
+    return np.asarray(matrix.any(axis=0))
 
 
 def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
@@ -57,7 +63,7 @@ def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
 def spread(starts: Ints, stops: Ints) -> Ints:
     """All these ranges, one after the other."""
     sizes = stops - starts
-    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(int(sizes.sum()))
 
 
 def mixed(*columns: Ints) -> Ints:

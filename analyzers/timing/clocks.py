@@ -130,7 +130,7 @@ def _fit(evidence: Evidence, meetings: _Meetings, owners: Ints) -> Clocks:
     seen = _Meetings(*(column[meetings.doubt != ABSENT] for column in meetings))
     clock = owners[seen.rank]
     solver = _Solver(clock, seen, (seen.met - anchors[clock]).astype(float), len(owners))
-    for seed in np.flatnonzero(np.bincount(clock)):
+    for seed in np.flatnonzero(np.bincount(clock)).tolist():
         solver.spread_from(seed)
     measured = solver.solved[owners] | (owners[evidence.trace.ranks] == owners.min()).all()
     return Clocks(anchors[owners], solver.offset[owners], solver.drift[owners], measured)

@@ -8,6 +8,7 @@ from colltrace.analyzers.describe import duration, located, plural, site, verb
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Side
 from colltrace.analyzers.patterns import compact
+from colltrace.analyzers.timing.arrays import any_row
 from colltrace.analyzers.timing.bars import Bars
 from colltrace.analyzers.timing.delays import Delays
 from colltrace.analyzers.timing.gains import mend, replay_covering
@@ -17,7 +18,8 @@ from colltrace.analyzers.timing.wording import slowness, times_slower, what_if
 from colltrace.trace.log import Call
 from colltrace.trace.symbols import resolve_frames
 
-_CHORES_OF_RANK_0 = 4  # it may pause this often without a sign of why
+# Rank 0 has chores. With no sign of one, it may still pause this often, or at such a period.
+_CHORES, _CHORE_PERIOD = 4, 10
 _MAX_STEPS_SHOWN, _MAX_STEPS_LISTED = 8, 1000
 _HINTS = {
     "garbage": "call gc.freeze() after start-up, or gc.disable() and then gc.collect() on all "
@@ -35,7 +37,7 @@ def blame(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
     suspects = find_suspects(found, bars)
     if suspects is None:
         return None
-    habit, slow = suspects.habit, suspects.slow.any(axis=0)
+    habit, slow = suspects.habit, any_row(suspects.slow)
     replay = replay_covering(evidence, slow)
     mending = mend(replay, found, suspects.rows, suspects.slow, habit.since)
     gain, ranks = mending.gain, mending.gain.ranks
@@ -76,8 +78,8 @@ def _host_or_rank(evidence: Evidence, ranks: tuple[int, ...]) -> str:
 def _cause(habit: Habit, places: list[Place], ranks: tuple[int, ...]) -> str:
     if places[0].collecting >= 0.5:
         return "garbage"
-    seldom_rank_0 = ranks == (0,) and len(habit.steps) <= _CHORES_OF_RANK_0
-    is_chore = seldom_rank_0 or all(place.is_chore for place in places)
+    is_seldom = len(habit.steps) <= _CHORES or (habit.period or 0) >= _CHORE_PERIOD
+    is_chore = (ranks == (0,) and is_seldom) or all(place.is_chore for place in places)
     return "chore" if habit.pattern == "intermittent" and is_chore else ""
 
 
@@ -112,7 +114,7 @@ def _sides(found: Delays, suspects: Suspects, places: list[Place]) -> list[Side]
         theirs = np.isin(ranks, place.ranks)
         slow = suspects.slow[theirs]
         delay = float(np.median(found.delay_ns[suspects.rows[theirs]][slow])) / found.pooled
-        habit = habit_of(found, slow.any(axis=0))
+        habit = habit_of(found, any_row(slow))
         when = "" if habit.pattern == suspects.habit.pattern else f", {_when(found, habit)}"
         per = "in a slow step" if habit.steps else "a step"
         what = f"{verb(place.ranks, 'loses', 'lose')} {duration(delay)} {per}{when}{_where(place)}"

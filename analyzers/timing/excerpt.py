@@ -63,8 +63,7 @@ def excerpt(log: RankLog, times: Times, positions: Ints) -> Ints:
         channels, ordinals = _count_messages(log, table[1])
         calls.channel[:] = channels[positions]
     calls.position[:] = positions
-    for column, source in zip(matrix[-3:], times, strict=False):
-        column[:] = source[positions]
+    matrix[-3:] = times.start[positions], times.wait[positions], times.done[positions]
     calls.ordinal[:] = ordinals[positions]
     return matrix
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Floats, group_mean, ratio
+from colltrace.analyzers.timing.arrays import Floats, any_row, group_mean, ratio
 from colltrace.analyzers.timing.clocks import corrected_clocks, sampled_waits
 from colltrace.analyzers.timing.delays import Delays, delays, habitual
 from colltrace.analyzers.timing.replay import Replay
@@ -93,7 +93,7 @@ def _distribute(replay: Replay, found: Delays, rows: Ints, excess: Floats) -> Fl
     innocent = np.ones(len(role), bool)
     innocent[rows] = False
     alike = innocent & np.isin(role, role[rows])
-    peers = (alike if alike.any() else innocent)[replay.row] & excess.any(axis=0)[replay.step]
+    peers = (alike if alike.any() else innocent)[replay.row] & any_row(excess > 0)[replay.step]
     usual = group_mean(slot[peers], replay.work[peers], slots)
     nodes = np.flatnonzero(excess[replay.row, replay.step])
     work, cell = replay.work[nodes], replay.row[nodes] * excess.shape[1] + replay.step[nodes]

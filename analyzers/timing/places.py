@@ -21,7 +21,8 @@ from colltrace.trace.symbols import resolve_frames
 
 _MAX_PLACES = 6
 _CHORE = re.compile(
-    r"(?<![a-z])(checkpoint|ckpt|save|eval|evaluate|validate|validation|log|logger|logging)(?![a-z])"
+    r"(?<![a-z])(checkpoint|ckpt|save|eval|evaluate|validate|validation|logger|logging)(?![a-z])"
+    r"|^log"  # as the name of a function; elsewhere it is mostly a logarithm
 )
 
 

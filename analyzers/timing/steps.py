@@ -16,6 +16,7 @@ _MIN_STEPS = MIN_REPEATS + 1  # the first is start-up
 _PARTS = 16  # of a run that has no steps
 _MAX_BEATS = 256  # how often a step's rarest call may come in it
 _SCALAR_BYTES = 64
+_ALIKE = 1.34  # two ranks' counts of steps that differ by more count different things
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,15 @@ class Steps:
         if not len(starts):
             return np.linspace(0, count, len(self) + 1).astype(np.int64)
         known, wanted = np.append(starts, count), np.arange(len(self) + 1)
-        if not 0.75 <= len(starts) / len(self) <= 1.34:
-            return known[wanted * len(starts) // len(self)]
-        dropped = 0 if log.complete else len(starts) - len(self)
-        return known[(wanted + dropped).clip(0, len(starts))]
+        if max(len(starts), len(self)) > _ALIKE * min(len(starts), len(self)):
+            wanted = wanted * len(starts) // len(self)
+        elif not log.complete:  # the newest steps are those that all ranks have kept
+            wanted += len(starts) - len(self)
+        return known.take(wanted, mode="clip")
 
     def _counts_alike(self, log: RankLog) -> bool:
         """A rank with two optimizers counts twice as fast. One that died early only counts less."""
-        return bool(log.issues.step[-1] <= 1.34 * self.numbers[-1] + 2)
+        return bool(log.issues.step[-1] <= _ALIKE * self.numbers[-1] + 2)
 
 
 def find_steps(evidence: Evidence) -> Steps:

@@ -115,7 +115,7 @@ def _work_and_waiting(times: Times, bounds: Ints, moments: Ints) -> Floats:
     """No other rank's clock is needed, and a rank that is late because it waited has not worked."""
     blocked = times.blocked_until(moments)
     totals = np.array([moments - blocked, blocked])
-    spent = np.maximum(totals[:, 1:] - totals[:, :-1], 0).astype(np.float32)
+    spent: Floats = np.maximum(totals[:, 1:] - totals[:, :-1], 0).astype(np.float32)
     unknown = bounds[1:] == bounds[:-1]
     if times.untimed is not None:
         unknown |= np.diff(np.flatnonzero(times.untimed).searchsorted(bounds)) > 0

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from colltrace.analyzers.timing.arrays import ratio
+from colltrace.analyzers.timing.arrays import any_row, ratio
 from colltrace.analyzers.timing.bars import Bars
 from colltrace.analyzers.timing.delays import Delays, habitual
 from colltrace.analyzers.timing.steps import MIN_REPEATS
@@ -50,7 +50,7 @@ def find_suspects(found: Delays, bars: Bars) -> Suspects | None:
         return None
     columns = np.zeros((kept.sum(), len(found.judged)), bool)
     columns[:, found.judged] = slow[kept]
-    habit = habit_of(found, columns.any(axis=0))
+    habit = habit_of(found, any_row(columns))
     columns[steady[kept], habit.since :] = found.judged[habit.since :]
     suspects = Suspects(rows[kept], columns, habit)
     return suspects if _could_matter(found, suspects, bars) else None

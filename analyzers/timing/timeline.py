@@ -79,7 +79,7 @@ def timeline(
     if partners and len(keys):
         for rank, matrix in trace.fold(_Partners(keys), partners):
             # A shown rank's own call in an operation may lie outside the range.
-            known = Excerpt(*shown[rank].matrix).position if rank in shown else []
+            known = Excerpt(*shown[rank].matrix).position if rank in shown else keys[:0]
             parts.append((rank, matrix[:, ~np.isin(Excerpt(*matrix).position, known)]))
     calls, part = joined([matrix for _, matrix in parts])
     op, _ = match(calls)

@@ -8,6 +8,8 @@ from colltrace.format.journal import Done, Kind
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
 
+_FEW_CALLS = 8
+
 
 class Times(NamedTuple):
     """A call blocks from `wait` to `done`. Both are ABSENT where its end is unknown."""
@@ -48,7 +50,10 @@ def times_of(log: RankLog) -> Times:
         wait = np.where(_on_busiest_thread(log), wait, done)
     if log.is_dump or any(signature.queued for signature in log.signatures):
         return _on_device(log, wait)
-    return Times(start, np.minimum(wait, done), done)
+    unseen = None if blocking else (done == ABSENT) & (log.wait_ns == ABSENT)
+    if unseen is not None and unseen.sum() <= max(len(log) // 2, _FEW_CALLS):
+        unseen = None  # otherwise the rank waits where no recorder sees it, as on futures
+    return Times(start, np.minimum(wait, done), done, unseen)
 
 
 def _waits(log: RankLog) -> Ints:

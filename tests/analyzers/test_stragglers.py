@@ -37,8 +37,9 @@ def test_every_style_of_waiting_gives_the_same_verdict(style):
     assert [side.ranks for side in finding.sides] == [(2,), (0, 1, 3)]
 
 
-def test_enqueue_times_convict_nobody():
-    report = judge(Evidence(plain_loop(lambda _: {"r2": 99}, style="enqueued")))
+@pytest.mark.parametrize("style", ["enqueued", "future"])
+def test_enqueue_times_convict_nobody(style):
+    report = judge(Evidence(plain_loop(lambda _: {"r2": 99}, style=style)))
     [note] = [finding for finding in report.findings if finding.kind == "straggler"]
     assert (note.severity, note.culprits, note.extra["slowdown"]) == ("note", (), None)
     assert note.summary.startswith("rank 2 enqueues calls")
@@ -70,6 +71,14 @@ def test_scheduler_noise_is_no_alarm(ranks):
             }
 
         assert alarms_in(plain_loop(stalls, ranks=ranks)) == []
+
+
+def test_only_rank_0_may_pause_every_tenth_step():
+    def every_tenth(rank):
+        return plain_loop(lambda step: {rank: 500 * (step % 10 == 9)}, steps=100)
+
+    assert alarms_in(every_tenth("r0")) == []
+    assert alarms_in(every_tenth("r1"))[0].culprits == (1,)
 
 
 def test_a_long_pause_is_a_note():

@@ -51,7 +51,8 @@ class Loop:
                 self.event(rank, _BEGINNINGS[style], call)
             if style != "enqueued":
                 self.now[rank] = end
-            self.event(rank, Kind.DONE, call, detail=_ENDINGS.get(style, Done.OBSERVED))
+            if style != "future":
+                self.event(rank, Kind.DONE, call, detail=_ENDINGS.get(style, Done.OBSERVED))
 
     def sample(self, rank, line, source, after_ms=5):
         stack = self.builders[rank].stack((Frame("job.py", line, "main", source),))
@@ -70,6 +71,7 @@ class Loop:
 _FIELDS = {
     "waited": {"mode": "handle"},
     "polled": {"mode": "handle"},
+    "future": {"mode": "handle"},
     "managed": {"mode": "managed"},
     "enqueued": {"queued": True},
     "device": {"queued": True},
