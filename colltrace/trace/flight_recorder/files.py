@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from colltrace.errors import DamagedFileError
+from colltrace.trace.flight_recorder.others import GaveUpError, Others
 
 MAX_DUMP_BYTES = 256 << 20
 MAX_ARCHIVE_BYTES = 256 << 30
 MAX_EXPANSION = 400  # dumps shrink far less than this, and runs of one byte more
-MAX_OTHER_FILES = 50_000  # in a row, before the search ends
 
 _MAX_DEPTH = 8
 _MAX_NESTING = 4
@@ -49,10 +49,6 @@ class _TooLargeError(Exception):
     """Ends the reading of a whole file, from any depth of nesting."""
 
 
-class _GaveUpError(Exception):
-    """Ends the search."""
-
-
 class _Stream:
     """A stream whose head has been looked at, and whose further bytes are counted."""
 
@@ -75,9 +71,9 @@ class _Stream:
 class Search:
     def __init__(self, path: Path) -> None:
         self.problems: list[str] = []
-        self.others: list[str] = []  # the names of files that are no dumps
+        self.others = Others()
         self._path = path
-        self._found = self._passed = self._unpacked = self._allowed = self._foreign = 0
+        self._found = self._unpacked = self._allowed = self._foreign = 0
         self._archives: list[tuple[str, Path]] | None = None  # those put off, while any are
 
     def dumps(self) -> Iterator[DumpFile]:
@@ -86,7 +82,7 @@ class Search:
                 yield from self._in_folder()
             elif self._path.is_file():
                 yield from self._in_file(self._path.name, self._path)
-        except _GaveUpError:
+        except GaveUpError:
             self.problems.append(
                 "the search for dumps ended among too many other files; name the dumps' own folder"
             )
@@ -104,15 +100,16 @@ class Search:
         folders, seen = deque([("", self._path)]), {os.path.realpath(self._path)}
         while folders:
             prefix, folder = folders.popleft()
-            self._pass_over()
+            self.others.spend()
             try:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError as error:
                 self.problems.append(f"{prefix or folder} cannot be listed ({error.strerror})")
                 continue
             for entry in entries:
-                if not os.path.isdir(entry):
-                    yield prefix + entry.name, Path(entry)
+                if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+                    if not self.others.rules_out(prefix + entry.name):
+                        yield prefix + entry.name, Path(entry)
                 elif entry.name[0] != "." and prefix.count("/") < _MAX_DEPTH:
                     if (real := os.path.realpath(entry)) not in seen:
                         folders.append((f"{prefix}{entry.name}/", Path(entry)))
@@ -142,11 +139,11 @@ class Search:
         elif stream.head[257:262] == b"ustar":
             yield from self._in_tar(name, stream, depth)
         elif _START.match(stream.head) and (data := _dump_bytes(stream)):
-            self._found, self._passed = self._found + 1, 0
+            self._found += 1
+            self.others.found_dump(name)
             yield DumpFile(name, data, modified)
         else:
-            self.others.append(name)
-            self._pass_over()
+            self.others.add(name)
 
     def _in_tar(self, name: str, stream: Any, depth: int) -> Iterator[DumpFile]:
         if self._put_off(name):
@@ -155,7 +152,7 @@ class Search:
             while member := archive.next():
                 self._check_size(member.offset_data + member.size)
                 if not member.isfile():
-                    self._pass_over()
+                    self.others.spend()
                     continue
                 source, modified = archive.extractfile(member), int(member.mtime * 1e9)
                 yield from self._in_member(name, member.name, source, modified, depth)
@@ -181,7 +178,8 @@ class Search:
         if self._path.is_dir() or depth > 1:
             name = f"{archive}/{name}"
         try:
-            yield from self._in_stream(name, source, modified, depth + 1)
+            if not self.others.rules_out(name):
+                yield from self._in_stream(name, source, modified, depth + 1)
         except _DAMAGE as error:
             self._skip(name, error)
 
@@ -196,18 +194,13 @@ class Search:
         if not self._found and self._archives is None and self._path.is_dir():
             self._foreign += size
             if self._foreign > _MAX_FOREIGN_BYTES:
-                raise _GaveUpError
+                raise GaveUpError
 
     def _check_size(self, size: int) -> None:
         if size > MAX_ARCHIVE_BYTES:
             raise _TooLargeError(f"it unpacks to more than {MAX_ARCHIVE_BYTES >> 30} GiB")
         if size > self._allowed:
             raise _TooLargeError(f"it unpacks to more than {MAX_EXPANSION} times its size")
-
-    def _pass_over(self) -> None:
-        self._passed += 1
-        if self._passed > MAX_OTHER_FILES:
-            raise _GaveUpError
 
     def _skip(self, name: str, error: Exception) -> None:
         self.problems.append(skipped(name, getattr(error, "strerror", None) or error))

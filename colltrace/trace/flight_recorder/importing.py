@@ -1,6 +1,5 @@
 """From a path to sources: find the files, parse them, and sort them into runs and ranks."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from colltrace.trace.flight_recorder.launches import find_launches
 from colltrace.trace.flight_recorder.sandbox import parse_all
 from colltrace.trace.flight_recorder.source import DumpSource
 
-_DIGITS = re.compile(r"[0-9]+")
+_NO_DUMP = "it is named like the dumps, but is empty or holds something else"
 
 
 def import_dumps(path: Path) -> tuple[list[DumpSource], list[str]]:
@@ -24,11 +23,10 @@ def import_dumps(path: Path) -> tuple[list[DumpSource], list[str]]:
             _share(outcome, shared)
             dumps.append(outcome)
             progress.report("Reading dumps", len(dumps), max(outcome.world_size or 0, len(dumps)))
-        elif outcome is None:
-            search.others.append(name)
-        else:
+        elif outcome is not None:
             search.problems.append(skipped(name, outcome))
-    problems = search.problems + _named_like_dumps(search.others, dumps)
+    lookalikes = search.others.named_like(dump.name for dump in dumps)
+    problems = search.problems + [skipped(name, _NO_DUMP) for name in lookalikes]
     sources = []
     for run, numbering in find_launches(dumps).items():
         problems += numbering.problems
@@ -44,10 +42,3 @@ def _share(dump: Dump, shared: dict[Any, Any]) -> None:
         dump.kinds[number] = shared.setdefault(kind, kind)
     for use in dump.groups.values():
         use.members = shared.setdefault(use.members, use.members)
-
-
-def _named_like_dumps(others: list[str], dumps: list[Dump]) -> list[str]:
-    """A dump that was never written out has nothing but its name to be known by."""
-    patterns = {_DIGITS.sub("0", dump.name) for dump in dumps}
-    reason = "it is named like the dumps, but is empty or holds something else"
-    return [skipped(name, reason) for name in others if _DIGITS.sub("0", name) in patterns]

@@ -14,7 +14,7 @@ import pytest
 
 import colltrace
 from colltrace.errors import ColltraceError
-from colltrace.trace.flight_recorder import files, find_dumps
+from colltrace.trace.flight_recorder import files, find_dumps, others
 from colltrace.trace.flight_recorder.dump import Dump
 from colltrace.trace.flight_recorder.files import DumpFile, Search
 from colltrace.trace.flight_recorder.sandbox import parse_all
@@ -129,13 +129,15 @@ def test_an_archive_writes_nothing_wherever_its_names_point(tmp_path):
 
 
 def test_the_search_ends_in_a_large_foreign_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_OTHER_FILES", 10)
-    for number in range(100):
-        (tmp_path / f"image_{number}").touch()
-    search = Search(tmp_path)
-    assert list(search.dumps()) == []
-    assert len(search.others) == 10
-    assert "too many other files" in search.problems[0]
+    monkeypatch.setattr(others, "MAX_OPENED", 80)
+    for number in range(500):
+        (tmp_path / f"rank_{number}.log").touch()
+    assert len(list(Search(hung_job().write(tmp_path)).dumps())) == 4
+    for letter in "abcdefghijklmnopqrstuvwxyz":
+        (tmp_path / f"sample_{letter}").touch()
+    sources, [problem] = find_dumps(tmp_path)
+    assert sources == []
+    assert "too many other files" in problem
 
 
 @pytest.mark.parametrize("encode", [as_pickle, as_json])
