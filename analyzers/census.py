@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from colltrace.analyzers.agreement import UNKNOWN, aspect_codes
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.states import all_groups
+from colltrace.analyzers.states import RankStates, all_groups
 from colltrace.trace.log import Call, LaneKey, RankLog
 
 Calls = dict[int, Call]
@@ -28,10 +28,19 @@ class _CallsAt:
 
 
 def calls_at(evidence: Evidence, key: LaneKey, seq: int) -> Calls:
-    members = evidence.derive(all_groups)[key.group].ranks
-    if set(evidence.trace.ranks).isdisjoint(members):
-        return {}
-    return evidence.trace.fold(_CallsAt(key, seq), members)
+    """At a hang most ranks are still in the call, and need not be read again."""
+    states = evidence.survey(RankStates)
+    calls, unread = {}, []
+    for rank in evidence.derive(all_groups)[key.group].ranks:
+        if rank in states and states[rank].reached.get(key, 0) > seq:
+            waits = (wait for wait in states[rank].waits if wait.key == key)
+            if call := next((wait.call for wait in waits if wait.call.seq == seq), None):
+                calls[rank] = call
+            else:
+                unread.append(rank)
+    if unread:
+        calls |= evidence.trace.fold(_CallsAt(key, seq), unread)
+    return dict(sorted(calls.items()))
 
 
 @dataclass

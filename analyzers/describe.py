@@ -116,7 +116,7 @@ def _direction(signature: Signature) -> str:
     if other is None:
         return ""
     way = "to" if signature.op in ("send", "reduce", "gather") else "from"
-    tag = "any tag" if signature.tag == ANY else f"tag {signature.tag}" if signature.tag else ""
+    tag = f"tag {signature.tag}" if signature.tag not in (None, 0, ANY) else ""
     return f"{way} {'any rank' if other == ANY else f'rank {other}'}" + (f" ({tag})" if tag else "")
 
 

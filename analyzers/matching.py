@@ -141,6 +141,8 @@ def _pair(sends: _End, recvs: _End) -> Misfit:
     if keys is None:
         return Misfit(unaligned=True)
     count = min(map(len, keys))
+    if np.array_equal(*keys) and not _do_not_fit(sends.rows, recvs.rows).any():
+        return Misfit()
     if np.array_equal(keys[0][:count], keys[1][:count]):
         sent = received = np.arange(count)
     else:

@@ -60,6 +60,8 @@ def rank_statuses(evidence: Evidence, report: Report) -> list[RankStatus]:
 def _status(graph: WaitGraph, state: RankState) -> Status:
     if state.finished:
         return "finished"
+    if state.blind:
+        return "absent"
     if _gate(graph, state.rank):
         return "blocked"
     return "running" if state.running else "dead"

@@ -37,6 +37,7 @@ class WaitGraph:
     states: States
     stall_limit_s: float | None
     running: bool
+    all_joined: bool
     gates: list[Gate] = field(default_factory=list)
     waits_at: dict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
     awaited_at: dict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
@@ -52,7 +53,8 @@ class WaitGraph:
         if self.stall_limit_s is not None:
             return wait.age_ns >= self.stall_limit_s * SECOND
         limit = (_STALL_LIMIT_RUNNING_S if self.running else _STALL_LIMIT_ENDED_S) * SECOND
-        limit *= _TIMES_FOR_START_UP if wait.call.signature.op == "init" else 1
+        if wait.call.signature.op == "init" and not self.all_joined:
+            limit *= _TIMES_FOR_START_UP
         return wait.age_ns >= max(limit, _TIMES_LONGEST_WAIT * state.longest_wait_ns)
 
     def waits_for_others(self, rank: int) -> bool:
@@ -128,7 +130,8 @@ def wait_graph(evidence: Evidence) -> WaitGraph:
     too_late = _came_after_timeout(states)
     states = states | {rank: _before_it_came(states[rank]) for rank in too_late}
     running = any(state.running for state in states.values())
-    graph = WaitGraph(states, evidence.options.stall_limit, running, too_late=too_late)
+    all_joined = len(states) == evidence.trace.world_size
+    graph = WaitGraph(states, evidence.options.stall_limit, running, all_joined, too_late=too_late)
     shared: dict[object, Gate] = {}
     for state in states.values():
         for wait in _live_waits(state):

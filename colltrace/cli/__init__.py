@@ -1,5 +1,6 @@
 """The `colltrace` command. Each subcommand is the `command` of the module of its name."""
 
+import gc
 import importlib
 import os
 import sys
@@ -9,6 +10,8 @@ import click
 from colltrace import __version__
 from colltrace.cli.common import say
 from colltrace.errors import ColltraceError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # analysis makes many that last, and few cycles
 
 # Listed here so that `--help` imports none of them.
 COMMANDS = {
@@ -57,6 +60,7 @@ def main() -> None:
     # colltrace does no linear algebra, and BLAS's idle threads cost every command CPU time.
     if sys.argv[1:2] not in (["run"], ["demo"]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         cli(prog_name="colltrace")
     except (ColltraceError, OSError) as error:

@@ -53,11 +53,9 @@ def write_segment(segment: Segment, process: Process, paths: SegmentPaths, mode:
 
 def read_segment(paths: SegmentPaths) -> Segment:
     try:
-        with _open(paths.calls) as file:
-            calls = file.read(list(Issues._fields), use_threads=False)
-        with _open(paths.events) as file:
-            events = file.read(use_threads=False)
-            damaged_slots, truncated = json.loads(file.metadata.metadata[_DAMAGE_KEY])
+        calls, _ = _read(paths.calls, Issues._fields)
+        events, footer = _read(paths.events, (*Events._fields, "text"))
+        damaged_slots, truncated = json.loads(footer[_DAMAGE_KEY])
         text = events["text"]
         count = len(text) - text.null_count
         return Segment(
@@ -75,8 +73,8 @@ def read_segment(paths: SegmentPaths) -> Segment:
 
 def read_process(paths: SegmentPaths) -> Process | None:
     try:
-        with _open(paths.events) as file:
-            return last_process([file.metadata.metadata[_PROCESS_KEY]])
+        footer = _footer(_open(paths.events).metadata, paths.events)
+        return last_process([footer[_PROCESS_KEY]])
     except FileNotFoundError:
         raise
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
@@ -88,20 +86,35 @@ def _first_line(error: Exception) -> str:
 
 
 def _open(path: Path) -> Any:
+    """ParquetFile wraps this reader, at a cost that shows when there are thousands of files."""
+    reader = pq.ParquetReader()
     with open(path, "rb", buffering=0) as raw:
-        file = pq.ParquetFile(pa.BufferReader(raw.read()), page_checksum_verification=True)
-    footer = file.metadata
-    version = (footer.metadata or {}).get(_VERSION_KEY)
-    if version is None:
-        raise DamagedFileError("colltrace did not write it")
-    if int(version) > VERSION:
-        raise NewerFormatError(path, int(version))
-    parts = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        reader.open(pa.BufferReader(raw.read()), page_checksum_verification=True)
+    return reader
+
+
+def _read(path: Path, names: Sequence[str]) -> tuple[Any, dict[bytes, bytes]]:
+    reader = _open(path)
+    footer = _footer(reader.metadata, path)
+    parts = [reader.metadata.row_group(number) for number in range(reader.num_row_groups)]
     if sum(abs(part.num_rows) for part in parts) > MAX_ROWS:
         raise DamagedFileError(f"it claims more than {MAX_ROWS:,} rows")
     if sum(abs(part.total_byte_size) for part in parts) > _MAX_UNPACKED_BYTES:
         raise DamagedFileError(f"it unpacks to more than {_MAX_UNPACKED_BYTES >> 30} GiB")
-    return file
+    columns = [reader.column_name_idx(name) for name in names]
+    table = reader.read_all(columns, use_threads=False)
+    if not table.num_rows == reader.metadata.num_rows == sum(part.num_rows for part in parts):
+        raise DamagedFileError("it has another number of rows than it claims")
+    return table, footer
+
+
+def _footer(metadata: Any, path: Path) -> dict[bytes, bytes]:
+    footer: dict[bytes, bytes] = metadata.metadata or {}
+    if _VERSION_KEY not in footer:
+        raise DamagedFileError("colltrace did not write it")
+    if int(footer[_VERSION_KEY]) > VERSION:
+        raise NewerFormatError(path, int(footer[_VERSION_KEY]))
+    return footer
 
 
 def _write(table: Any, footer: dict[bytes, bytes], path: Path, mode: int) -> None:

@@ -12,7 +12,8 @@ CASES = {
         """
         models = [DDP(nn.Linear(4, 4), process_group=dist.new_group()) for _ in range(2)]
         for step in range(4):
-            sum(model(x).sum() for model in models[:: -1 if rank % 2 and step > 1 else 1]).backward()
+            order = -1 if rank % 2 and step > 1 else 1
+            sum(model(x).sum() for model in models[::order]).backward()
         dist.barrier()
         """,
     ),

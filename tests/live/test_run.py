@@ -1,0 +1,159 @@
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+import colltrace
+from colltrace.analyzers.hang import is_hopeless
+from colltrace.analyzers.options import Options
+from colltrace.analyzers.states import RankStates
+from colltrace.live.monitor import Monitor
+from colltrace.live.supervisor import Supervisor
+from support.cli import COLLTRACE
+from support.launch import DEADLINE_S, Job, free_port, job_environment, wait_until, write_script
+
+pytestmark = pytest.mark.job
+
+START = """
+import os, signal, sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, x = dist.get_rank(), torch.ones(4)
+dist.all_reduce(x)
+print("pid", os.getpid(), flush=True)
+"""
+
+
+@contextmanager
+def started(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [COLLTRACE, *map(str, arguments)], env=job_environment(None), **pipes
+    ) as command:
+        try:
+            yield command
+        finally:
+            with suppress(psutil.Error):
+                for child in psutil.Process(command.pid).children(recursive=True):
+                    child.kill()
+            command.kill()
+
+
+def test_a_desynced_torchrun_job_ends_with_its_verdict_and_leaves_no_process(tmp_path):
+    script = write_script(tmp_path, START + "dist.barrier() if rank else dist.all_reduce(x)\n")
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--master-port",
+        free_port(),
+    ]
+    with started(
+        "run", "--dir", tmp_path / "trace", "--kill-on-hang", "--", *torchrun, script
+    ) as run:
+        out, err = run.communicate(timeout=DEADLINE_S)
+    pids = [int(word) for word in out.replace("pid", " ").split()]
+    assert (run.returncode, len(pids)) == (1, 2), err
+    assert "[order_mismatch]" in err
+    assert not any(map(psutil.pid_exists, pids))
+    assert not list(tmp_path.glob("trace/journal/*"))
+
+
+def test_output_and_exit_status_are_passed_on(tmp_path):
+    with started(
+        "run", "--dir", tmp_path, "--", "sh", "-c", "echo out; echo err >&2; exit 7"
+    ) as run:
+        out, err = run.communicate(timeout=DEADLINE_S)
+    assert (run.returncode, out, err.splitlines()[0]) == (7, "out\n", "err")
+    assert "nothing was recorded" in err
+
+
+def test_signals_are_passed_on(tmp_path):
+    program = "import signal; print(flush=True); signal.pause()"
+    with started("run", "--dir", tmp_path, "--", sys.executable, "-c", program) as run:
+        run.stdout.readline()
+        run.terminate()
+        assert run.wait(DEADLINE_S) == 128 + signal.SIGTERM
+
+
+def test_a_command_that_does_not_exist(tmp_path):
+    with started("run", "--dir", tmp_path, "--", "no-such-program") as run:
+        assert "cannot run no-such-program" in run.communicate(timeout=DEADLINE_S)[1]
+
+
+def test_a_late_rank_is_waited_for_until_the_users_limit(tmp_path):
+    script = write_script(tmp_path, START + "dist.barrier() if rank else signal.pause()\n")
+    trace = tmp_path / "trace"
+    patient = Supervisor(trace, Options())
+
+    def has_waited_3_s():
+        look = patient.look()
+        states = look.evidence.survey(RankStates).values() if look else ()
+        return look if any(w.age_ns > 3e9 for s in states for w in s.waits) else None
+
+    with Job(script, 2, trace) as job:
+        job.wait_for_output("pid")
+        look = job.wait_until(has_waited_3_s)
+        assert [(f.kind, f.severity) for f in look.report.findings] == [("rank_late", "note")]
+        assert not is_hopeless(look.evidence, look.report)
+        strict = Monitor(trace, Options(stall_limit=2))
+        job.wait_until(lambda: is_hopeless((last := strict.look()).evidence, last.report))
+
+
+def test_a_silent_fault_does_not_make_a_running_job_hopeless(tmp_path):
+    source = (
+        START
+        + "op = dist.ReduceOp.MAX if rank else dist.ReduceOp.MIN\n"
+        + "while True: dist.all_reduce(x, op); time.sleep(0.05)\n"
+    )
+    with Job(write_script(tmp_path, source), 2, tmp_path / "trace") as job:
+        job.wait_for_output("pid")
+        monitor = Monitor(job.trace, Options(stall_limit=0.1))
+        look = job.wait_until(lambda: (last := monitor.look()).report.calls > 120 and last)
+        assert look.report.alarms[0].kind == "argument_mismatch"
+        assert not is_hopeless(look.evidence, look.report)
+
+
+def test_watch_follows_a_job_to_its_end(tmp_path):
+    script = write_script(tmp_path, START + "dist.barrier() if rank else dist.all_reduce(x)\n")
+    (tmp_path / "trace").mkdir()
+    with started("watch", tmp_path / "trace") as watch:
+        assert "waiting for a job" in watch.stderr.readline()
+        with Job(script, 2, tmp_path / "trace"):
+            assert any("[order_mismatch]" in line for line in watch.stdout)
+        assert watch.wait(DEADLINE_S) == 1
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("calls", [20, 157, 611])
+def test_a_healthy_job_that_is_stopped_has_no_culprit(tmp_path, signum, calls):
+    source = (
+        START
+        + """
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+while True:
+    model(x).sum().backward()
+    dist.isend(x, (rank + 1) % 3).wait() if rank == 0 else None
+    dist.recv(x.clone(), 0) if rank == 1 else None
+    dist.all_gather_object([None] * 3, rank)
+"""
+    )
+    with Job(write_script(tmp_path, source), 3, tmp_path / "trace") as job:
+        job.wait_for_output("pid")
+        wait_until(lambda: len(colltrace.load(job.trace).log(0)) > calls)
+        job.signal(signum)
+        job.wait()
+    alarms = colltrace.analyze(job.trace).alarms
+    assert [finding.summary for finding in alarms if finding.kind != "straggler"] == []
+
+
+def test_the_demo(tmp_path):
+    with started("demo", "--dir", tmp_path) as demo:
+        out, err = demo.communicate(timeout=DEADLINE_S)
+    assert demo.returncode == 0, err
+    assert "error: even and odd ranks wait for each other" in out
+    assert "even_odd.py:15" in out
