@@ -15,6 +15,7 @@ setup: $(READY)  ## Build .venv with colltrace, torch, MPICH and the development
 $(READY): $(INSTALLED_FROM)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q colltrace analyzers dashboard
 	touch $@
 
 demo: setup  ## Run a real 4-rank job that hangs, and print the verdict
@@ -41,6 +42,7 @@ format: setup  ## Mend what ruff can
 	$(BIN)/ruff format
 
 bench: setup  ## Measure the table of docs/performance.md; wants an idle machine
+	$(BIN)/python -m compileall -q colltrace analyzers dashboard
 	$(BIN)/python benchmarks/all.py
 
 samples: setup  ## Make sample_traces/ again, from real runs

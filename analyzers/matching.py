@@ -151,14 +151,14 @@ def _pair(sends: _End, recvs: _End) -> Misfit:
     first = unfit[np.argmin(received[unfit])] if len(unfit) else None
     # What lies before the other end's oldest kept call may have met a call that was dropped.
     oldest = 0 if sends.complete and recvs.complete else max(key[:1].sum() for key in keys)
-    spare = [
+    spare_sends, spare_recvs = [
         _first(np.delete(end.rows, paired, 0)[np.delete(key, paired) >= oldest])
         for end, key, paired in ((sends, keys[0], sent), (recvs, keys[1], received))
     ]
     if first is None:
-        return Misfit(None, *spare)
+        return Misfit(None, spare_sends, spare_recvs)
     indices = int(sends.rows[sent[first], _INDEX]), int(recvs.rows[received[first], _INDEX])
-    return Misfit(indices, *spare)
+    return Misfit(indices, spare_sends, spare_recvs)
 
 
 def _keys(sends: _End, recvs: _End) -> tuple[Ints, Ints] | None:

@@ -79,7 +79,7 @@ def _first_swap(
             length = swap_length(tokens[0], tokens[1], at)
             if length and all(
                 _makes_both(side, own, at, length, theirs[at])
-                for side, own, theirs in ((first, *tokens), (second, *tokens[::-1]))
+                for side, own, theirs in zip((first, second), tokens, tokens[::-1], strict=True)
             ):
                 return _Swap(first.first + at, length, depth, (one, other))
     return None
@@ -88,7 +88,8 @@ def _first_swap(
 def _makes_both(side: Sequence, tokens: Ints, at: int, length: int, wanted: int) -> bool:
     """Whether a rank makes its own call and then the other's in one round, as a swap needs."""
     later = at + int(np.argmax(tokens[at : at + length] == wanted))
-    return side.steps[at] == side.steps[later] and not _take_turns(side.call(at), side.call(later))
+    in_one_step = bool(side.steps[at] == side.steps[later])
+    return in_one_step and not _take_turns(side.call(at), side.call(later))
 
 
 def _take_turns(one: Call, other: Call) -> bool:

@@ -37,7 +37,7 @@ class WaitGraph:
     states: States
     stall_limit_s: float | None
     running: bool
-    all_joined: bool
+    all_joined: bool = True
     gates: list[Gate] = field(default_factory=list)
     waits_at: dict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
     awaited_at: dict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
@@ -85,7 +85,8 @@ class WaitGraph:
 
     def behind(self, ranks: Iterable[int]) -> set[int]:
         """These ranks, and all that wait for them or have lost their connection through them."""
-        reached, opened = set(ranks), set()
+        reached = set(ranks)
+        opened: set[Gate] = set()
         frontier = set(reached)
         unmissed = [gate for gate in self.gates if _waits_on_all(gate)]
         while frontier:

@@ -42,7 +42,8 @@ def _join(cls: type[_Columns], parts: list[_Columns]) -> _Columns:
     if len(parts) == 1:
         return parts[0]
     empty = np.empty(0, np.int64)
-    return cls(*(np.concatenate([empty, *(p[n] for p in parts)]) for n in range(len(cls._fields))))
+    columns = zip([empty] * len(cls._fields), *parts, strict=True)
+    return cls(*map(np.concatenate, columns))
 
 
 def _in_order(issues: Issues) -> Issues:
