@@ -7,14 +7,14 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from torch.distributed import ProcessGroup
+from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
 
 from colltrace.record.ending import say
 from colltrace.record.stacks import Places, stack_key
 from colltrace.record.tape import PythonTape
-from colltrace.record.torch import functional
+from colltrace.record.torch import functional, work
 from colltrace.record.torch.context import thread
-from colltrace.record.torch.operators import schemas
+from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.session import Session, attempt, give_up, live
 from colltrace.record.torch.sites import describe, report_failure
 from colltrace.record.torch.tickets import FROM_PYTHON, FUNCTIONAL, QUEUED, SHIFT, Site
@@ -24,6 +24,7 @@ _KEY = torch._C.DispatchKey
 _LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
 _autograd_node = torch._C._current_autograd_node
 _plain_tensors = torch._C.DisableTorchFunction
+_METHOD_PATCHES, _C10D = vars(work), vars(distributed_c10d)
 _libraries: list[Any] = []  # their kernels last as long as they do
 
 
@@ -96,6 +97,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
     operator = getattr(torch.ops.c10d, name).default
     redispatch, later = operator._handle.redispatch_boxed, _passer()
     readers = [_reader(str(argument.type)) for argument in schema.arguments]
+    reduce_op_at = max(position_of("reduce_op", schema), 0)
 
     def kernel(keys: Any, *args: Any) -> Any:
         keys, real = later(keys)
@@ -114,6 +116,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
                 thread.scope,
                 session.origin.token if thread.name is None else thread.name,
                 node and id(getattr(node, "variable", None)),
+                reduce_op_at and _reduce_op(args[reduce_op_at], frame),
                 *arguments,
             )
             site = (kernels.sites.get(key) or _learn(kernels, key, name, args, frame))[0]
@@ -174,6 +177,16 @@ def _wait_tensor_kernel() -> Callable[..., Any]:
     return kernel
 
 
+def _reduce_op(boxed: Any, frame: Any) -> Hashable:
+    """Asking the box costs half as much as a bare kernel, so ask torch's function if it called."""
+    caller = frame.f_back if frame and frame.f_globals is _METHOD_PATCHES else None
+    if caller and caller.f_globals is _C10D:
+        op: Hashable = caller.f_locals.get("op")
+        if type(op) is ReduceOp.RedOpType:
+            return op
+    return str(getattr(boxed, "op", str)())
+
+
 def _tensor(tensor: Any) -> Hashable:
     return tensor.dtype, tensor.shape
 
@@ -192,7 +205,6 @@ def _reader(type_name: str) -> Callable[[Any], Hashable] | None:
         "List[List[Tensor]]": lambda lists: tuple(map(_tensors, lists)),
         "List[int]": tuple,
         "ProcessGroup": lambda boxed: id(ProcessGroup.unbox(boxed)),
-        "ReduceOp": lambda boxed: getattr(boxed, "op", int)(),
         "int": None,
         "bool": None,
     }

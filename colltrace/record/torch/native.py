@@ -14,7 +14,7 @@ from colltrace.record.stacks import Places
 from colltrace.record.torch import sites
 from colltrace.record.torch.build import MODULE, library_path
 from colltrace.record.torch.functional import begin_wait, end_wait, note_storages
-from colltrace.record.torch.operators import schemas
+from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.session import Kernels, give_up
 from colltrace.record.torch.sites import report_failure
 from colltrace.record.torch.tickets import Site
@@ -44,7 +44,12 @@ def _module() -> Any:
     except ImportError as error:
         warn_once(f"recording on the Python path, since the native build does not load: {error}")
         return None
-    module.register_kernels([_positions(name, schema) for name, schema in schemas().items()])
+    module.register_kernels(
+        [
+            (name, position_of("process_group", schema), position_of("reduce_op", schema))
+            for name, schema in schemas().items()
+        ]
+    )
     return module
 
 
@@ -53,9 +58,3 @@ def _load(path: Path) -> Any:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _positions(name: str, schema: Any) -> tuple[str, int, int]:
-    names = [argument.name for argument in schema.arguments]
-    reduce_op = names.index("reduce_op") if "reduce_op" in names else -1
-    return name, names.index("process_group"), reduce_op

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -44,15 +45,17 @@ OPERATORS = {
 REDUCE_OPS = {int(op): name.lower() for name, op in ReduceOp.RedOpType.__members__.items()}
 
 
+@cache
 def schemas() -> dict[str, Any]:
     """The schema of every operator that takes a group, also those that later versions add."""
     names = (name for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::"))
     found = {name[6:]: torch._C._get_schema(name, "") for name in names if "." not in name}
-    return {
-        name: schema
-        for name, schema in found.items()
-        if any(argument.name == "process_group" for argument in schema.arguments)
-    }
+    return {name: one for name, one in found.items() if position_of("process_group", one) >= 0}
+
+
+def position_of(argument: str, schema: Any) -> int:
+    """-1 if the operator has no such argument."""
+    return next((n for n, own in enumerate(schema.arguments) if own.name == argument), -1)
 
 
 def operator_of(name: str) -> Operator:

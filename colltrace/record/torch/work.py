@@ -15,7 +15,7 @@ from colltrace.record.ending import say
 from colltrace.record.torch import refusals
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.failures import failure_to_complete
-from colltrace.record.torch.operators import schemas
+from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.patching import patch_methods
 from colltrace.record.torch.session import Session, attempt, give_up, live
 from colltrace.record.torch.tickets import ANY_SOURCE, BLOCKING, GRADIENTS, HANDLE, SHIFT
@@ -96,7 +96,7 @@ class Handle:
 
 def install() -> None:
     patch_methods(ProcessGroup, dict.fromkeys(refusals.METHODS, _issuing))
-    if not any(argument.name == "async_op" for argument in schemas()["allreduce_"].arguments):
+    if position_of("async_op", schemas()["allreduce_"]) < 0:
         patch_methods(ProcessGroup, dict.fromkeys(refusals.METHODS, _explaining))
     patch_methods(ProcessGroup, {"_start_coalescing": _starting, "_end_coalescing": _ending})
     waiting = {"wait": _waiting, "is_completed": _polling}
