@@ -1,0 +1,82 @@
+"""mpi4py jobs for 3 ranks. The argument names one."""
+
+import linecache
+import signal
+import sys
+import threading
+import time
+from array import array
+
+from mpi4py import MPI
+
+import colltrace
+
+comm = MPI.COMM_WORLD
+rank = comm.rank
+
+
+def total(value):
+    values = array("d", [value])
+    comm.Allreduce(MPI.IN_PLACE, values)  # @reduces
+    return values[0]
+
+
+def healthy():
+    colltrace.step()
+    assert total(rank) == 3  # @first
+    assert total(1) == 3  # @second
+    assert comm.allgather("x" * rank) == ["", "x", "xx"]
+    assert comm.alltoall([[rank] * peer for peer in range(3)]) == [[r] * rank for r in range(3)]
+    assert comm.scatter(["a", "bb", "ccc"] if rank == 0 else None) == "abc"[rank] * (rank + 1)
+    assert comm.gather(rank) == (None if rank else [0, 1, 2])
+    assert comm.sendrecv(rank, (rank + 1) % 3) == (rank - 1) % 3
+    gathered = array("i", [0] * 6)
+    comm.Iallgatherv(array("i", [rank] * (rank + 1)), [gathered, [1, 2, 3]]).Wait()
+    assert list(gathered) == [0, 1, 1, 2, 2, 2]
+    worker = threading.Thread(target=comm.Dup().Barrier, name="worker")
+    worker.start()
+    worker.join()
+    try:
+        comm.Barrier_init().Free()
+    except NotImplementedError:
+        assert MPI.Get_version() < (4, 0)
+
+
+def raises():
+    if rank == 1:
+        raise ValueError("bad batch")  # @raises
+    total(1)
+
+
+def stuck():
+    if rank == 1:
+        time.sleep(600)  # @sleeps
+    total(1)
+
+
+def interrupted():
+    """A signal arrives just as the recorder reads this file, and its handler raises."""
+
+    def handler(*_):
+        raise TimeoutError
+
+    read = linecache.getlines
+
+    def read_and_signal(*args):
+        if threading.current_thread() is threading.main_thread():
+            linecache.getlines = read
+            signal.raise_signal(signal.SIGALRM)
+        return read(*args)
+
+    signal.signal(signal.SIGALRM, handler)
+    linecache.getlines = read_and_signal
+    try:
+        total(1)
+        for _ in range(1000):
+            time.sleep(0.001)
+    except TimeoutError:
+        return
+    sys.exit("the exception was lost")
+
+
+globals()[sys.argv[1]]()

@@ -1,0 +1,58 @@
+"""mpi4py needs only COLLTRACE_DIR, and its calls show Python lines."""
+
+import pandas as pd
+import pytest
+
+import colltrace
+from colltrace.record.mpi import library_path
+from support.mpi import MPICH, OPEN_MPI, MpiJob, assert_healthy, line_of, lines_in, on, run_mpi
+
+pytestmark = pytest.mark.job
+
+JOB = "with_mpi4py.py"
+
+
+@on(MPICH, OPEN_MPI)
+def test_calls_show_python_lines_and_are_sealed(mpi, tmp_path):
+    assert_healthy(run_mpi(mpi, [JOB, "healthy"], 3, tmp_path), tmp_path)
+    log = colltrace.load(tmp_path).log(1)
+    init, first, second, *rest = map(log.call, range(len(log)))
+    assert init.frames[-1].source == "from mpi4py import MPI"
+    for call, mark in ((first, "@first"), (second, "@second")):
+        assert [f.line for f in call.frames[:2]] == [line_of(JOB, "@reduces"), line_of(JOB, mark)]
+        assert (call.signature.dtype, call.signature.nbytes, call.step) == ("float64", 8, 1)
+    assert {call.signature.thread for call in rest} == {"", "worker"}
+    assert rest[-1].signature.op == "finalize"
+    sealed = pd.read_parquet(tmp_path / "calls")
+    assert (sealed["rank"] == 1).sum() == len(log) - 1
+
+
+def test_large_count_calls_work_where_nothing_is_recorded():
+    preloaded = {rank: {"LD_PRELOAD": library_path()} for rank in range(3)}
+    ended = run_mpi(OPEN_MPI, [JOB, "healthy"], 3, None, rank_env=preloaded)
+    assert (ended.code, ended.output) == (0, "")
+
+
+def test_a_preloaded_library_is_the_one_that_is_used(tmp_path):
+    preloaded = {rank: {"LD_PRELOAD": library_path()} for rank in range(3)}
+    assert_healthy(run_mpi(MPICH, [JOB, "healthy"], 3, tmp_path, rank_env=preloaded), tmp_path)
+    assert colltrace.load(tmp_path).log(0).call(1).frames[0].line == line_of(JOB, "@reduces")
+
+
+def test_an_exception_is_the_cause(tmp_path):
+    with MpiJob(MPICH, [JOB, "raises"], 3, tmp_path) as job:
+        finding = job.wait_for_report().alarms[0]
+    assert (finding.kind, finding.culprits) == ("rank_failed", (1,))
+    assert line_of(JOB, "@raises") in lines_in(finding)
+
+
+def test_a_rank_that_is_elsewhere_shows_its_stack(tmp_path):
+    def shows_it(report):
+        return any(line_of(JOB, "@sleeps") in lines_in(finding) for finding in report.findings)
+
+    with MpiJob(MPICH, [JOB, "stuck"], 3, tmp_path) as job:
+        assert job.wait_for_report(shows_it).running
+
+
+def test_a_signal_handlers_exception_reaches_the_job(tmp_path):
+    assert_healthy(run_mpi(MPICH, [JOB, "interrupted"], 3, tmp_path), tmp_path)
