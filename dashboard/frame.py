@@ -55,7 +55,7 @@ def _facts(place: Place, report: Report, trouble: str) -> Node:
     if trouble:
         return [size, f"no longer up to date: {trouble}"]
     if not report.running:
-        return [size, "the job has ended"]
+        return [size, "recording has ended"]
     if place.paused:
         return [size, "paused · ", anchor("link", place.href(paused=0), "follow the job")]
     live = span("live", span("dot"), "live")

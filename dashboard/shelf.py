@@ -12,12 +12,16 @@ from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.options import Options
+from colltrace.analyzers.timing.delays import delays
+from colltrace.analyzers.timing.gains import gains
+from colltrace.analyzers.timing.statistics import statistics
 from colltrace.errors import ColltraceError
 from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PROCESSES
 from colltrace.trace.catalog import find_segments
 from colltrace.trace.loading import Follower, load
 
 _KEPT_OPEN = 3
+_PREPARED_UP_TO_CALLS = 5_000_000
 _MIN_REST_S = 1.0
 _REST_PER_READING = 4  # so that following takes at most a fifth of one core
 
@@ -30,6 +34,13 @@ class Snapshot:
     report: Report
     taken_ns: int = field(default_factory=time.time_ns)
     memo: dict[str, Any] = field(default_factory=dict)  # what views keep between requests
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def prepare_timing(self) -> None:
+        """The slowest of what views ask for, done once however many ask."""
+        with self._lock:
+            for analysis in (delays, gains, statistics):
+                self.evidence.derive(analysis)
 
 
 class Followed:
@@ -48,7 +59,7 @@ class Followed:
         if self._snapshot is not None:
             return self._snapshot
         with self._lock:
-            return self._snapshot or self._read()
+            return self._snapshot or self._read_first()
 
     def stamp(self, snapshot: Snapshot | None = None) -> str:
         """Changes when there is something new to draw. Of the newest snapshot, unless given one."""
@@ -74,6 +85,13 @@ class Followed:
         if self._snapshot is None or self._snapshot.report.running:
             return True
         return find_segments(self._path) != self._files
+
+    def _read_first(self) -> Snapshot:
+        """While the user reads the verdict, there is time to prepare the other views."""
+        snapshot = self._read()
+        if snapshot.report.calls <= _PREPARED_UP_TO_CALLS:
+            threading.Thread(target=snapshot.prepare_timing, daemon=True).start()
+        return snapshot
 
     def _read(self) -> Snapshot:
         began = time.monotonic()

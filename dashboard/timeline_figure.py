@@ -17,10 +17,11 @@ from colltrace.trace.log import ABSENT, RankLog
 from colltrace.trace.trace import Trace
 
 Window = tuple[float, float]  # seconds
+_Bar = tuple[float, float, float, float, str]  # start, length, middle, height and text
 
 _MAX_BARS = 1500
 _MAX_LEVELS = 6
-_BUCKETS = 500
+_BUCKETS = 120
 _THINNEST = 1 / 900  # of the window, so that a short call still takes a pixel
 _ROW_FILL = 0.72
 _PARTS = {
@@ -44,7 +45,7 @@ def timeline_figure(
         data = _bars(trace, spans, window)
         note = "" if count else "No call falls in this range."
     else:
-        data = [_shades(spans, window)]
+        data = [_shades(spans, window), *_hangs(spans)]
         note = f"{count:,} calls are too many to draw, so shades give the share of time. Zoom in."
     culprits = {rank for finding in report.alarms for rank in finding.culprits}
     pointers = _pointers(trace, spans, report.alarms[:1])
@@ -59,7 +60,7 @@ def timeline_figure(
         barmode="overlay",
         meta=[*spans, last + 1],
     )
-    parts = [one["name"] for one in data] if count <= _MAX_BARS else ["waiting", "transfer"]
+    parts = [part for one in data for part in one["name"].split()]
     entries = [(part, _PARTS[part][1]) for part in parts]
     entries += [("pointer", "the call where the first finding begins")] * bool(pointers["x"])
     return [figure, legend(entries), box("about", note)]
@@ -83,7 +84,7 @@ def _pointers(trace: Trace, spans: Mapping[int, Spans], findings: list[Finding])
 
 
 def _bars(trace: Trace, spans: Mapping[int, Spans], window: Window) -> list[dict[str, Any]]:
-    bars: dict[str, list[tuple[float, float, float, float, str]]] = {part: [] for part in _PARTS}
+    bars: dict[str, list[_Bar]] = {part: [] for part in _PARTS}
     thinnest = (window[1] - window[0]) * _THINNEST
     for row, (rank, own) in enumerate(spans.items()):
         stacked = np.minimum(levels(own.start_ns, own.end_ns), _MAX_LEVELS - 1)
@@ -93,13 +94,13 @@ def _bars(trace: Trace, spans: Mapping[int, Spans], window: Window) -> list[dict
             for part, begin, end in _pieces(own, n):
                 begin, end = np.clip([begin / 1e9, end / 1e9], *window)
                 bars[part].append((begin, max(end - begin, thinnest), middle, height * 0.92, text))
-    return [
-        dict(zip(("base", "x", "y", "width", "hovertext"), zip(*own, strict=True), strict=True))
-        | {"type": "bar", "orientation": "h", "name": part, "hoverinfo": "text"}
-        | {"marker": _PARTS[part][0] | {"line": {"width": 0}}}
-        for part, own in bars.items()
-        if own
-    ]
+    return [_bar_trace(part, own) for part, own in bars.items() if own]
+
+
+def _bar_trace(part: str, bars: list[_Bar]) -> dict[str, Any]:
+    columns = zip(("base", "x", "y", "width", "hovertext"), zip(*bars, strict=True), strict=True)
+    look = {"marker": _PARTS[part][0] | {"line": {"width": 0}}, "hoverinfo": "text"}
+    return {"type": "bar", "orientation": "h", "name": part, **dict(columns), **look}
 
 
 def _pieces(spans: Spans, n: int) -> list[tuple[str, float, float]]:
@@ -128,11 +129,14 @@ def _shades(spans: Mapping[int, Spans], window: Window) -> dict[str, Any]:
     edges = np.linspace(*window, _BUCKETS + 1)
     shares = np.zeros((len(spans), 3, _BUCKETS))
     for strips, own in zip(shares, spans.values(), strict=True):
-        strips[0] = _share(own.start_ns / 1e9, own.ready_ns / 1e9, edges)
-        strips[1] = -_share(own.ready_ns / 1e9, own.end_ns / 1e9, edges)
+        start, ready, end = (
+            np.array([own.start_ns, own.ready_ns, own.end_ns])[:, own.finished] / 1e9
+        )
+        strips[:2] = _share(start, ready, edges), -_share(ready, end, edges)
     step = float(edges[1] - edges[0])
     return {
         "type": "heatmap",
+        "name": "waiting transfer",
         "z": packed(np.rint(100 * shares).reshape(-1, _BUCKETS), "i1"),
         "x0": window[0] + step / 2,
         "dx": step,
@@ -144,6 +148,16 @@ def _shades(spans: Mapping[int, Spans], window: Window) -> dict[str, Any]:
         "showscale": False,
         "hoverinfo": "none",
     }
+
+
+def _hangs(spans: Mapping[int, Spans]) -> list[dict[str, Any]]:
+    """One bar for all of a rank's unfinished calls."""
+    bars = [
+        (start, own.end_ns[~own.finished].max() / 1e9 - start, row, _ROW_FILL, "never finished")
+        for row, own in enumerate(spans.values())
+        for start in own.start_ns[~own.finished][:1] / 1e9
+    ]
+    return [_bar_trace("unfinished", bars)] if bars else []
 
 
 def _share(starts: NDArray[Any], ends: NDArray[Any], edges: NDArray[Any]) -> NDArray[Any]:

@@ -16,6 +16,7 @@ from colltrace.dashboard.place import Place
 from colltrace.dashboard.shelf import Snapshot
 from colltrace.report.page.blocks import Node, box, card, span
 from colltrace.report.page.call_detail import call_detail
+from colltrace.report.places import position_of_finding
 from colltrace.trace.log import ABSENT
 
 _PAGE_ROWS = 100
@@ -29,7 +30,7 @@ _COLUMNS = [
     ("seq", "Call", 70, True, "The call's number in its group, as findings give it"),
     ("op", "Operation", 112, False, "Operation"),
     ("payload", "Data", 125, False, "Type and shape"),
-    ("site", "Site", 150, False, "The line of your code that made the call"),
+    ("site", "Site", 200, False, "The line of your code that made the call"),
     ("outcome", "Outcome", 100, False, "unfinished: no completion was recorded"),
     ("owner", "Made for", 110, False, "The model or layer"),
     ("nbytes", "Bytes", 84, True, "This rank's input"),
@@ -53,7 +54,8 @@ def draw(snapshot: Snapshot, place: Place) -> Node:
     )
     about = "Type under a heading to filter, click it to sort, and click a call to see its stack."
     grid = card("Calls", about, controls, _grid(place))
-    return box("with-detail", grid, html.Div(detail(snapshot, place), id="detail"))
+    opened = html.Div(detail(snapshot, place), id="detail")
+    return [_disputed_calls(snapshot, place), box("with-detail", grid, opened)]
 
 
 def rows(snapshot: Snapshot, place: Place, request: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +82,23 @@ def detail(snapshot: Snapshot, place: Place) -> Node:
     )
 
 
+def _disputed_calls(snapshot: Snapshot, place: Place) -> Node:
+    """The call at which the finding begins, for up to two of its sides."""
+    finding, trace = place.finding_in(snapshot.report), snapshot.evidence.trace
+    if finding is None:
+        return None
+    ranks = dict.fromkeys(rank for side in finding.sides for rank in side.ranks[:1])
+    logs = [trace.log(rank) for rank in ranks if rank in trace.processes][:2]
+    found = [(log, position_of_finding(finding, log)) for log in logs]
+    calls = [log.call(position) for log, position in found if position is not None]
+    titled = [(f"rank {call.rank}, index {call.index}", call) for call in calls]
+    return (
+        card("The call at the fault, or last before it", "", call_detail(titled), style="opened")
+        if calls
+        else None
+    )
+
+
 def _at_finding(place: Place, report: Report) -> Place:
     """A finding's evidence is its first culprit's calls, from just before the one that it names."""
     finding = place.finding_in(report)
@@ -89,8 +108,6 @@ def _at_finding(place: Place, report: Report) -> Place:
     place = replace(place, ranks=str(rank))
     if rank not in finding.at:
         return place
-    if place.call is None:
-        place = replace(place, rank=rank, call=finding.at[rank])
     first = finding.at[rank] - _CALLS_BEFORE
     near = {"call": {"filterType": "number", "type": "greaterThanOrEqual", "filter": first}}
     return replace(place, filter=place.filter or (json.dumps(near) if first > 0 else ""))

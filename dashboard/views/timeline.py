@@ -36,7 +36,7 @@ def draw(snapshot: Snapshot, place: Place) -> Node:
         "controls",
         entry("Ranks", "ranks", place.ranks, place.href(), "all, or 0-3,8"),
         _moves(place, start, stop, whole, min(whole, opening[1] * 1.05)),
-        span("detail", f"{duration((stop - start) * 1e9)} of {duration(whole * 1e9)}"),
+        span("detail", f"{duration(min(stop - start, whole) * 1e9)} of {duration(whole * 1e9)}"),
     )
     about = ["Drag across the chart to zoom in. Blank time is the rank's own work."]
     if len(ranks) < len(wanted):

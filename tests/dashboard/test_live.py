@@ -37,7 +37,7 @@ def test_the_page_follows_a_running_job_and_notices_when_the_dashboard_stops(chr
             visitor.go("view=calls")
             expect(page.locator(".ag-paging-panel")).to_contain_text("of 5")
             job.kill()
-            expect(page.locator(".facts")).to_contain_text("the job has ended")
+            expect(page.locator(".facts")).to_contain_text("recording has ended")
             assert visitor.faults == []
     expect(page.locator("#lost")).to_be_visible()
     visitor.context.close()

@@ -124,6 +124,7 @@ def test_zooming_the_timeline_loads_single_calls(visitor):
     page = visitor.go("trace=wide&view=timeline")
     visitor.click("text=All calls")
     expect(page.locator(".view")).to_contain_text("too many to draw")
+    expect(page.locator(".view .legend")).to_contain_text("never finished")
     area = page.locator("#timeline .nsewdrag").bounding_box()
     page.mouse.move(area["x"] + 300, area["y"] + 100)
     page.mouse.down()
@@ -200,3 +201,18 @@ def test_the_theme_follows_the_system_until_it_is_switched(visitor):
     page.locator("#theme").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 247)")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_grid_is_dark_in_the_dark(visitor):
+    page = visitor.go("trace=skip&view=calls")
+    page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    expect(page.locator(".ag-root-wrapper")).to_have_css("background-color", "rgb(27, 31, 39)")
+
+
+def test_of_128_mpi_requests_those_that_odd_ranks_skipped_stand_out(visitor):
+    page = visitor.go("trace=mpi_weights")
+    visitor.click(".finding .primary")
+    expect(page.locator(".opened")).to_contain_text("MPI_IallreduceMPI_Barrier")
+    visitor.click(".button:text-is('32')")
+    expect(page.locator(".alignment .cell.missing")).to_have_count(7)
+    expect(page.locator(".alignment .cell.pending")).to_have_count(8 + 1)

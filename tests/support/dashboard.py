@@ -18,7 +18,7 @@ _IS_DRAWN = """() => document.querySelector(".view")?.dataset.search === locatio
     && !document.querySelector("[data-dash-is-loading=true], .view .ag-row-loading")
     && [...document.querySelectorAll(".view .dash-graph")].every(g => g.querySelector(".plot *"+
         ":is(image, path), .nsewdrag"))
-    && (!document.querySelector("#grid") || document.querySelector("#grid [row-id*=':']"))"""
+    && (!document.querySelector(".with-detail") || document.querySelector("#grid [row-id*=':']"))"""
 
 
 @contextmanager

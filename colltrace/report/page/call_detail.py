@@ -29,22 +29,26 @@ _ARGUMENTS = {
     "is_async": "asynchronous",
     "thread": "thread",
 }
+_SHARED_BY_HALVES = ("dtype", "shapes", "nbytes", "tag")  # of a message; the rest rightly differs
 _MAX_VALUE = 200
 
 
 def call_detail(calls: Sequence[tuple[str, Call]]) -> Node:
     """One or two calls, each under its title. What differs between two is marked."""
     arguments = [_arguments(call) for _, call in calls]
+    is_message = {call.signature.op for _, call in calls} == {"send", "recv"}
     rows = []
     for name, words in _ARGUMENTS.items():
         values = [each[name] for each in arguments]
-        style = "differs" if len(set(values)) > 1 else ""
+        matters = name in _SHARED_BY_HALVES or not is_message
+        style = "differs" if matters and len(set(values)) > 1 else ""
         if any(values):
             rows.append([span("detail", words), *(box(style, value or "none") for value in values)])
     rows.append([span("detail", "step"), *(str(call.step) for _, call in calls)])
     rows.append([span("detail", "outcome"), *(_outcome(call) for _, call in calls)])
     stacks = [resolve_frames(call.frames) for _, call in calls]
-    listings = [stack_lines(*pair) for pair in zip(stacks, reversed(stacks), strict=True)]
+    others = stacks if is_message else stacks[::-1]
+    listings = [stack_lines(*pair) for pair in zip(stacks, others, strict=True)]
     heads = ["", *(title for title, _ in calls)]
     if len(calls) == 1:
         return [table(heads, rows, "arguments"), html.H3("Stack, innermost first"), *listings]

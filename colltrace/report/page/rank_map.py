@@ -18,8 +18,8 @@ from colltrace.report.page.plots import label, packed, plot
 # The colours are also in style.css.
 _STATES = {
     "culprit": ("#c74f00", "the cause of a finding"),
-    "dead": ("#6b3f8f", "crashed or was killed"),
-    "absent": ("#f0e442", "left no readable file"),
+    "dead": ("#6b3f8f", "crashed, was killed, or its trace breaks off"),
+    "absent": ("#f0e442", "the trace does not say"),
     "blocked": ("#8cc8ee", "waiting in a call"),
     "running": ("#00805e", "still at work"),
     "finished": ("#c3d1c9", "ended normally"),
@@ -37,7 +37,9 @@ def rank_map(evidence: Evidence, report: Report, link: Link) -> Node:
     for status in statuses:
         hosts[status.host or _NO_HOST].append(status.rank)
         members[str(status.status)].append(status.rank)
-    about = f"{plural(len(states), 'rank')} on {plural(len(hosts), 'host')}"
+    about = plural(len(states), "rank")
+    if known := len(hosts.keys() - {_NO_HOST}):
+        about += f" on {plural(known, 'host')}"
     if len(states) <= _TILES_UP_TO:
         picture = _tiles(hosts, states, report, link)
     else:

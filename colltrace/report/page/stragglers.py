@@ -21,6 +21,7 @@ _MAX_ROWS, _MAX_COLUMNS = 64, 240
 _MAX_TICKS = 16
 _MAX_POINTS = 400
 _PALE_BELOW = 0.5  # of a step: the scale reaches at least this far, so that noise stays pale
+_NO_BANDWIDTH = "Unknown: only the times of all members tell transfer from waiting."
 _SCALE = [[0, "rgba(139,147,161,0.12)"], [0.5, "rgba(230,140,0,0.65)"], [1, "rgba(199,66,0,1)"]]
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down")
 
@@ -102,7 +103,7 @@ def _ticks(ranks: list[int], per_row: int, culprits: set[int]) -> dict[int, str]
 def _ranking(evidence: Evidence, ranking: Sequence[Gain], culprits: set[int]) -> Node:
     title = "What mending each would gain"
     if not ranking:
-        return card(title, "No rank works longer than its peers, so there is nothing to gain.")
+        return card(title, "No replay of a step found anything to gain.")
     longest = max(max(gain.delay_ns for gain in ranking), _PALE_BELOW * ranking[0].step_ns, 1)
     rows = [
         [
@@ -138,7 +139,11 @@ def _speed_panels(rows: Sequence[Row]) -> Node:
     return box(
         "halves",
         card("Latency against message size", f"The median, with waiting. {about}", latency),
-        None if bandwidth is None else card("Bus bandwidth against message size", about, bandwidth),
+        card(
+            "Bus bandwidth against message size",
+            _NO_BANDWIDTH if bandwidth is None else about,
+            bandwidth,
+        ),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.overview import folded_waits, rank_statuses
+from colltrace.analyzers.patterns import compact
 from colltrace.report.page.blocks import Node, box, card, span
 from colltrace.report.page.stacks import stack_tree
 from colltrace.report.page.wait_graph import wait_graph
@@ -36,10 +37,11 @@ def stacks_panel(evidence: Evidence, report: Report) -> Node:
     branches.sort(key=lambda b: (all(statuses[r].status != "culprit" for r in b[2]), len(b[2])))
 
     def name(ranks: Collection[int]) -> Node:
-        first, *others = {statuses[rank].status for rank in ranks}
-        return box(
-            "who", evidence.names.label(ranks), None if others else span(f"tag {first}", first)
-        )
+        status, *others = {statuses[rank].status for rank in ranks}
+        tag = None if others else span(f"tag {status}", status)
+        if others and (blamed := [rank for rank in ranks if statuses[rank].status == "culprit"]):
+            tag = span("tag culprit", f"culprit: {compact(blamed)}")
+        return box("who", evidence.names.label(ranks), tag)
 
     about = "Outermost frame first. The tree forks where ranks part ways."
     return card("Where the ranks were last", about, stack_tree(branches, name))
