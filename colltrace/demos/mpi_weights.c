@@ -12,13 +12,14 @@ enum { WEIGHTS = 128, WIDTH = 64, EPOCHS = 3 };
 
 struct weight {
     int size;
-    double values[WIDTH];
+    double data[WIDTH];
     MPI_Request request;
 };
 
+static MPI_Comm comm;
+
 static void start_reconciling(struct weight *w) {
-    MPI_Iallreduce(MPI_IN_PLACE, w->values, w->size, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD,
-                   &w->request);
+    MPI_Iallreduce(MPI_IN_PLACE, w->data, w->size, MPI_DOUBLE, MPI_SUM, comm, &w->request);
 }
 
 static void finish_reconciling(struct weight *w) {
@@ -36,7 +37,8 @@ static void reconcile(struct weight *model) {
 int main(int argc, char **argv) {
     int rank;
     MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    comm = MPI_COMM_WORLD;
+    MPI_Comm_rank(comm, &rank);
     const char *variant = argc > 1 ? argv[1] : "";
     int skips = rank % 2 == 1 || !strcmp(variant, "healthy");
 
@@ -45,14 +47,14 @@ int main(int argc, char **argv) {
     for (int i = 0; i < WEIGHTS; i++) {
         model[i].size = skips && i % 16 == 5 ? 0 : WIDTH;
         for (int j = 0; j < model[i].size; j++)
-            model[i].values[j] = i + rank;
+            model[i].data[j] = i + rank;
         if (strcmp(variant, "garbage"))
             model[i].request = MPI_REQUEST_NULL;
     }
 
     for (int epoch = 0; epoch < EPOCHS; epoch++) {
         reconcile(model);
-        MPI_Barrier(MPI_COMM_WORLD);
+        MPI_Barrier(comm);
     }
     free(model);
     MPI_Finalize();

@@ -20,7 +20,7 @@ from colltrace.format.records import Frame
 from colltrace.format.source import enclosing_branch, source_line
 from colltrace.trace.elf import Elf
 
-_ANSWER_DEADLINE_S = 60
+_ANSWER_DEADLINE_S, _MAX_STARTS = 60, 3
 _MAX_SOURCE_BYTES = 1 << 23
 _NO_ADDRESS = f"{(1 << 64) - 1:#x}"  # asked after each real one, to mark the end of its answer
 _PLACE = re.compile(r"(.+):(\d{1,9})( \(discriminator \d+\))?")
@@ -45,11 +45,10 @@ def _resolve(frame: Frame) -> tuple[Frame, ...]:
     if frame.file or frame.function or not frame.module:
         return (frame,)
     frame = replace(frame, library=bool(_INSTALLED.search(frame.module)))
-    with _lock:
+    with _lock, contextlib.suppress(OSError, ValueError):
         module = _module(frame.module, frame.build_id, os.getpid())
         if module and 0 <= frame.offset < 1 << 63:
-            with contextlib.suppress(OSError, ValueError):
-                return module.frames_at(frame)
+            return module.frames_at(frame)
     return (frame,)
 
 
@@ -66,29 +65,57 @@ def _module(path: str, build_id: str, _pid: int) -> "_Module | None":
     with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as opened:
         elf = Elf(opened.enter_context(_open_regular(path)))
         if os.path.isabs(path) and elf.build_id() == build_id:
-            return _Module(path, elf, opened.pop_all())
+            return _Module(elf, opened.pop_all())
     return None
 
 
-class _Module:
-    """Keeps one addr2line running, since it reads a large program's tables for seconds."""
+class _Reader:
+    """One addr2line that keeps running, since it reads a large program's tables for seconds."""
 
-    def __init__(self, path: str, elf: Elf, opened: contextlib.ExitStack) -> None:
+    def __init__(self, tool: str, program: BinaryIO) -> None:
+        path = f"/dev/fd/{program.fileno()}"  # the very file whose build id was checked
+        self._process = subprocess.Popen(
+            [tool, "--addresses", "--functions", "--inlines", "--demangle", "-e", path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[program.fileno()],
+            env={"LC_ALL": "C"},  # also keeps it from asking a debuginfod server
+            encoding="utf-8",
+            errors="replace",
+        )
+        weakref.finalize(self, _stop, self._process, os.getpid())
+
+    def ask(self, address: int) -> list[tuple[str, str]]:
+        """Functions and places, innermost first. Nothing if the process has ended."""
+        process = self._process
+        assert process.stdin and process.stdout
+        deadline = threading.Timer(_ANSWER_DEADLINE_S, process.kill)
+        deadline.start()
+        lines: list[str] = []
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(process.stdin.fileno(), f"{address:#x}\n{_NO_ADDRESS}\n".encode())
+            while lines[-3:-2] != [_NO_ADDRESS] and (line := process.stdout.readline()):
+                lines.append(line.rstrip("\n"))
+        finally:
+            deadline.cancel()
+        return list(zip(lines[1:-3:2], lines[2:-3:2], strict=False))
+
+
+def _stop(process: "subprocess.Popen[str]", parent: int) -> None:
+    if os.getpid() == parent:
+        process.kill()
+        process.communicate()
+
+
+class _Module:
+    def __init__(self, elf: Elf, opened: contextlib.ExitStack) -> None:
         weakref.finalize(self, opened.close)
-        self._elf, self._built_ns = elf, os.stat(path).st_mtime_ns
-        self._reader: subprocess.Popen[str] | None = None
-        if tool := shutil.which("addr2line") or shutil.which("llvm-addr2line"):
-            reader = subprocess.Popen(
-                [tool, "--addresses", "--functions", "--inlines", "--demangle", "-e", path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={"LC_ALL": "C"},  # also keeps it from asking a debuginfod server
-                encoding="utf-8",
-                errors="replace",
-            )
-            self._reader = opened.enter_context(reader)
-            opened.callback(reader.kill)
+        self._elf, self._built_ns = elf, os.fstat(elf.file.fileno()).st_mtime_ns
+        tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
+        self._readers = (_Reader(tool, elf.file) for _ in range(_MAX_STARTS) if tool)
+        self._reader = next(self._readers, None)
 
     def frames_at(self, frame: Frame) -> tuple[Frame, ...]:
         answer = self._ask(frame.offset)
@@ -105,20 +132,12 @@ class _Module:
         return (replace(frame, function=name, library=frame.library or name == _STARTUP),)
 
     def _ask(self, address: int) -> list[tuple[str, str]]:
-        """Functions and places, innermost first."""
-        reader = self._reader
-        if not (reader and reader.stdin and reader.stdout) or reader.poll() is not None:
-            return []
-        deadline = threading.Timer(_ANSWER_DEADLINE_S, reader.kill)
-        deadline.start()
-        try:
-            os.write(reader.stdin.fileno(), f"{address:#x}\n{_NO_ADDRESS}\n".encode())
-            lines: list[str] = []
-            while lines[-3:-2] != [_NO_ADDRESS] and (line := reader.stdout.readline()):
-                lines.append(line.rstrip("\n"))
-        finally:
-            deadline.cancel()
-        return list(zip(lines[1:-3:2], lines[2:-3:2], strict=False))
+        """Ending a job that was launched from this process may end its addr2line too."""
+        while self._reader:
+            if answer := self._reader.ask(address):
+                return answer
+            self._reader = next(self._readers, None)
+        return []
 
     def _at_line(self, frame: Frame, function: str, file: str, line: int) -> Frame:
         file = os.path.normpath(file)

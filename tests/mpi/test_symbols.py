@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +51,17 @@ def test_a_stripped_program_gives_no_neighbours_name(tmp_path):
     frame = compiled(tmp_path, "-g0", "-Wl,--export-dynamic-symbol=_start")
     subprocess.run(["strip", frame.module], check=True)
     assert resolve_frames((frame,)) == (frame,)
+
+
+def test_lines_outlive_the_reader_and_the_program(tmp_path):
+    frame = compiled(tmp_path)
+    children = Path(f"/proc/self/task/{os.getpid()}/children")
+    before = set(children.read_text().split())
+    resolve_frames((replace(frame, offset=frame.offset + 1),))
+    (reader,) = set(children.read_text().split()) - before
+    os.kill(int(reader), signal.SIGKILL)
+    os.unlink(frame.module)
+    assert resolve_frames((frame,))[0].line == 2
 
 
 def test_another_build_gives_nothing(tmp_path):
