@@ -93,8 +93,8 @@ def _tell(action: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
 
 
 def _outermost_main_frame() -> FrameType | None:
-    frames = list(frames_from(sys._current_frames().get(threading.main_thread().ident or 0)))
-    return frames[-1] if frames else None
+    on_main = threading.current_thread() is threading.main_thread()
+    return list(frames_from(sys._getframe()))[-1] if on_main else None
 
 
 def _has_returned(frame: FrameType) -> bool:

@@ -10,7 +10,7 @@ from time import monotonic_ns
 from colltrace.format.journal import Kind, event
 from colltrace.format.records import Sample
 from colltrace.record.sink import Sink, slots_of
-from colltrace.record.stacks import Stacks, places_from
+from colltrace.record.stacks import Places, Stacks, places_from
 
 _MS = 1_000_000
 STALL_NS = 900 * _MS
@@ -29,6 +29,22 @@ def python_threads() -> dict[int | None, str]:
     """The names of the threads that Python started, by their ids."""
     started = (t for t in threading.enumerate() if type(t).__name__ != "_DummyThread")
     return {thread.ident: thread_name(thread) for thread in started}
+
+
+def _other_threads() -> dict[int, Places]:
+    # Before 3.12 a collection can start while Python makes a frame object. If it lets the frame's
+    # thread run on, Python then reads freed memory.
+    paused = sys.version_info < (3, 12) and gc.isenabled()
+    if paused:
+        gc.disable()
+    try:
+        frames = sys._current_frames()
+        del frames[threading.get_ident()]
+        # Frames are let go at once: one that is held keeps its tensors alive after it returns.
+        return {ident: places_from(frames.pop(ident)) for ident in list(frames)}
+    finally:
+        if paused:
+            gc.enable()
 
 
 class Watchdog:
@@ -97,10 +113,7 @@ class Watchdog:
         self._seen, self._sampled_ns = current, now
 
     def _look(self) -> dict[int, tuple[str, int]]:
-        names, frames = python_threads(), sys._current_frames()
-        del frames[threading.get_ident()]
-        # Frames are let go at once: one that is held keeps its tensors alive after it returns.
-        places = {ident: places_from(frames.pop(ident)) for ident in list(frames)}
+        names, places = python_threads(), _other_threads()
         return {
             ident: (names.get(ident, "callback"), stack)
             for ident, seen in places.items()

@@ -1,3 +1,7 @@
+import gc
+import sys
+
+from colltrace.record import watchdog
 from colltrace.record.stacks import Stacks
 
 
@@ -24,3 +28,13 @@ def test_the_users_frames_are_reached_under_any_depth_of_library():
     [stack] = sink.defined
     assert [frame.library for frame in stack.frames[:9]] == [True] * 8 + [False]
     assert stack.frames[8].source.startswith('library["descend"](300')
+
+
+def test_no_collection_starts_while_other_threads_frames_are_read(monkeypatch):
+    """Before Python 3.12, one that did could make the interpreter read freed memory."""
+    enabled, original = [], sys._current_frames
+    monkeypatch.setattr(
+        sys, "_current_frames", lambda: enabled.append(gc.isenabled()) or original()
+    )
+    watchdog._other_threads()
+    assert (enabled, gc.isenabled()) == ([sys.version_info >= (3, 12)], True)
