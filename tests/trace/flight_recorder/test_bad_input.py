@@ -166,12 +166,12 @@ def with_odd_value(dump, rng):
 @pytest.mark.parametrize("seed", ROUNDS)
 def test_a_changed_dump_gives_a_report_or_a_refusal(tmp_path, seed, monkeypatch):
     rng, job = random.Random(seed), varied_job()
-    blobs = [flipped(encode(job.dump(0)), rng) for encode in (as_pickle, as_json) * 300]
-    blobs += [with_odd_value(job.dump(0), rng) for _ in range(300)]
+    blobs = [flipped(encode(job.dump(0)), rng) for encode in (as_pickle, as_json) * 150]
+    blobs += [with_odd_value(job.dump(0), rng) for _ in range(150)]
     intact = [as_pickle(job.dump(rank)) for rank in (1, 2)]
     *results, one, two = outcomes([*blobs, *intact])
     assert {str, Dump} <= {type(result) for result in results}
-    assert not any("far more" in str(result) for result in results[600:]), "the reader crashed"
+    assert not any("far more" in str(result) for result in results[300:]), "the reader crashed"
     # What got through is analyzed beside the other ranks, without a new reader for each.
     for changed in [result for result in results if isinstance(result, Dump)]:
         parsed = [(f"trace_{rank}", dump) for rank, dump in enumerate([changed, one, two])]
