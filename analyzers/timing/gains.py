@@ -81,7 +81,9 @@ def mend(replay: Replay, found: Delays, rows: Ints, slow: Mask, since: int = 0) 
         felt, basis = replay.saving(less_work) / in_sample if in_sample else 0.0, sampled.basis
     span = found.judged & (np.arange(len(found.judged)) >= since)
     delay = habitual((found.delay_ns[rows] * slow).max(axis=0)[span]).mean() / found.pooled
-    step = habitual(found.step_ns[span]).mean() / found.pooled
+    # Where ranks are loosely coupled, most may run ahead of the one that sets the pace.
+    own = np.nan_to_num(found.work_ns[rows] + found.waiting_ns[rows])
+    step = habitual(np.vstack([found.step_ns, own])[:, span]).mean(axis=1).max() / found.pooled
     mended = max(step - max(felt, 0) * delay, step / 1000)
     ranks = tuple(found.ranks[rows].tolist())
     return Mending(replay, less_work, Gain(ranks, float(delay), float(step), float(mended), basis))

@@ -144,6 +144,7 @@ def _waiting_calls(replay: Replay, nodes: Ints, culprits: tuple[int, ...]) -> In
     """The others' calls in the first operation after each gap in which they wait."""
     sampled, waits = replay.sample, replay.waits
     waited = (waits.ready > waits.start) & ~np.isin(sampled.rank, culprits)
+    waited &= (sampled.calls.needs != Needs.NOBODY) | (waits.wait == waits.start)
     has_waiter = np.bincount(sampled.op, waited) > 0
     felt = np.flatnonzero(replay.starts & has_waiter[sampled.op[replay.call]])
     if not len(felt):

@@ -36,7 +36,7 @@ def slowness(
 
 
 def times_slower(gain: Gain) -> str:
-    return f"{gain.slowdown:.3g}x"
+    return f"{gain.slowdown:.3g}x" if gain.slowdown < 100 else f"{gain.slowdown:,.0f}x"
 
 
 def what_if(gain: Gain, mended: str, steps: str = "steps") -> str:

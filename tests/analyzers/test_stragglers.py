@@ -211,6 +211,20 @@ def test_a_slow_root_holds_a_broadcast_that_it_leaves_at_once():
     assert finding.extra["slowdown"] == pytest.approx(6, rel=0.01)
 
 
+def test_the_pace_is_the_culprits_where_others_run_ahead():
+    """Ranks 0 and 1 never wait, and only rank 3 waits for rank 2."""
+    loop = Loop(4)
+    for _ in loop.steps(20):
+        loop.work(10, r2=60)
+        for rank in loop.ranks:
+            op, peer = ("recv", rank - 1) if rank % 2 else ("send", rank + 1)
+            call = loop.issue(rank, op, 5, peer=peer, send_mode="standard")
+            loop.now[rank] = max(loop.now[rank], loop.now[rank - rank % 2])
+            loop.event(rank, Kind.DONE, call)
+    [finding] = slowness_in(loop.trace())
+    assert finding.details[0].startswith("steps take 60 ms; 10 ms without rank 2's delay")
+
+
 def test_a_job_that_mostly_transfers_gets_a_note():
     loop = Loop(3)
     for _ in loop.steps(20):
