@@ -4,8 +4,6 @@ import os
 import sys
 import time
 
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -54,6 +52,7 @@ def resident(_):
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # the threads of gloo inherit it
 kernel = pass_through() if "--pass-through" in sys.argv else None
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 if "--model" in sys.argv:

@@ -38,6 +38,7 @@ class Journal:
     ) -> None:
         self.lock = threading.RLock()
         self.closed = False
+        self.on_close: Callable[[], None] = lambda: None
         self.paths = SegmentPaths(config.folder, name, 0)  # of the segment being written
         self.tape = make_tape(self._make_room, self.lock)
         self._config, self._describe = config, describe
@@ -45,6 +46,8 @@ class Journal:
         self._retired: dict[tuple[type, int], bytes] = {}
         self._defined_bytes = 0
         self._growing = False
+        self._fd: int = -1
+        self._limit: int = 0
         self._file_system = file_system(config.folder)
         self._open_segment(self.paths, 0)
 
@@ -87,6 +90,7 @@ class Journal:
         with self.lock:
             if not self.closed:
                 self.closed = True
+                self.on_close()
                 with contextlib.suppress(OSError):
                     _end_segment(self._fd, self.tape.detach(), last_words)
 

@@ -72,7 +72,12 @@ class PythonTape:
     def mark(
         self, kind: int, call: int = 0, value: int = 0, ref: int = 0, detail: int = 0, /
     ) -> None:
-        self.write(event(kind, monotonic_ns(), call, value, ref, detail))
+        slot = event(kind, monotonic_ns(), call, value, ref, detail)
+        with self._lock:
+            try:
+                self._window.write(slot)
+            except ValueError:
+                self.write(slot)
 
     def issue(self, signature: int, counter: int) -> int:
         with self._lock:
@@ -82,7 +87,11 @@ class PythonTape:
                 taken = self._counters.get(counter, (0, 0))[0] + 1
                 self._counters[counter] = taken, call
             now = self.last_call_ns = monotonic_ns()
-            self.write(event(_CALL, now, call, taken, signature))
+            slot = event(_CALL, now, call, taken, signature)
+            try:
+                self._window.write(slot)
+            except ValueError:
+                self.write(slot)
         return call
 
     def give_back(self, call: int) -> bool:

@@ -22,8 +22,8 @@ def library_path() -> Path:
     """Its name changes with torch, Python, the platform and the sources."""
     digest = hashlib.sha256(f"{torch.version.git_version} {sys.version}".encode())
     digest.update(str((_TORCH / "lib" / "libtorch_python.so").stat().st_size).encode())
-    for source in ("kernels.cpp", "digest.h", "tape.h"):
-        digest.update((_SOURCES / source).read_bytes())
+    for source in sorted(_SOURCES.iterdir()):
+        digest.update(source.read_bytes())
     version = re.sub(r"[^\w.+]", "_", torch.__version__)
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.environ.get("COLLTRACE_CACHE") or Path(cache, "colltrace")

@@ -30,6 +30,7 @@ class ThreadState(threading.local):
     def __init__(self) -> None:
         self.name = python_threads().get(threading.get_ident())  # None on torch's own threads
         self.scope = Scope()
+        self.failure: str | None = None  # how the message of the last recorded failure begins
         self.batch: list[int] | None = None  # the tickets of the calls being coalesced
 
 

@@ -96,7 +96,7 @@ def _short(config: str) -> str:
 
 
 def _members_text(members: Ranges) -> str:
-    parts = []
+    parts: list[str] = []
     for ranks in (range(*bounds) for bounds in members):
         step = "" if ranks.step == 1 else f"/{ranks.step}"
         parts += map(str, ranks) if len(ranks) < 3 else [f"{ranks[0]}-{ranks[-1]}{step}"]

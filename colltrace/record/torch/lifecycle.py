@@ -47,7 +47,7 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
         source = session.recording.source
         if (source.rank, source.world_size) == (rank, world_size):
             return session
-        _stop(session)
+        session.stop()
         session.recording.end()
     config = read_config()
     if config is None:
@@ -61,14 +61,10 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
     return live.session
 
 
-def _stop(session: Session) -> None:
-    live.session = None
-    session.kernels.stop()
-
-
 def _leave_to_parent() -> None:
+    live.broken = False
     if session := live.session:
-        _stop(session)
+        session.stop()
         session.recording.abandon()
 
 

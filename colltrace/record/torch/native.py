@@ -8,14 +8,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from torch.distributed import ProcessGroup, Work
+
 from colltrace.record.config import is_on
+from colltrace.record.ending import say
 from colltrace.record.hook import warn_once
-from colltrace.record.stacks import Places
-from colltrace.record.torch import sites
+from colltrace.record.stacks import Places, is_own
+from colltrace.record.torch import refusals, sites, work
 from colltrace.record.torch.build import MODULE, library_path
 from colltrace.record.torch.functional import begin_wait, end_wait, note_storages
 from colltrace.record.torch.operators import position_of, schemas
-from colltrace.record.torch.session import Kernels, give_up
+from colltrace.record.torch.session import Kernels, attempt, give_up, live
 from colltrace.record.torch.sites import report_failure
 from colltrace.record.torch.tickets import Site
 
@@ -28,8 +31,23 @@ def new_kernels() -> Kernels | None:
     return module.Kernels(sys.modules[__name__]) if module else None
 
 
-def describe(name: str, args: Sequence[Any]) -> tuple[Site, Places]:
-    return sites.describe(name, args, sys._getframe().f_back)
+def describe(name: str, args: Sequence[Any], in_method: bool) -> tuple[Site, Places]:
+    return sites.describe(name, args, sys._getframe().f_back, in_method)
+
+
+def follow(its_work: Any, ticket: int, pg: Any) -> None:
+    if session := live.session:
+        attempt(work.follow, session, its_work, ticket, pg)
+
+
+def method_refused(error: BaseException, method: Any, pg: Any) -> None:
+    if (session := live.session) and isinstance(error, Exception):
+        attempt(refusals.refused, session, method.__name__, pg, say(error))
+
+
+def wait_failed(error: BaseException, ticket: int) -> None:
+    if (session := live.session) and isinstance(error, Exception):
+        attempt(work.wait_failed, session, ticket, error)
 
 
 @cache
@@ -50,7 +68,23 @@ def _module() -> Any:
             for name, schema in schemas().items()
         ]
     )
+    if not work.IS_LEGACY:
+        _speed_up_patches(module)
     return module
+
+
+def _speed_up_patches(module: Any) -> None:
+    for name in refusals.METHODS:
+        if patched := _own_patch(ProcessGroup, name):
+            setattr(ProcessGroup, name, module.issuing(patched.__wrapped__))
+    if patched := _own_patch(Work, "wait"):
+        Work.wait = module.waiting(patched.__wrapped__, patched)
+
+
+def _own_patch(cls: type, name: str) -> Any:
+    """None if the job has since put a patch of its own over it."""
+    method = getattr(cls, name)
+    return method if hasattr(method, "__code__") and is_own(method.__code__) else None
 
 
 def _load(path: Path) -> Any:

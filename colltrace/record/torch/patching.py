@@ -137,4 +137,4 @@ def _skip(code: CodeType) -> None:
         strategy = eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
         eval_frame.set_code_exec_strategy(code, strategy)
     else:
-        eval_frame.skip_code(code)
+        eval_frame.skip_code(code)  # type: ignore[attr-defined]

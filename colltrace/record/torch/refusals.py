@@ -14,6 +14,7 @@ from torch.distributed import distributed_c10d as c10d
 from colltrace.format.journal import Failure
 from colltrace.record.ending import say
 from colltrace.record.stacks import is_own, places_of
+from colltrace.record.torch.context import thread
 from colltrace.record.torch.operators import Facts, sizes_of
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session
@@ -64,6 +65,7 @@ def _unlogged(api: str, session: Session, /, *args: Any, **kwargs: Any) -> Obser
 
 def _not_a_member(session: Session, api: str) -> Observation:
     refused(session, api, None, "this rank does not belong to the group, so torch skipped the call")
+    thread.failure = None
     yield
 
 
@@ -72,13 +74,17 @@ def _raised(
 ) -> None:
     """Unless an inner patch has seen the error, or it came after the communication."""
     codes = [code for code, _ in places_of(inner)]
-    if not any(
+    failure, thread.failure = thread.failure, None
+    if any(
         is_own(code) or code.co_filename == c10d_logger.__file__ or code.co_name == _UNPICKLING
         for code in codes
     ):
+        return
+    if not (failure and say(error).startswith(failure)):  # a native patch leaves no frame
         arguments = _arguments(api, *call)
         pg = arguments.get("group") or c10d._world.default_pg
         refused(session, api, pg, say(error), **_sizes(arguments.get("tensor")))
+        thread.failure = None
 
 
 def _arguments(api: str, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

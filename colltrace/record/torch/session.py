@@ -71,6 +71,17 @@ class Session:
         self._refs = itertools.count(1)
         self._signatures: dict[Signature, int] = {}
         self.recording.chores += [self.progress.watch, self.make_space]
+        self.journal.on_close = self._closed
+
+    def stop(self) -> None:
+        live.session = None
+        self.kernels.stop()
+
+    def _closed(self) -> None:
+        """By a failure, or at the process's end. No other recording follows either."""
+        if live.session is self:
+            live.broken = True
+            self.stop()
 
     def intern(self, signature: Signature, group: Group | None, places: Places) -> int:
         """The ref of a signature, given without its own, its group's and its stack's."""
@@ -148,7 +159,7 @@ class Session:
                 self.timer.finish(ticket)
 
     def failed(self, ticket: int, failure: Failure, message: str) -> None:
-        call = ticket >> SHIFT
+        call, thread.failure = ticket >> SHIFT, message.partition("\n")[0]
         if failure == Failure.REFUSED:
             self.tape.give_back(call)
         self.mark(Kind.FAILED, call, 0, 0, failure)
@@ -173,9 +184,8 @@ def attempt(action: Callable[..., T], /, *args: Any, **kwargs: Any) -> T | None:
 
 
 def give_up(error: Exception) -> None:
-    session, live.session, live.broken = live.session, None, True
-    if session:
-        session.kernels.stop()
+    live.broken = True
+    if session := live.session:
         session.journal.cut(error)
     else:
         warn_once(f"cannot record this job, which runs on: {type(error).__name__}: {error}")

@@ -36,11 +36,13 @@ class _Caller(NamedTuple):
 
 
 @without_dynamo
-def describe(name: str, args: Sequence[Any], frame: FrameType | None) -> tuple[Site, Places]:
+def describe(
+    name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool = False
+) -> tuple[Site, Places]:
     """The places keep alive the code objects by whose addresses the kernel knows the call."""
     session = live.session
     with torch._C.DisableTorchFunction():
-        found = session and attempt(_describe, session, name, args, frame)
+        found = session and attempt(_describe, session, name, args, frame, in_method)
     return found or (Site(), ())
 
 
@@ -50,7 +52,7 @@ def report_failure(ticket: int, message: str) -> None:
 
 
 def _describe(
-    session: Session, name: str, args: Sequence[Any], frame: FrameType | None
+    session: Session, name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool
 ) -> tuple[Site, Places]:
     arguments = dict(zip(_argument_names(name), args, strict=False))
     pg = ProcessGroup.unbox(arguments["process_group"])
@@ -59,7 +61,7 @@ def _describe(
     thread_name, places = session.whereabouts(frame)
     if group is None or device.type == "meta":
         return Site(traits=tickets.BORROWED * (thread.name is None)), places
-    caller = _caller(frame)
+    caller = _caller(frame, in_method)
     facts = facts_of(name, arguments, group.ranks)
     facts |= _manner(caller, name, facts)
     facts["queued"] = session.groups.is_queued(pg, device.type)
@@ -78,8 +80,8 @@ def _argument_names(name: str) -> list[str]:
     return [argument.name for argument in schemas()[name].arguments]
 
 
-def _caller(frame: FrameType | None) -> _Caller:
-    if frame is None or not is_method_patch(frame.f_code):
+def _caller(frame: FrameType | None, in_native_patch: bool) -> _Caller:
+    if not (in_native_patch or (frame and is_method_patch(frame.f_code))):
         return _Caller(from_python=False)
     foreign = [outer for outer in frames_from(frame) if not is_own(outer.f_code)]
     inner = list(itertools.takewhile(lambda f: f.f_code.co_filename in _C10D_FILES, foreign))

@@ -1,4 +1,4 @@
-"""What a kernel knows of a call. csrc/kernels.cpp has the same numbers.
+"""What a kernel knows of a call. csrc/state.h has the same numbers.
 
 A ticket is a call's index and its traits in one number, `index << SHIFT | traits`. It is never 0.
 """

@@ -22,6 +22,7 @@ from colltrace.record.torch.tickets import ANY_SOURCE, BLOCKING, GRADIENTS, HAND
 
 Method = Callable[..., Any]
 
+IS_LEGACY = position_of("async_op", schemas()["allreduce_"]) < 0
 _POLL_NS = 1_000_000_000
 _HANDING_OVER = ("get_future", "get_future_result", "block_current_stream", "synchronize", "boxed")
 _graphs_may_wait = torch._C._distributed_c10d._allow_inflight_collective_as_graph_input
@@ -54,7 +55,7 @@ class Handle:
 
     def fail(self, error: Exception) -> None:
         for ticket in self._tickets:
-            _wait_failed(self._session, ticket, error)
+            wait_failed(self._session, ticket, error)
 
     def polled(self, completed: bool) -> None:
         if self._done:
@@ -96,7 +97,7 @@ class Handle:
 
 def install() -> None:
     patch_methods(ProcessGroup, dict.fromkeys(refusals.METHODS, _issuing))
-    if position_of("async_op", schemas()["allreduce_"]) < 0:
+    if IS_LEGACY:
         patch_methods(ProcessGroup, dict.fromkeys(refusals.METHODS, _explaining))
     patch_methods(ProcessGroup, {"_start_coalescing": _starting, "_end_coalescing": _ending})
     waiting = {"wait": _waiting, "is_completed": _polling}
@@ -122,13 +123,13 @@ def _issuing(original: Method) -> Method:
         if ticket & (BLOCKING | ANY_SOURCE) == BLOCKING and work is not None:
             session.handles[id(work)] = ticket  # torch waits at once, so a ticket is enough
         elif ticket:
-            attempt(_follow, session, work, ticket, self)
+            attempt(follow, session, work, ticket, self)
         return work
 
     return method
 
 
-def _follow(session: Session, work: Any, ticket: int, pg: Any) -> None:
+def follow(session: Session, work: Any, ticket: int, pg: Any) -> None:
     if thread.batch is not None:
         thread.batch.append(ticket)
     elif work is None:
@@ -182,7 +183,7 @@ def _ending(original: Method) -> Method:
             work = original(self, *args, **kwargs)
         except Exception as error:
             for ticket in tickets:
-                attempt(_wait_failed, session, ticket, error)
+                attempt(wait_failed, session, ticket, error)
             raise
         if work is None:
             attempt(session.settled, tickets)
@@ -205,7 +206,7 @@ def _waiting(original: Method) -> Method:
         try:
             completed = original(self, *args, **kwargs)
         except Exception as error:
-            attempt(_wait_failed, session, known, error)
+            attempt(wait_failed, session, known, error)
             raise
         try:
             session.returned(known)
@@ -228,7 +229,7 @@ def _wait_for_handle(handle: Handle, wait: Method, work: Any, args: Any, kwargs:
     return completed
 
 
-def _wait_failed(session: Session, ticket: int, error: Exception) -> None:
+def wait_failed(session: Session, ticket: int, error: Exception) -> None:
     message = say(error)
     session.failed(ticket, failure_to_complete(message, alone=bool(ticket & BLOCKING)), message)
 

@@ -83,7 +83,7 @@ with contextlib.suppress(TypeError):
 with contextlib.suppress(TypeError):
     dist.gather_object(threading.Lock(), [None] * 3 if rank == 0 else None)  # unpicklable
 if rank != 0:
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, TypeError):
         dist.broadcast(x, 2, group=pair)  # destroyed
 dist.barrier()  # after refusals
 

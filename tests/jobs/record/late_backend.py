@@ -24,7 +24,7 @@ def device():
         stream.task_done()
 
 
-def all_reduce(tensors, group, *_):
+def all_reduce(tensors, group, op, sparse_indices, async_op=True, timeout=-1):
     number = str(max(int(status["last_enqueued_collective"]), 0) + 1)
     status["last_enqueued_collective"] = number
 
@@ -34,6 +34,8 @@ def all_reduce(tensors, group, *_):
         status["last_completed_collective"] = number
 
     stream.put(run)
+    if not async_op:
+        return tensors, dist.Work.boxed(None)  # NCCL has no Work for a synchronous call
     done = torch.futures.Future()
     done.set_result(tensors)
     return tensors, c10d._create_work_from_future(done).boxed()

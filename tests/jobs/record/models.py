@@ -1,7 +1,6 @@
 """DDP, FSDP, DTensor and compiled graphs on two ranks. Prints a digest of all that it learns."""
 
 import _thread
-import contextlib
 import hashlib
 import warnings
 
@@ -13,7 +12,7 @@ from torch.distributed.algorithms import Join
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.checkpoint import checkpoint
 
@@ -84,16 +83,14 @@ with Join([joined]):  # join
         joined(batch()).sum().backward()
 
 mesh = init_device_mesh("cpu", (2,))
-sharded = layers()
-for module in (*sharded, sharded):
-    fully_shard(module, mesh=mesh)
-sharded(batch()).sum().backward()  # fsdp2
-learn(sharded)
-sharded[0].weight.full_tensor()  # dtensor
-
-with contextlib.suppress(RuntimeError):  # older versions want a GPU
-    policy = ModuleWrapPolicy([nn.Linear])
-    cpu = torch.device("cpu")
+DTensor.from_local(batch(), mesh, [Shard(0)]).full_tensor()  # dtensor
+if torch.__version__ >= "2.8":  # before that, FSDP wants a GPU
+    sharded = layers()
+    for module in (*sharded, sharded):
+        fully_shard(module, mesh=mesh)
+    sharded(batch()).sum().backward()  # fsdp2
+    learn(sharded)
+    policy, cpu = ModuleWrapPolicy([nn.Linear]), torch.device("cpu")
     wrapped = FullyShardedDataParallel(layers(), auto_wrap_policy=policy, device_id=cpu)
     wrapped(batch()).sum().backward()  # fsdp1
     learn(wrapped)

@@ -1,48 +1,16 @@
 // The native kernels. They recognise a call that they have seen and write its record; Python
-// describes a new one. The interface is `Kernels` in session.py, and the numbers are tickets.py's.
-#include "digest.h"
-#include "tape.h"
+// describes a new one.
+#include "methods.h"
+#include "state.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/util/SmallVector.h>
-#include <pybind11/stl.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/library.h>
 
-#include <deque>
 #include <torch/csrc/distributed/c10d/Types.hpp>
-
-namespace torch::jit {
-// Its header alone would double the time of the build.
-__attribute__((visibility("default"))) pybind11::object toPyObject(c10::IValue);
-}  // namespace torch::jit
 
 namespace colltrace {
 namespace {
-
-using c10::DispatchKey;
-using c10::DispatchKeySet;
-using c10::IValue;
-using Arguments = c10::ArrayRef<IValue>;
-using Storages = std::vector<uintptr_t>;
-
-constexpr int kShift = 16;
-constexpr uint64_t kFromPython = 2, kFunctional = 4, kBorrowed = 8;
-constexpr size_t kMaxSites = 4096, kMaxInBin = 4096;
-constexpr DispatchKeySet kLaterKeys(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
-
-struct Site {
-  uint32_t signature;
-  uint64_t counter, traits;
-  c10::SmallVector<int64_t, 2> bins;
-};
-
-std::atomic<uint64_t> threads{0};
-thread_local struct {
-  uint64_t serial = ++threads, ticket = 0;
-  int64_t scope = 0;
-  bool borrowed = false;
-} current;
 
 const void* unboxed(const IValue& value) {
   return value.toObjectRef().getSlot(0).toCapsule().get();
@@ -80,84 +48,6 @@ void add_storages(Storages& storages, const IValue& value) {
   }
 }
 
-py::str message_of(const std::exception& error) {
-  auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  std::string_view text = torch_error ? torch_error->what_without_backtrace() : error.what();
-  return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
-}
-
-struct Kernels;
-std::atomic<Kernels*> live{nullptr};
-
-// Never freed, since another thread may be inside a kernel when a session ends.
-struct Kernels {
-  explicit Kernels(py::object module) : python(std::move(module)) {}
-
-  py::object python;  // the module whose functions it calls
-  py::list pinned;    // the code objects whose addresses are in the digests of `sites`
-  Tape* tape = nullptr;
-  std::atomic<int64_t> origin{0};
-  std::mutex mutex;
-  std::unordered_map<uint64_t, Site> sites;
-  std::unordered_map<int64_t, std::deque<uint64_t>> bins;
-
-  uint64_t key_of(Digest call) const {
-    call.add(current.borrowed ? origin.load() : current.serial);
-    return call.value;
-  }
-
-  Site find(const std::string& name, Digest call, Arguments arguments) {
-    {
-      std::lock_guard lock(mutex);
-      auto found = sites.find(key_of(call));
-      if (found != sites.end()) return found->second;
-    }
-    py::gil_scoped_acquire gil;
-    if (pinned.size() > kMaxSites) forget();
-    py::list values;
-    for (const IValue& argument : arguments) values.append(torch::jit::toPyObject(argument));
-    py::tuple answer = python.attr("describe")(name, values);
-    using Fields = std::tuple<uint32_t, uint64_t, uint64_t, std::vector<int64_t>>;
-    auto [signature, counter, traits, its_bins] = answer[0].cast<Fields>();
-    current.borrowed = traits & kBorrowed;
-    pinned.append(answer[1]);
-    std::lock_guard lock(mutex);
-    return sites[key_of(call)] = {signature, counter, traits, {its_bins.begin(), its_bins.end()}};
-  }
-
-  void forget() {
-    {
-      std::lock_guard lock(mutex);
-      sites.clear();
-    }
-    pinned = py::list();
-  }
-
-  void deposit(int64_t bin, uint64_t ticket) {
-    std::lock_guard lock(mutex);
-    auto& held = bins[bin];
-    if (held.size() == kMaxInBin) held.pop_front();
-    held.push_back(ticket);
-  }
-
-  std::deque<uint64_t> drain(int64_t bin) {
-    std::lock_guard lock(mutex);
-    auto held = bins.extract(bin);
-    return held ? std::move(held.mapped()) : std::deque<uint64_t>();
-  }
-
-  template <typename... Values>
-  void tell(const char* function, const Values&... values) {
-    py::gil_scoped_acquire gil;
-    python.attr(function)(values...);
-  }
-
-  void tell_error(const char* function, uint64_t ticket, const std::exception& error) {
-    py::gil_scoped_acquire gil;
-    python.attr(function)(ticket, message_of(error));
-  }
-};
-
 Kernels* recording(DispatchKeySet keys) {
   return keys.has(DispatchKey::Meta) ? nullptr : live.load(std::memory_order_acquire);
 }
@@ -188,7 +78,8 @@ class Collective : public c10::OperatorKernel {
  private:
   uint64_t issue(Kernels& kernels, DispatchKeySet keys, Arguments arguments, Site& site) const {
     try {
-      site = kernels.find(name_, digest_of(keys, arguments), arguments);
+      bool in_method = std::exchange(current.in_method, false);
+      site = kernels.find(name_, digest_of(keys, arguments), arguments, in_method);
       if (!site.signature) return 0;
       uint64_t ticket = kernels.tape->issue(site.signature, site.counter) << kShift | site.traits;
       if (ticket & kFromPython) current.ticket = ticket;
@@ -262,6 +153,10 @@ using Immortal = py::class_<T, std::unique_ptr<T, py::nodelete>>;
 PYBIND11_MODULE(colltrace_native, module) {
   using namespace py::literals;
   module.def("register_kernels", register_kernels);
+  module.def("issuing", [](py::object original) { return patch(issuing, original, py::none()); });
+  module.def("waiting", [](py::object original, py::object rest) {
+    return patch(waiting, original, rest);
+  });
 
   Immortal<Tape>(module, "Tape", py::module_local())
       .def_property_readonly("last_call_ns", [](Tape& tape) { return tape.last_call_ns.load(); })

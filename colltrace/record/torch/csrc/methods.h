@@ -1,0 +1,84 @@
+// The common case of work.py's patches, a blocking call that succeeds, without any Python code.
+#pragma once
+
+#include "state.h"
+
+namespace colltrace {
+
+// A patch's `self` is a pair: the original method, and the Python patch for all other cases.
+inline PyObject* call(
+    PyObject* pair, int which, PyObject* const* args, size_t count, PyObject* names) {
+  return PyObject_Vectorcall(PyTuple_GET_ITEM(pair, which), args, count, names);
+}
+
+// Does `action`, and lets nothing but an interrupt reach the job.
+template <typename Action>
+PyObject* returning(PyObject* result, Kernels& kernels, Action action) {
+  try {
+    try {
+      action();
+    } catch (const std::system_error& error) {
+      kernels.tell("give_up", py::handle(PyExc_OSError)(error.what()));
+    }
+  } catch (py::error_already_set& interrupt) {
+    Py_XDECREF(result);
+    interrupt.restore();
+    return nullptr;
+  }
+  return result;
+}
+
+// Tells Python of the exception that is being raised, and raises it on.
+template <typename... Values>
+PyObject* raising(Kernels& kernels, const char* function, const Values&... values) {
+  py::error_already_set raised;
+  returning(nullptr, kernels, [&] { kernels.tell(function, raised.value(), values...); });
+  if (!PyErr_Occurred()) raised.restore();
+  return nullptr;
+}
+
+inline PyObject* issuing(PyObject* pair, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  Kernels* kernels = live.load(std::memory_order_acquire);
+  if (!kernels || !count) return call(pair, 0, args, count, names);
+  ThreadState& thread = current;
+  thread.in_method = true;
+  PyObject* work = call(pair, 0, args, count, names);
+  thread.in_method = false;
+  uint64_t ticket = std::exchange(thread.ticket, 0);
+  py::handle group(args[0]), original(PyTuple_GET_ITEM(pair, 0));
+  if (!work) return ticket ? nullptr : raising(*kernels, "method_refused", original, group);
+  if (!ticket) return work;
+  bool is_plain = (ticket & (kBlocking | kAnySource)) == kBlocking;
+  if (is_plain && work != Py_None) {
+    thread.awaited = work, thread.awaited_ticket = ticket;
+    return work;
+  }
+  return returning(work, *kernels, [&] {
+    if (is_plain) return kernels->returned(ticket);
+    kernels->tell("follow", py::handle(work), ticket, group);
+  });
+}
+
+inline PyObject* waiting(PyObject* pair, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  Kernels* kernels = live.load(std::memory_order_acquire);
+  ThreadState& thread = current;
+  if (!kernels || !count || args[0] != thread.awaited) return call(pair, 1, args, count, names);
+  uint64_t ticket = thread.awaited_ticket;
+  thread.awaited = nullptr;
+  PyObject* completed = call(pair, 0, args, count, names);
+  if (!completed) return raising(*kernels, "wait_failed", ticket);
+  return returning(completed, *kernels, [&] { kernels->returned(ticket); });
+}
+
+using Patch = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*);
+
+inline py::object patch(Patch function, py::object original, py::object rest) {
+  auto* name = new std::string(py::str(original.attr("__name__")));
+  auto* definition = new PyMethodDef{
+      name->c_str(), reinterpret_cast<PyCFunction>(function), METH_FASTCALL | METH_KEYWORDS};
+  auto pair = py::make_tuple(original, rest);
+  auto bound = py::reinterpret_steal<py::object>(PyCFunction_New(definition, pair.ptr()));
+  return py::reinterpret_steal<py::object>(PyInstanceMethod_New(bound.ptr()));
+}
+
+}  // namespace colltrace
