@@ -63,7 +63,8 @@ def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
 def spread(starts: Ints, stops: Ints) -> Ints:
     """All these ranges, one after the other."""
     sizes = stops - starts
-    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(int(sizes.sum()))
+    indices: Ints = np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    return indices
 
 
 def mixed(*columns: Ints) -> Ints:

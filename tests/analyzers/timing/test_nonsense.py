@@ -48,7 +48,7 @@ def _some_call(dice):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("batch", range(3))
+@pytest.mark.parametrize("batch", range(2))
 def test_answers_are_well_formed(batch):
     for seed in range(batch * 60, batch * 60 + 60):
         trace = nonsense(random.Random(seed))

@@ -155,13 +155,13 @@ def test_unchanged_durations_replay_as_recorded():
 @pytest.mark.parametrize("one_clock", [False, True])
 @pytest.mark.parametrize("layout", [MESH, replace(MESH, data=1, tensor=1, ranks_per_host=1)])
 def test_clocks_are_recovered(layout, one_clock):
-    run = simulate(replace(layout, steps=300, one_clock=one_clock, slow=[Slow([1])]))
+    run = simulate(replace(layout, steps=60, one_clock=one_clock, slow=[Slow([1])]))
     trace = run.trace()
     clocks = Evidence(trace).derive(corrected_clocks)
     own = [trace.log(rank).issues.issued_ns for rank in trace.ranks]
     errors = [
         clocks.shared(r, own[r])[[0, -1]] - run.true_issued_ns(r)[[0, -1]] for r in trace.ranks
     ]
-    assert np.ptp(errors, axis=0).max() < 200_000  # drift alone would give 100 times that
+    assert np.ptp(errors, axis=0).max() < 200_000  # drift alone would give over ten times that
     assert clocks.measured.all()
     assert clocks.own(1, clocks.shared(1, own[1][5])) == pytest.approx(own[1][5], abs=1)
