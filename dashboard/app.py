@@ -1,6 +1,7 @@
 """The Dash app: one callback draws the view that the URL names."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +132,7 @@ def _connect_grid(app: Dash, shelf: Shelf) -> None:
 def _connect_browser(app: Dash) -> None:
     """Each name is a function in assets/dashboard.js."""
     wiring: list[tuple[Any, ...]] = [
+        ("begin", Output("address", "data"), Input("address", "id")),
         (
             "pulse",
             Output("asked", "data"),
@@ -145,9 +147,6 @@ def _connect_browser(app: Dash) -> None:
         ("openCall", Output("opened", "data"), Input("grid", "cellClicked")),
         ("showNews", Input("news", "data")),
     ]
+    connect: Callable[..., Any] = app.clientside_callback
     for name, *wires in wiring:
-        app.clientside_callback(
-            ClientsideFunction("colltrace", name), *wires, prevent_initial_call=True
-        )
-    begin = ClientsideFunction("colltrace", "begin")
-    app.clientside_callback(begin, Output("address", "data"), Input("address", "id"))
+        connect(ClientsideFunction("colltrace", name), *wires, prevent_initial_call=name != "begin")

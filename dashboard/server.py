@@ -7,8 +7,8 @@ import secrets
 import socket
 from functools import lru_cache
 
-import waitress
 from flask import Response, request
+from waitress.server import create_server
 
 from colltrace.dashboard.app import create_app
 from colltrace.dashboard.guard import TOKEN, Guard
@@ -44,7 +44,7 @@ class Server:
         Guard(token, host, port).protect(app.server, app.csp_hashes())
         # A browser asks for more files at once than there are threads, which is no cause to warn.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        self._server = waitress.create_server(
+        self._server = create_server(
             app.server, sockets=[listener], threads=8, max_request_body_size=_MAX_REQUEST_BYTES
         )
 
@@ -55,7 +55,7 @@ class Server:
 
 def _compress(response: Response) -> Response:
     """The browser is often at the far end of an SSH tunnel."""
-    if response.direct_passthrough or "gzip" not in request.accept_encodings:
+    if response.direct_passthrough or not request.accept_encodings["gzip"]:
         return response
     body = response.get_data()
     if len(body) > _SMALL_BYTES:

@@ -34,13 +34,6 @@ class Snapshot:
     report: Report
     taken_ns: int = field(default_factory=time.time_ns)
     memo: dict[str, Any] = field(default_factory=dict)  # what views keep between requests
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def prepare_timing(self) -> None:
-        """The slowest of what views ask for, done once however many ask."""
-        with self._lock:
-            for analysis in (delays, gains, statistics):
-                self.evidence.derive(analysis)
 
 
 class Followed:
@@ -87,10 +80,11 @@ class Followed:
         return find_segments(self._path) != self._files
 
     def _read_first(self) -> Snapshot:
-        """While the user reads the verdict, there is time to prepare the other views."""
+        """Also does the slowest of what views ask for, so that no click has to wait for it."""
         snapshot = self._read()
         if snapshot.report.calls <= _PREPARED_UP_TO_CALLS:
-            threading.Thread(target=snapshot.prepare_timing, daemon=True).start()
+            for analysis in (delays, gains, statistics):
+                snapshot.evidence.derive(analysis)
         return snapshot
 
     def _read(self) -> Snapshot:

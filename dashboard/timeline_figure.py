@@ -24,7 +24,7 @@ _MAX_LEVELS = 6
 _BUCKETS = 120
 _THINNEST = 1 / 900  # of the window, so that a short call still takes a pixel
 _ROW_FILL = 0.72
-_PARTS = {
+_PARTS: dict[str, tuple[dict[str, Any], str]] = {
     "waiting": ({"color": ORANGE}, "waiting for the last rank to arrive"),
     "transfer": ({"color": BLUE}, "transfer"),
     "unfinished": (
@@ -152,7 +152,7 @@ def _shades(spans: Mapping[int, Spans], window: Window) -> dict[str, Any]:
 
 def _hangs(spans: Mapping[int, Spans]) -> list[dict[str, Any]]:
     """One bar for all of a rank's unfinished calls."""
-    bars = [
+    bars: list[_Bar] = [
         (start, own.end_ns[~own.finished].max() / 1e9 - start, row, _ROW_FILL, "never finished")
         for row, own in enumerate(spans.values())
         for start in own.start_ns[~own.finished][:1] / 1e9

@@ -81,7 +81,7 @@ def _markup(node: Node) -> Iterator[str]:
         for child in node:
             yield from _markup(child)
     elif isinstance(node, dcc.Graph):
-        props = node.to_plotly_json()["props"]
+        props = vars(node)
         figure = json.dumps(props["figure"] | {"config": props["config"] | {"responsive": True}})
         yield f'<div data-figure="{escape(figure)}" style="{_style(props["style"])}"></div>'
     elif hasattr(node, "to_plotly_json"):

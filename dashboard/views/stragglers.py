@@ -7,5 +7,4 @@ from colltrace.report.page.stragglers import straggler_panels
 
 
 def draw(snapshot: Snapshot, place: Place) -> Node:
-    snapshot.prepare_timing()
     return straggler_panels(snapshot.evidence, snapshot.report)
