@@ -17,7 +17,7 @@ from colltrace.record.environment import file_system
 from colltrace.record.hook import warn_once
 from colltrace.record.identity import create
 from colltrace.record.sink import Definition, slots_of
-from colltrace.record.tape import MakeRoom, PythonTape, Tape
+from colltrace.record.tape import MakeRoom, PythonTape, Tape, write_at
 
 # Here a write into allocated blocks cannot fail, so a mapping cannot raise SIGBUS.
 _SAFE_TO_MAP = ("ext4", "xfs", "tmpfs", "overlay")
@@ -132,14 +132,14 @@ class Journal:
         fd = create(partial, self._config.file_mode)
         try:
             _allocate(fd, 0, len(opening) + size + _MIN_WINDOW + _RESERVE)
-            os.pwrite(fd, opening, 0)
+            write_at(fd, opening, 0)
             os.rename(partial, paths.journal)
         except BaseException:
             os.close(fd)
             partial.unlink(missing_ok=True)
             raise
         if old_end is not None:
-            os.pwrite(self._fd, event(Kind.CLOSE, monotonic_ns()), old_end)
+            write_at(self._fd, event(Kind.CLOSE, monotonic_ns()), old_end)
         self._fd, self.paths, self._limit = fd, paths, limit
         self._attach(len(opening), len(opening) + size + _MIN_WINDOW)
 
@@ -158,12 +158,15 @@ def _allocate(fd: int, start: int, end: int) -> None:
     except (AttributeError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
             raise
-        os.pwrite(fd, bytes(end - start), start)
+        write_at(fd, bytes(end - start), start)
 
 
 def _end_segment(fd: int, position: int, last_words: bytes) -> None:
     try:
         slots = last_words[: _RESERVE - SLOT_SIZE] + event(Kind.CLOSE, monotonic_ns())
-        os.pwrite(fd, slots, position)
+        write_at(fd, slots, position)
+    except OSError:
+        # This needs no space, and tells a reader that the trace ends early, not the process.
+        os.ftruncate(fd, position)
     finally:
         os.close(fd)

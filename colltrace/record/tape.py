@@ -117,5 +117,13 @@ class _Unmapped:
         if start + max(len(slots), SLOT_SIZE) > self._end:
             raise ValueError("the window is full")
         self._position += len(slots)
-        if os.pwrite(self._fd, slots, start) != len(slots):
-            raise OSError("the disk took only part of a write")
+        try:
+            write_at(self._fd, slots, start)
+        except OSError:
+            self._position = start
+            raise
+
+
+def write_at(fd: int, data: bytes, position: int) -> None:
+    if os.pwrite(fd, data, position) != len(data):
+        raise OSError("the disk took only part of a write")

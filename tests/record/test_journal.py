@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 import stat
@@ -8,6 +9,7 @@ import pytest
 
 from colltrace.format.journal import Kind
 from colltrace.format.records import Cut, Process, Signature
+from colltrace.format.segment import read_journal
 from colltrace.record import journal as journal_module
 from colltrace.record.archive import Archive
 from colltrace.record.config import Config
@@ -31,6 +33,10 @@ def journal(request, tmp_path, monkeypatch):
     journal.define(Signature(1, "barrier"))
     yield journal
     journal.close()
+
+
+def full(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def issue(journal, count, signature=1):
@@ -80,15 +86,23 @@ def test_only_the_latest_call_can_give_its_seq_back(journal, tmp_path):
 
 @pytest.mark.parametrize("before", [0, 3900], ids=["growing", "rotating"])
 def test_a_full_disk_cuts_the_trace_and_says_so(journal, tmp_path, monkeypatch, before):
-    def full(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     issue(journal, before)
     monkeypatch.setattr(os, "posix_fallocate", full)
     issue(journal, 5000)
     recorded = Recorded(tmp_path)
     assert "No space left" in recorded.all(Cut)[0].reason
     assert before < len(recorded.calls) < 5000
+
+
+def test_a_cut_that_cannot_be_written_reads_as_truncated(journal, monkeypatch):
+    issue(journal, 10)
+    monkeypatch.setattr(os, "pwrite", full)
+    with contextlib.suppress(OSError):
+        issue(journal, 1)
+    journal.cut(OSError("no quota"))
+    segment = read_journal(journal.paths.journal)
+    assert segment.truncated
+    assert len(segment.issues.call) >= 10
 
 
 def test_the_cap_keeps_the_newest_calls(journal, tmp_path):

@@ -67,9 +67,9 @@ ring = [dist.P2POp(dist.isend, x, right), dist.P2POp(dist.irecv, x.clone(), left
 for work in dist.batch_isend_irecv(ring):  # batch
     work.wait()
 
-if rank != 1:
-    local = dist.new_group([0, 2], use_local_synchronization=True)  # local group
-    dist.barrier(local)  # on local group
+neighbours = [1] if rank == 1 else [0, 2]
+local = dist.new_group(neighbours, use_local_synchronization=True)  # local group
+dist.barrier(local)  # on local group
 pair = dist.new_group([2, 1], group_desc="pair")  # new_group
 dist.broadcast(x, 2, pair)  # subgroup
 dist.destroy_process_group(pair)  # destroy
