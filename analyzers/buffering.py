@@ -11,8 +11,8 @@ from colltrace.analyzers.rendezvous import Replay, Scripts, script_of
 from colltrace.format.ops import Lane
 from colltrace.trace.log import Call, RankLog
 
-_MAX_CALLS = 200_000  # in all, so that the replay takes about a second
-_MAX_CALLS_PER_RANK, _MIN_CALLS_PER_RANK = 20_000, 16
+_MAX_CALLS = 50_000  # in all, so that the replay takes well under a second
+_MAX_CALLS_PER_RANK, _MAX_RANKS = 5_000, 1024
 _MAX_HOPS = 8
 _HINTS = {
     True: "MPI may make a send wait for its receive, and does so for larger messages. Use "
@@ -32,7 +32,7 @@ class _Start:
 
 
 def _limit(evidence: Evidence) -> int:
-    return min(_MAX_CALLS // max(evidence.trace.world_size, 1), _MAX_CALLS_PER_RANK)
+    return min(_MAX_CALLS // min(evidence.trace.world_size or 1, _MAX_RANKS), _MAX_CALLS_PER_RANK)
 
 
 class _Starts:
@@ -43,7 +43,7 @@ class _Starts:
         if log.process.framework != "mpi" or not _can_cross(log):
             return _Start()
         threads = {s.thread for s in log.signatures if s.op not in ("init", "finalize")}
-        if self._limit < _MIN_CALLS_PER_RANK or len(threads) > 1 or not log.complete:
+        if log.rank >= _MAX_RANKS or len(threads) > 1 or not log.complete:
             return _Start(skipped=True)
         count = min(log.sound_calls, self._limit)
         return _Start({log.rank: script_of(log, count)}, shortened=count < log.sound_calls)
@@ -67,10 +67,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     question = "whether the job relies on buffered sends"
     if start.skipped:
         evidence.unchecked.append(
-            f"{question}: that needs each rank's first calls, from one thread, and at most "
-            f"{_MAX_CALLS // _MIN_CALLS_PER_RANK:,} ranks"
+            f"{question} on ranks that call from several threads, have dropped their first calls, "
+            f"or come after rank {_MAX_RANKS - 1:,}"
         )
-    elif start.shortened:
+    if start.shortened:
         evidence.unchecked.append(f"{question} after each rank's first {_limit(evidence):,} calls")
     replay = Replay(start.scripts)
     alike = defaultdict(list)

@@ -30,14 +30,15 @@ def script_of(log: RankLog, count: int) -> list[Step]:
     waits = log.events_of(Kind.WAIT)
     one_of_many = log.column(waits, waits.detail) == Wait.ANY
     wait_ns = np.where(one_of_many, ABSENT, log.wait_ns)[:count].tolist()
-    issued_ns, done = log.issues.issued_ns[:count].tolist(), (log.done_ns != ABSENT)[:count]
+    issued_ns = log.issues.issued_ns[:count].tolist()
+    buffered = log.per_call([signature.send_mode == "buffered" for signature in log.signatures])
+    completed = ((log.done_ns != ABSENT) & ~buffered)[:count].tolist()
     timed = []
     for step in _issuing_steps(log, count):
         at = step.position
         timed.append((issued_ns[at], False, at, step))
-        signature = log.signatures[log.issues.signature[at]]
-        if done[at] and wait_ns[at] != ABSENT and signature.send_mode != "buffered":
-            timed.append((wait_ns[at], True, at, step._replace(waits=True)))
+        if completed[at] and wait_ns[at] != ABSENT:
+            timed.append((wait_ns[at], True, at, Step(step.meeting, at, True, step.wildcard)))
     # A wait after the last kept call may depend on one that is not kept.
     horizon_ns = issued_ns[-1] if count < len(log) and count else log.last_ns + 1
     return [step for time_ns, _, _, step in sorted(timed) if time_ns < horizon_ns]
@@ -69,11 +70,12 @@ class Replay:
     def __init__(self, scripts: Scripts) -> None:
         self._scripts = scripts
         self._next = dict.fromkeys(scripts, 0)
-        self._absent: defaultdict[Hashable, Counter[int]] = defaultdict(Counter)
+        self._absent: defaultdict[Hashable, dict[int, int]] = defaultdict(dict)
         for rank, script in scripts.items():
             for step in script:
                 if not step.waits:
-                    self._absent[step.meeting][rank] += 1
+                    absent = self._absent[step.meeting]
+                    absent[rank] = absent.get(rank, 0) + 1
         self._sleepers: defaultdict[Hashable, list[int]] = defaultdict(list)
         ready = list(scripts)
         while ready:

@@ -89,7 +89,8 @@ class _Reader:
     def ask(self, address: int) -> list[tuple[str, str]]:
         """Functions and places, innermost first. Nothing if the process has ended."""
         process = self._process
-        assert process.stdin and process.stdout
+        assert process.stdin
+        assert process.stdout
         deadline = threading.Timer(_ANSWER_DEADLINE_S, process.kill)
         deadline.start()
         lines: list[str] = []

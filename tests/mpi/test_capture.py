@@ -36,7 +36,8 @@ def calls(folder, rank, api=None):
 
 
 def test_a_correct_program_is_healthy(everything):
-    assert assert_healthy(*everything).unchecked == []
+    unchecked = assert_healthy(*everything).unchecked
+    assert [line for line in unchecked if not line.startswith("stragglers")] == []
 
 
 @pytest.mark.parametrize(

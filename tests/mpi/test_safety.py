@@ -84,6 +84,13 @@ def test_a_full_disk_cuts_the_trace(tmp_path, file_system):
     assert "recording stopped" in str(report.unchecked)
 
 
+def test_a_rank_that_cannot_even_say_that_it_stopped_is_not_blamed(tmp_path):
+    ended = hazard("no_more_writes", tmp_path, preload=[stand_in("NETWORK_FILE_SYSTEM")])
+    assert ended.code == 0
+    assert colltrace.load(tmp_path).log(1).lost_end
+    assert not colltrace.analyze(tmp_path).alarms
+
+
 def test_a_deleted_folder(tmp_path):
     ended = hazard("deleted_folder", tmp_path / "trace", env=SMALL_CAP)
     assert ended.code == 0
@@ -117,6 +124,31 @@ def test_a_crash_keeps_its_signal(tmp_path):
     result = preloaded([build(MPICH.compiler, "hazards.c", "-pthread"), "abort"], tmp_path)
     assert result.returncode == -signal.SIGABRT
     assert colltrace.load(tmp_path).log(0).end.name == "SIGABRT"
+
+
+def test_a_rank_that_no_launcher_announced(tmp_path):
+    for _ in range(2):
+        preloaded([build(MPICH.compiler, "hazards.c", "-pthread"), "forks"], tmp_path)
+    report = colltrace.analyze(tmp_path)
+    assert (report.world_size, report.calls, len(report.runs), report.alarms) == (1, 7, 2, [])
+    assert colltrace.load(tmp_path).log(0).groups_by_id["world"].ranks == (0,)
+
+
+def test_spawned_processes_are_left_out_and_that_is_said(tmp_path):
+    report = assert_healthy(
+        hazard("spawns", tmp_path, env={"LD_PRELOAD": str(library_path())}), tmp_path
+    )
+    assert len(list(tmp_path.glob("processes/*"))) == 2
+    assert "spawning" in str(report.unchecked)
+
+
+def test_ranks_on_two_hosts_are_one_run(tmp_path):
+    (tmp_path / "hosts").write_text("localhost\n127.0.0.1\n")
+    hazard("none", tmp_path / "trace", env={"HYDRA_HOST_FILE": str(tmp_path / "hosts")})
+    assert (
+        len({process.job for process in colltrace.load(tmp_path / "trace").processes.values()}) == 1
+    )
+    assert colltrace.load(tmp_path / "trace").ranks == [0, 1]
 
 
 def test_a_forked_child_writes_nothing(tmp_path):

@@ -17,6 +17,7 @@
 
 static int rank;
 static pid_t parent;
+static char *program;
 
 static void reduce(int calls) {
     for (int call = 0; call < calls; call++) {
@@ -36,6 +37,16 @@ static void many_calls(void) {
 static void full_disk(void) {
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){200000, 200000});
     reduce(10000);
+}
+
+static void no_more_writes(void) {
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    if (rank == 1)
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, before.rlim_max});
+    reduce(10);
+    setrlimit(RLIMIT_FSIZE, &before);
+    MPI_Barrier(WORLD);
 }
 
 static void deleted_folder(void) {
@@ -131,6 +142,18 @@ static void timed(void) {
     fclose(file);
 }
 
+static void spawns(void) {
+    MPI_Comm others;
+    MPI_Request request;
+    MPI_Comm_get_parent(&others);
+    if (others == MPI_COMM_NULL)
+        MPI_Comm_spawn(program, (char *[]){"spawns", NULL}, 1, MPI_INFO_NULL, 0, WORLD, &others,
+                       MPI_ERRCODES_IGNORE);
+    MPI_Ibarrier(others, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Comm_disconnect(&others);
+}
+
 static void killed(void) {
     reduce(3000);
     MPI_Barrier(WORLD);
@@ -151,15 +174,16 @@ static const struct {
 } CASES[] = {
     CASE(many_calls), CASE(full_disk), CASE(deleted_folder), CASE(forks), CASE(threads),
     CASE(handled_error), CASE(polls), CASE(two_callers), CASE(reused_handles), CASE(timed),
-    CASE(killed), {"abort", abort},
+    CASE(no_more_writes), CASE(spawns), CASE(killed), {"abort", abort},
 };
 
 int main(int argc, char **argv) {
     int provided;
+    program = argv[0];
     parent = getpid();
-    atexit(finalize);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(WORLD, &rank);
+    atexit(finalize);
     for (size_t at = 0; at < sizeof CASES / sizeof *CASES; at++)
         if (!strcmp(argv[1], CASES[at].name))
             CASES[at].run();

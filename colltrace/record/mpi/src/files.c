@@ -116,11 +116,6 @@ void remove_old_segment(unsigned next_number) {
 /* Written zeros reserve their blocks everywhere, and their pages are then cheap to map. */
 bool file_allocate(File *file, size_t end) {
     static char zeros[1 << 18];
-    struct rlimit limit;
-    if (!getrlimit(RLIMIT_FSIZE, &limit) && end > limit.rlim_cur) { /* or SIGXFSZ ends the job */
-        errno = EFBIG;
-        return false;
-    }
     for (size_t next; file->size < end; file->size = next) {
         next = (file->size / sizeof zeros + 1) * sizeof zeros;
         if (!file_write(file, zeros, file->size, next = next < end ? next : end))
@@ -130,6 +125,11 @@ bool file_allocate(File *file, size_t end) {
 }
 
 bool file_write(const File *file, const void *data, size_t start, size_t end) {
+    struct rlimit limit;
+    if (!getrlimit(RLIMIT_FSIZE, &limit) && end > limit.rlim_cur) { /* or SIGXFSZ ends the job */
+        errno = EFBIG;
+        return false;
+    }
     if (!is_ours(file))
         return false;
     for (size_t at = start; at < end;) {

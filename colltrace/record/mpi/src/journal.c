@@ -49,12 +49,13 @@ static size_t offset_of(const Slot *slot) {
 }
 
 SELDOM static bool flush(void) {
-    bool written = file.mappable || window.flushed == window.next ||
-                   file_write(&file, window.flushed, offset_of(window.flushed),
-                              offset_of(window.next));
-    unsynced |= window.flushed != window.next;
+    if (window.flushed == window.next)
+        return true;
+    if (!file.mappable &&
+        !file_write(&file, window.flushed, offset_of(window.flushed), offset_of(window.next)))
+        return false;
     window.flushed = window.next;
-    return written;
+    return unsynced = true;
 }
 
 static void drop_window(void) {
@@ -175,7 +176,8 @@ static void end_segment(const char *cut_reason) {
         window.end -= RESERVE / sizeof(Slot);
         flush();
     }
-    size_t size = offset_of(window.next);
+    /* Where not even the last words could be written, the journal reads as cut short. */
+    size_t size = offset_of(window.flushed);
     drop_window();
     file_close(&file, size);
 }

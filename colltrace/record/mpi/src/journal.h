@@ -22,8 +22,8 @@ typedef struct {
 } Slot;
 
 typedef struct {
-    bool locking;   /* holds or awaits the lock, so that a signal handler must not */
-    bool in_python; /* is asking Python for its stack */
+    volatile bool locking; /* holds or awaits the lock, so that a signal handler must not */
+    bool in_python;        /* is asking Python for its stack */
     bool named;
     int depth; /* of calls that it has forwarded to MPI */
     char name[48];

@@ -15,7 +15,7 @@ static const struct {
     {"PMI_RANK", "PMI_SIZE"},
     {"PMI_ID", "PMI_SIZE"},
     {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
-    {"PMIX_RANK", "PMI_SIZE"},
+    {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"},
     {"PALS_RANKID", "PMI_SIZE"},
     {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
     {"ALPS_APP_PE", "PMI_SIZE"},
