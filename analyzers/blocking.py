@@ -50,6 +50,9 @@ def find_waits(log: RankLog, pending: Mask, active_ns: int) -> tuple[Wait, ...]:
     failed = pending & (log.failed_ns != ABSENT)
     blocked = failed | (pending & _in_open_wait(log))
     implied = log.per_call([s.queued or s.mode == "managed" for s in log.signatures])
+    # A released handle that is still pending has gone to a future, whose waits cannot be seen.
+    releases = log.events_of(Kind.RELEASE)
+    implied |= log.column(releases, releases.call) != ABSENT
     # Gradients are pending only inside a backward pass, which ends by waiting for them.
     gradients = log.per_call([s.purpose == "gradients" and not s.queued for s in log.signatures])
     certain = blocked | (pending & gradients)

@@ -108,8 +108,13 @@ def _is_same_call(first: Call, second: Call, differing: list[str]) -> bool:
 
 
 def _from_runs(usual: Sequence, odd: Sequence, at: int) -> Diagnosis | None:
-    for edit, side in ((Edit.FEWER, usual), (Edit.MORE, odd)):
+    """One side is still in a loop. The other has left it, unless it has slipped in a new call."""
+    for edit, side, other in ((Edit.FEWER, usual, odd), (Edit.MORE, odd, usual)):
         if _repeats(side, at):
             run = run_around(side.sited, at)
-            return Diagnosis(edit, run.stop - at, at - run.start)
+            ends_loops = (
+                other.call(at).signature.op == "barrier" or other.sited[at] in other.sited[:at]
+            )
+            if ends_loops or run.stop - at > 1:
+                return Diagnosis(edit, run.stop - at, at - run.start)
     return None

@@ -13,6 +13,7 @@ from colltrace.analyzers.dispute import Dispute, compared, examine
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.leaving import departures, examine_leaving
+from colltrace.analyzers.slip import slips
 from colltrace.analyzers.splits import examine_splits
 from colltrace.analyzers.swaps import find_swap
 from colltrace.analyzers.verdicts import verdict
@@ -42,6 +43,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         for seq in found.flows[found.flows < sound][:1].tolist():
             yield from filter(None, [examine_splits(evidence, key, seq)])
         disputes += own
+    shifted = {dispute.key for dispute in disputes if not dispute.silent}
+    disputes += (slip for slip in slips(evidence) if slip.key not in shifted)
     yield from (verdict(evidence, dispute) for dispute in _merged(disputes))
 
 

@@ -43,6 +43,10 @@ _BATCHES = (
 _ORDER = (
     "All ranks must make these calls in one order. Look for a branch, a set or a dict that differs."
 )
+_LOOP = (
+    "Every rank must make this call equally often. Base the loop's bounds, and any condition "
+    "inside it, on values that all ranks share."
+)
 _CONDITION = (
     "A collective needs every rank of its group. Move it out of any condition that differs between "
     "ranks, such as `if rank == 0`, or have the ranks agree on the condition first."
@@ -63,6 +67,7 @@ def hint_for(dispute: Dispute) -> str:
     theirs, own = (camp.call.signature for camp in dispute.camps[:2])
     edit, differing = dispute.diagnosis.edit, differences(theirs, own)
     sharded = {theirs.op, own.op} & {"all_gather", "reduce_scatter"} and theirs.owner and own.owner
+    in_training = "gradients" in (theirs.purpose, own.purpose)
     cases = [
         (dispute.key.lane is Lane.CREATION, _GROUPS),
         (theirs.thread != own.thread and edit is not Edit.LEFT, _THREADS),
@@ -70,7 +75,9 @@ def hint_for(dispute: Dispute) -> str:
         (sharded and edit is not Edit.LEFT, _LAYERS),
         (swaps_models(dispute) or ("owner" in differing and edit is Edit.SWAP), _TWO_MODELS),
         (dispute.drift and dispute.drift.kind is not Kind.CALL, _PASSES),
-        ("gradients" in (theirs.purpose, own.purpose) and edit is not Edit.SWAP, _BATCHES),
         (edit is Edit.SWAP, _ORDER),
+        (in_training and edit is Edit.OTHER, f"{_CONDITION} {_BATCHES}"),
+        (in_training, _BATCHES),
+        (dispute.diagnosis.run > 1, _LOOP),
     ]
     return next((hint for applies, hint in cases if applies), _CONDITION)

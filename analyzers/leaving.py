@@ -30,6 +30,8 @@ def departures(evidence: Evidence) -> Iterator[tuple[LaneKey, int, list[RankStat
 
 
 def _surely_left(state: RankState, key: LaneKey) -> bool:
+    if state.end is None and key.group not in state.groups:
+        return False  # it has ended its old groups, and may be about to join this new one
     return state.finished and not state.problems and (state.complete or key in state.reached)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from colltrace.analyzers.edits import skip_length
 from colltrace.analyzers.sequence import PASSES, Sequence
 from colltrace.format.journal import Kind
+from colltrace.format.segment import Ints
 
 _MAX_TRIES = 64
 
@@ -20,6 +21,7 @@ class Drift:
     usual: int
     odd: int
     times: int  # at how many calls that happened
+    habit: int  # the number on which they most often agreed
 
 
 def first_drift(usual: Sequence, odd: Sequence, at: int) -> Drift | None:
@@ -35,9 +37,21 @@ def first_drift(usual: Sequence, odd: Sequence, at: int) -> Drift | None:
         if len(differing) and not by_role and one[differing].sum() != other[differing].sum():
             first = int(differing[0])
             drifts.append(
-                Drift(first + 1, kind, int(one[first]), int(other[first]), len(differing))
+                Drift(
+                    first + 1,
+                    kind,
+                    int(one[first]),
+                    int(other[first]),
+                    len(differing),
+                    _commonest(one[one == other]),
+                )
             )
     return min(drifts, key=lambda drift: drift.at, default=None)
+
+
+def _commonest(counts: Ints) -> int:
+    values, times = np.unique(counts, return_counts=True)
+    return int(values[times.argmax()]) if len(values) else 0
 
 
 def hidden_shift(usual: Sequence, odd: Sequence, at: int) -> tuple[int, int] | None:

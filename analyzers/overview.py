@@ -45,24 +45,26 @@ class FoldedWaits:
 def rank_statuses(evidence: Evidence, report: Report) -> list[RankStatus]:
     states, graph = evidence.survey(RankStates), evidence.derive(wait_graph)
     culprits = {rank for finding in report.alarms for rank in finding.culprits}
+    stopping = (finding for finding in report.alarms if finding.can_stop_a_job)
+    held_up = {rank for finding in stopping for rank in finding.blocked}
     statuses = []
     for rank in range(report.world_size):
         state = states.get(rank)
         if state is None:
             statuses.append(RankStatus(rank, "culprit" if rank in culprits else "absent"))
             continue
-        status = "culprit" if rank in culprits else _status(graph, state)
+        status = "culprit" if rank in culprits else _status(graph, state, rank in held_up)
         facts = (state.calls, state.step, state.idle_ns)
         statuses.append(RankStatus(rank, status, state.process.host, *_doing(graph, rank), *facts))
     return statuses
 
 
-def _status(graph: WaitGraph, state: RankState) -> Status:
+def _status(graph: WaitGraph, state: RankState, held_up: bool) -> Status:
     if state.finished:
         return "finished"
     if state.blind:
         return "absent"
-    if _gate(graph, state.rank):
+    if held_up or _gate(graph, state.rank):
         return "blocked"
     return "running" if state.running else "dead"
 

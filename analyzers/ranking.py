@@ -45,7 +45,7 @@ def _order(finding: Finding) -> tuple[object, ...]:
     first_call = min(finding.at.values(), default=0)
     severity = _SEVERITIES.index(finding.severity)
     when = (finding.step or 0, not finding.culprits, first_call, finding.seq or 0)
-    return severity, finding.precedence, *when, finding.culprits, finding.summary
+    return severity, finding.precedence, not finding.sides, *when, finding.culprits, finding.summary
 
 
 def _explains(cause: Finding, reach: set[int], later: Finding) -> bool:

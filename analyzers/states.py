@@ -115,7 +115,7 @@ def _state(log: RankLog) -> RankState:
     pending, active_ns, end = unfinished(log), _active_ns(log), log.end
     waits = find_waits(log, pending, active_ns)
     last_call = log.call(log.sound_calls - 1) if log.sound_calls else None
-    failure, broke_ns = _first_failure(log)
+    failure, broke_ns = _first_failure(log, waits)
     away_ns, away_from_ns = _absence_before_failure(log, waits)
     backwards = log.events_of(Kind.BACKWARD).time_ns
     return RankState(
@@ -168,14 +168,15 @@ def _backward_since(log: RankLog, call: Call | None, ends_ns: Ints) -> bool:
     return int((ends_ns > call.issued_ns).sum()) > own
 
 
-def _first_failure(log: RankLog) -> tuple[Failure | None, int | None]:
+def _first_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[Failure | None, int | None]:
     if log.broke_ns is not None:
         return log.call(int(np.argmax(log.failed_ns == log.broke_ns))).failure, log.broke_ns
     end = log.end
     if end is not None and end.how == "exception":
-        for failure, pattern in ((Failure.TIMEOUT, _TIMEOUT), (Failure.BROKEN, LOST_PEER)):
-            if pattern.search(end.message):
-                return failure, end.time_ns
+        if waits and _TIMEOUT.search(end.message):
+            return Failure.TIMEOUT, end.time_ns
+        if LOST_PEER.search(end.message):
+            return Failure.BROKEN, end.time_ns
     return None, None
 
 

@@ -14,6 +14,7 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.sequence import Sequence, site_at_depth
 from colltrace.analyzers.states import all_groups
 from colltrace.format.columns import user_frames
+from colltrace.format.records import Frame
 from colltrace.format.segment import Ints
 from colltrace.trace.log import Call, LaneKey, RankLog
 from colltrace.trace.symbols import resolve_frames
@@ -77,12 +78,22 @@ def _first_swap(
         differing = differing[shared & np.isin(differing + first.first, positions)]
         for at in differing[:_MAX_TRIES].tolist():
             length = swap_length(tokens[0], tokens[1], at)
-            if length and all(
-                _makes_both(side, own, at, length, theirs[at])
-                for side, own, theirs in zip((first, second), tokens, tokens[::-1], strict=True)
+            if (
+                length
+                and _stays_level(tokens[0], tokens[1], at, length)
+                and all(
+                    _makes_both(side, own, at, length, theirs[at])
+                    for side, own, theirs in zip((first, second), tokens, tokens[::-1], strict=True)
+                )
             ):
                 return _Swap(first.first + at, length, depth, (one, other))
     return None
+
+
+def _stays_level(one: Ints, other: Ints, at: int, length: int) -> bool:
+    """Swaps never let a rank get ahead in one call. Choices that depend on the data do."""
+    lead = np.cumsum((one == one[at]).astype(np.int64) - (other == one[at]))
+    return bool(np.abs(lead).max() <= np.abs(lead[at : at + length]).max())
 
 
 def _makes_both(side: Sequence, tokens: Ints, at: int, length: int, wanted: int) -> bool:
@@ -97,9 +108,14 @@ def _take_turns(one: Call, other: Call) -> bool:
     frames = [user_frames(resolve_frames(call.frames))[::-1] for call in (one, other)]
     for mine, theirs in zip(*frames, strict=False):
         if (mine.file, mine.line) != (theirs.file, theirs.line):
-            same_if = mine.file == theirs.file and mine.branch[:1] == theirs.branch[:1] != ()
-            return same_if and mine.branch != theirs.branch
+            return mine.file == theirs.file and (_excludes(mine, theirs) or _excludes(theirs, mine))
     return False
+
+
+def _excludes(one: Frame, other: Frame) -> bool:
+    if len(one.branch) > 2 and one.branch[2] < other.line:
+        return True
+    return one.branch[:1] == other.branch[:1] != () and one.branch[1:2] != other.branch[1:2]
 
 
 def _dispute(evidence: Evidence, key: LaneKey, swap: _Swap) -> Dispute | None:

@@ -106,6 +106,8 @@ def _template(dispute: Dispute) -> str:
     if swaps_models(dispute):
         return "{both} reduce the gradients of {theirs.owner} and {own.owner} in opposite order"
     if edit is Edit.OTHER and len({camp.call.signature.op for camp in dispute.camps[:2]}) == 1:
+        if dispute.culprits:
+            return "{who} make{s} another {own.op} than {others}"
         return "{both} are in different {own.op} calls"
     if not dispute.culprits and edit in _UNDECIDED_SUMMARIES:
         return _UNDECIDED_SUMMARIES[edit]
@@ -128,6 +130,8 @@ def _sides(dispute: Dispute) -> tuple[Side, ...]:
             what = describe(call.signature)
             if dispute.diagnosis.edit is Edit.LEFT and number:
                 what = "finished" if call.signature.op == "finalize" else f"finished after {what}"
+            if number and dispute.drift_call is dispute.camps[0].call:
+                what += ", out of step with the others"
             if len(reduce_ops) > 1 and call.signature.reduce_op == "sum":
                 what += " with sum"
             if len(threads) > 1:

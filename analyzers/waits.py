@@ -46,7 +46,7 @@ class WaitGraph:
     def is_overdue(self, wait: Wait) -> bool:
         """Whether a wait has outlasted what a healthy job would ask of it."""
         state = self.states[wait.call.rank]
-        if wait.call.failure is Failure.TIMEOUT or state.failure is Failure.TIMEOUT:
+        if Failure.TIMEOUT in (wait.call.failure, state.failure):
             return True
         if state.undated:
             return True

@@ -10,6 +10,8 @@ Ranges = tuple[tuple[int, ...], ...]  # (start, stop, step), as for `range`
 
 def to_ranges(ranks: Iterable[int]) -> Ranges:
     """Compress ranks, keeping their order."""
+    if isinstance(ranks, range) and len(ranks) > 1:
+        return ((ranks[0], ranks[-1] + (1 if ranks.step > 0 else -1), ranks.step),)
     runs: list[list[int]] = []  # first, last, step
     for rank in ranks:
         if runs and runs[-1][0] == runs[-1][1] != rank:

@@ -66,7 +66,7 @@ class Frame:
     function: str = ""
     source: str = ""
     library: bool = False  # not the user's own code
-    branch: tuple[int, ...] = ()  # the lines of the `if` around it and of the arm that it is in
+    branch: tuple[int, ...] = ()  # see source.enclosing_branch
     module: str = ""
     build_id: str = ""
     offset: int = 0

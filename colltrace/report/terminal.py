@@ -64,6 +64,10 @@ def line(text: str, style: str = "") -> Text:
 
 
 def _all_clear(report: Report) -> Text:
+    if any(finding.kind == "rank_late" for finding in report.findings):
+        return Text.assemble(
+            ("undecided: ", "bold blue"), ("ranks wait, but no fault is proven", "bold")
+        )
     so_far = " so far" if report.running else ""
     scope = " in what could be checked" if report.unchecked else ""
     return Text.assemble(("ok: ", "bold green"), (f"no fault found{scope}{so_far}", "bold"))

@@ -67,7 +67,7 @@ class RankLog:
     @property
     def is_dump(self) -> bool:
         """A snapshot of the calls alone, which knows nothing of the process that made them."""
-        return self.process.framework == "flight_recorder"
+        return self.process.framework in ("flight_recorder", "imported")
 
     @property
     def complete(self) -> bool:

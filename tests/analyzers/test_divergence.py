@@ -128,3 +128,17 @@ def test_a_finding_can_be_silenced_by_kind_or_site():
     ]:
         report = analyzed(programs, options={"ignore": [pattern]})
         assert (report.silenced, len(report.alarms)) == (silenced, 1 - silenced)
+
+
+@pytest.mark.parametrize("times", [0, 2])
+def test_a_slip_on_one_axis_of_a_mesh_is_blamed_rather_than_the_cycle_it_ends_in(times):
+    def program(rank):
+        row, column = (rank // 2 * 2, rank // 2 * 2 + 1), (rank % 2, rank % 2 + 2)
+        for step in range(6):
+            yield from [all_reduce(10, group=row)] * (times if (rank, step) == (3, 3) else 1)
+            yield all_reduce(11, group=column)
+        yield barrier()
+
+    finding = only_alarm(analyzed([list(program(rank)) for rank in range(4)]))
+    assert (finding.kind, finding.culprits) == ("missing_call", (3,))
+    assert p.sides_of(finding)[-1] == [3]

@@ -11,7 +11,6 @@ from colltrace.analyzers.hang import is_hopeless
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.states import RankStates
 from colltrace.live.monitor import Monitor
-from colltrace.live.supervisor import Supervisor
 from support.cli import COLLTRACE
 from support.launch import DEADLINE_S, Job, free_port, job_environment, wait_until, write_script
 
@@ -85,19 +84,23 @@ def test_a_command_that_does_not_exist(tmp_path):
         assert "cannot run no-such-program" in run.communicate(timeout=DEADLINE_S)[1]
 
 
+def after_a_wait_of_3_s(job):
+    job.wait_for_output("pid")
+    monitor = Monitor(job.trace, Options())
+
+    def has_waited():
+        look = monitor.look()
+        states = look.evidence.survey(RankStates).values()
+        return any(wait.age_ns > 3e9 for state in states for wait in state.waits) and look
+
+    return job.wait_until(has_waited)
+
+
 def test_a_late_rank_is_waited_for_until_the_users_limit(tmp_path):
     script = write_script(tmp_path, START + "dist.barrier() if rank else signal.pause()\n")
     trace = tmp_path / "trace"
-    patient = Supervisor(trace, Options())
-
-    def has_waited_3_s():
-        look = patient.look()
-        states = look.evidence.survey(RankStates).values() if look else ()
-        return look if any(w.age_ns > 3e9 for s in states for w in s.waits) else None
-
     with Job(script, 2, trace) as job:
-        job.wait_for_output("pid")
-        look = job.wait_until(has_waited_3_s)
+        look = after_a_wait_of_3_s(job)
         assert [(f.kind, f.severity) for f in look.report.findings] == [("rank_late", "note")]
         assert not is_hopeless(look.evidence, look.report)
         strict = Monitor(trace, Options(stall_limit=2))
@@ -116,6 +119,16 @@ def test_a_silent_fault_does_not_make_a_running_job_hopeless(tmp_path):
         look = job.wait_until(lambda: (last := monitor.look()).report.calls > 120 and last)
         assert look.report.alarms[0].kind == "argument_mismatch"
         assert not is_hopeless(look.evidence, look.report)
+
+
+def test_a_rank_that_is_late_between_two_initializations_is_not_given_up(tmp_path):
+    again = 'dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=2)'
+    source = START + f"dist.destroy_process_group()\n{again} if rank else signal.pause()\n"
+    with Job(
+        write_script(tmp_path, source), 2, tmp_path / "trace", args=[tmp_path / "store"]
+    ) as job:
+        look = after_a_wait_of_3_s(job)
+        assert look.report.alarms == []
 
 
 def test_watch_follows_a_job_to_its_end(tmp_path):

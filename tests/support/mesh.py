@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colltrace.format.journal import Kind
-from colltrace.format.records import End, Frame, Group, Process
+from colltrace.format.records import End, Frame, Process
 from colltrace.format.segment import Events, Issues
 from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.folding import usable_cores
@@ -156,15 +156,6 @@ def simulate(job: Job) -> "Simulation":
     return Simulation(job, stages)
 
 
-class _Builder(SegmentBuilder):
-    def group(self, id: str, ranks: range, **fields) -> int:
-        """Without going through the members, which would take quadratic time over all ranks."""
-        members = ((ranks[0], ranks[-1] + 1, ranks.step),)
-        if (Group, id) not in self._refs:
-            self._define((Group, id), Group(self._next_ref, id, members, **fields))
-        return self._refs[Group, id]
-
-
 class Simulation:
     def __init__(self, job: Job, stages: list[_Stage]) -> None:
         self.job, self._stages = job, stages
@@ -202,7 +193,7 @@ class Simulation:
 
     def source(self, rank: int) -> MemorySource:
         job, stage = self.job, self._stages[rank // self.job.width]
-        builder = _Builder(self._process(rank))
+        builder = SegmentBuilder(self._process(rank))
         refs = {op: self._signature(builder, rank, op) for op in dict.fromkeys(stage.program)}
         issued = self._on_clock(rank, self.true_issued_ns(rank))
         done = self._on_clock(rank, stage.done[:, rank % job.width])

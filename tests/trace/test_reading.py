@@ -142,6 +142,13 @@ def test_following_reads_only_what_is_new(tmp_path, monkeypatch):
     assert sizes[-1] < 1010 * 32
 
 
+def test_calls_that_the_writer_leaves_unfinished_can_deadlock(tmp_path):
+    with colltrace.TraceWriter(tmp_path, 2) as writer:
+        for rank in range(2):
+            writer.add_call(rank, "recv", peer=1 - rank, issued_ns=0, done_ns=None)
+    assert p.only_alarm(colltrace.analyze(tmp_path)).kind == "deadlock"
+
+
 def test_the_public_writer_makes_a_trace_that_is_judged(tmp_path):
     with colltrace.TraceWriter(tmp_path, 3) as writer:
         for rank in range(3):

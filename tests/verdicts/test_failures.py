@@ -33,6 +33,17 @@ CASES = {
         (1,),
         "until the others had timed out",
     ),
+    "the_others_wait_on_a_future": Case(
+        3,
+        """
+        ready()
+        if rank == 0:
+            queue.Queue().get()  # here
+        dist.all_reduce(x, async_op=True).get_future().wait()
+        """,
+        "rank_stuck",
+        (0,),
+    ),
     "a_rank_holds_the_gil": Case(
         3,
         """

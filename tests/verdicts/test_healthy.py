@@ -43,6 +43,17 @@ CASES = {
                 dist.barrier()
         """,
     ),
+    "a_dummy_call_for_a_batch_that_is_skipped": Case(
+        2,
+        """
+        for step in range(8):
+            if step == 2 + 3 * rank:
+                dist.all_reduce(torch.zeros(4))
+                continue
+            dist.all_reduce(x)
+        dist.barrier()
+        """,
+    ),
     "local_synchronization": Case(
         4,
         """
