@@ -146,7 +146,7 @@ def _state(log: RankLog) -> RankState:
         last_ns=log.last_ns,
         complete=log.complete,
         is_dump=log.is_dump,
-        undated=log.is_dump and not len(log.events_of(Kind.HEARTBEAT).kind),
+        undated=log.is_snapshot and not len(log.events_of(Kind.HEARTBEAT).kind),
         blind=_why_blind(log),
         problems=tuple(log.problems),
     )

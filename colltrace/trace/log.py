@@ -67,7 +67,12 @@ class RankLog:
     @property
     def is_dump(self) -> bool:
         """A snapshot of the calls alone, which knows nothing of the process that made them."""
-        return self.process.framework in ("flight_recorder", "imported")
+        return self.process.framework == "flight_recorder"
+
+    @property
+    def is_snapshot(self) -> bool:
+        """No recorder watched the process, so the log has no heartbeats and no stack samples."""
+        return self.is_dump or self.process.framework == "imported"
 
     @property
     def complete(self) -> bool:

@@ -1,6 +1,6 @@
 """Damage gives a partial result that says so, or a clear refusal. It never gives a culprit.
 
-For a longer run, set COLLTRACE_FUZZ_EXAMPLES.
+For a longer run, set FUZZ_EXAMPLES.
 """
 
 import json
@@ -23,7 +23,7 @@ fuzz = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("COLLTRACE_FUZZ_EXAMPLES", "100")),
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "100")),
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 EXCHANGE = p.collective("all_to_all", 12, 6, out_nbytes=24)
