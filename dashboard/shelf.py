@@ -21,7 +21,7 @@ from colltrace.trace.catalog import find_segments
 from colltrace.trace.loading import Follower, load
 
 _KEPT_OPEN = 3
-_PREPARED_UP_TO_CALLS = 5_000_000
+_PREPARED_UP_TO_CALLS, _PREPARED_UP_TO_RANKS = 2_500_000, 4096  # larger traces are read anew
 _MIN_REST_S = 1.0
 _REST_PER_READING = 4  # so that following takes at most a fifth of one core
 
@@ -82,7 +82,8 @@ class Followed:
     def _read_first(self) -> Snapshot:
         """Also does the slowest of what views ask for, so that no click has to wait for it."""
         snapshot = self._read()
-        if snapshot.report.calls <= _PREPARED_UP_TO_CALLS:
+        calls, ranks = snapshot.report.calls, snapshot.report.world_size
+        if calls <= _PREPARED_UP_TO_CALLS and ranks <= _PREPARED_UP_TO_RANKS:
             for analysis in (delays, gains, statistics):
                 snapshot.evidence.derive(analysis)
         return snapshot
