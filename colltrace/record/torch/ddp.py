@@ -26,8 +26,8 @@ _UNKNOWN = Scope(purpose="gradients")
 
 class _Model(NamedTuple):
     name: str
-    key: str
-    parameters: frozenset[int]
+    key: str | None
+    parameters: frozenset[int] = frozenset()
 
     def scope(self, purpose: str, awaited: bool = True) -> Scope:
         return Scope(self.name, self.key, purpose, awaited)
@@ -40,6 +40,7 @@ _names: Counter[str] = Counter()
 
 def install() -> None:
     observe(DistributedDataParallel, "__init__", _construct)
+    observe(DistributedDataParallel, "__setstate__", _copy)
     observe(DistributedDataParallel, "_pre_forward", _pre_forward)
     observe(DistributedDataParallel, "_sync_buffers", _sync_buffers)
 
@@ -82,10 +83,20 @@ def _construct(session: Session, model: Any, module: Any, *args: Any, **kwargs: 
     if kwargs.get("device_mesh") is not None:
         pg = kwargs["device_mesh"]
     ordinal = _made_on[pg] = _made_on.get(pg, -1) + 1
-    known = _Model(_name(module), str(ordinal), frozenset())
+    known = _Model(_name(module), str(ordinal))
     yield from within(session, known.scope("setup"))
-    if hasattr(model, "static_graph"):
-        _models[model] = known._replace(parameters=frozenset(map(id, module.parameters())))
+    _remember(session, model, known)
+
+
+def _copy(session: Session, model: Any, state: Any) -> Observation:
+    """One rank alone may make a copy, so it has no key and takes none from later models."""
+    if (yield).error is None:
+        _remember(session, model, _Model(f"copy of {type(model.module).__name__}", None))
+
+
+def _remember(session: Session, model: Any, known: _Model) -> None:
+    if hasattr(model, "static_graph"):  # or its construction failed
+        _models[model] = known._replace(parameters=frozenset(map(id, model.module.parameters())))
         session.kernels.forget()
 
 

@@ -1,6 +1,7 @@
 """DDP, FSDP, DTensor and compiled graphs on two ranks. Prints a digest of all that it learns."""
 
 import _thread
+import copy
 import hashlib
 import warnings
 
@@ -75,6 +76,8 @@ hooked.register_comm_hook(None, two_stage_hook)
 hooked(batch()).sum().backward()  # hook
 static = DDP(nn.Linear(4, 4), static_graph=True)
 static(batch()).sum().backward()  # static
+duplicate = copy.deepcopy(twins[0])
+duplicate(batch()).sum().backward()  # copy
 checkpoint(nn.Linear(4, 4), batch().requires_grad_(), use_reentrant=True).sum().backward()
 
 joined = DDP(nn.Linear(4, 4))

@@ -57,6 +57,7 @@ def test_a_call_on_a_borrowed_thread_is_put_down_to_its_backward(rank0):
 
 def test_no_owner_is_guessed(rank0):
     assert set(owners(rank0.at("static"))) == {(None, None, "gradients")}
+    assert owners(rank0.at("copy")) == [("copy of Linear", None, "gradients")]
     assert {call.owner for call in rank0.at("join")} == {None}
     assert not any("RELEASE DROPPED" in call.story for call in rank0.calls)
 
@@ -80,7 +81,7 @@ def test_functional_collectives_are_recorded_when_they_run_not_when_traced(rank0
 def test_steps_and_passes_are_counted_once(rank0):
     assert [call.step for call in rank0.at("backward")] == [0, 1]
     counts = [rank0.count(kind) for kind in (Kind.STEP, Kind.FORWARD, Kind.BACKWARD)]
-    assert counts == ([2, 12, 13] if has_fsdp(rank0) else [2, 10, 11])
+    assert counts == ([2, 13, 14] if has_fsdp(rank0) else [2, 11, 12])
 
 
 @pytest.mark.parametrize(("job", "ranks"), [("calls", 3), ("models", 2)])
