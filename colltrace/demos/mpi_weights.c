@@ -1,5 +1,5 @@
 /* 128 weights are reconciled with one MPI_Iallreduce each. Odd ranks never configured eight of
- * them and issue only 120 calls, so even ranks hang in MPI_Wait while odd ranks wait in the barrier.
+ * them and issue only 120 calls, so even ranks hang in MPI_Wait while odd ranks are in the barrier.
  *
  * With the argument "garbage", nobody sets the unused requests to MPI_REQUEST_NULL either, and odd
  * ranks wait on whatever the heap held. With "healthy", all ranks skip the same weights. */

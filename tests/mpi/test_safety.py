@@ -31,8 +31,8 @@ def stand_in(macro, name="libstand_in.so"):
     return build("cc", "stand_ins.c", f"-D{macro}", "-shared", "-fPIC", name=name)
 
 
-def preloaded(command, trace):
-    env = job_environment(trace, LD_PRELOAD=str(library_path()), **MPICH.env)
+def preloaded(command, trace, **variables):
+    env = job_environment(trace, LD_PRELOAD=str(library_path()), **MPICH.env, **variables)
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=DEADLINE_S)
 
 
@@ -132,6 +132,12 @@ def test_a_rank_that_no_launcher_announced(tmp_path):
     report = colltrace.analyze(tmp_path)
     assert (report.world_size, report.calls, len(report.runs), report.alarms) == (1, 7, 2, [])
     assert colltrace.load(tmp_path).log(0).groups_by_id["world"].ranks == (0,)
+
+
+def test_a_lone_mpi_inside_a_torch_rank_leaves_no_run(tmp_path):
+    command = [build(MPICH.compiler, "hazards.c", "-pthread"), "none"]
+    assert preloaded(command, tmp_path, RANK="1", WORLD_SIZE="4").returncode == 0
+    assert not list(tmp_path.iterdir())
 
 
 def test_spawned_processes_are_left_out_and_that_is_said(tmp_path):

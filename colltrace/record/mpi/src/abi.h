@@ -48,7 +48,8 @@ bool abi_is_in_library(word address);
 const char *abi_op_name(word op);
 
 static inline int invoke(Function function, const word a[MAX_ARGUMENTS]) {
-    return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12]);
+    return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11],
+                    a[12]);
 }
 
 #define AT(variable) ((word)&(variable))

@@ -54,7 +54,8 @@ static bool list_predefined(word handle, List *list) {
     if (!ASK(Type_get_name, handle, AT(name), AT(length)) || strncmp(name, "MPI", 3))
         return false;
     bool twice = !strncmp(name, "MPI_2", 5);
-    bool with_index = length > 8 && !strcmp(name + length - 4, "_INT") && !strstr(name, "LONG_LONG");
+    bool with_index =
+        length > 8 && !strcmp(name + length - 4, "_INT") && !strstr(name, "LONG_LONG");
     for (size_t at = 0; at < LENGTH(BASIC); at++) {
         if (!strstr(name, BASIC[at].part))
             continue;
@@ -92,7 +93,8 @@ static int64_t bytes_in(const List *list) {
 }
 
 /* A struct. One whose blocks all repeat the same list may be of any length. */
-static bool list_blocks(word types, const int64_t *lengths, int64_t count, List *list, int nesting) {
+static bool list_blocks(word types, const int64_t *lengths, int64_t count, List *list,
+                        int nesting) {
     List first = {0}, part;
     bool uniform = true, fits = true;
     for (int64_t block = 0; block < count; block++) {
@@ -193,7 +195,8 @@ static Datatype learn(word handle, bool predefined) {
     bool listed = size > 0 && list_of(handle, &list, 0);
     thread.depth--;
     lock();
-    Datatype type = {size, listed ? name_for(&list) : NULL, predefined}, *kept = malloc(sizeof type);
+    Datatype type = {size, listed ? name_for(&list) : NULL, predefined};
+    Datatype *kept = malloc(sizeof type);
     forget(handle);
     if (kept && table_put(&known, handle, (word)kept))
         *kept = type;

@@ -13,8 +13,8 @@
 
 #include "process.h"
 
-enum { EXT4 = 0xef53, XFS = 0x58465342, TMPFS = 0x01021994, OVERLAY = 0x794c7630, ZFS = 0x2fc12fc1 };
-static const uint32_t BTRFS = 0x9123683e, F2FS = 0xf2f52010;
+enum { EXT4 = 0xef53, XFS = 0x58465342, TMPFS = 0x01021994, OVERLAY = 0x794c7630 };
+static const uint32_t ZFS = 0x2fc12fc1, BTRFS = 0x9123683e, F2FS = 0xf2f52010;
 
 typedef char Path[PATH_MAX + 256];
 

@@ -86,7 +86,8 @@ Launch read_launch(void) {
         launch.rank = number_in(LAUNCHERS[at].rank);
         launch.size = launch.rank < 0 ? -1 : number_in(LAUNCHERS[at].size);
     }
-    launch.spawned = number_in("PMI_SPAWNED") > 0 || FIRST_SET("OMPI_PARENT_PORT");
+    launch.other_world = number_in("PMI_SPAWNED") > 0 || FIRST_SET("OMPI_PARENT_PORT") ||
+                         (launch.rank < 0 && number_in("RANK") >= 0 && number_in("WORLD_SIZE") > 0);
     name_job(&launch);
     return launch;
 }

@@ -49,7 +49,8 @@ static bool add_build_id(Text *text, const Module *module, const ElfW(Phdr) *not
 static void add_identity(Text *text, const Module *module, const char *path) {
     struct stat status;
     for (int at = 0; at < module->header_count; at++)
-        if (module->headers[at].p_type == PT_NOTE && add_build_id(text, module, &module->headers[at]))
+        if (module->headers[at].p_type == PT_NOTE &&
+            add_build_id(text, module, &module->headers[at]))
             return;
     if (!stat(path, &status))
         text_print(text, "%ld@%ld", (long)status.st_size, (long)status.st_mtime);

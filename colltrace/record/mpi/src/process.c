@@ -124,8 +124,8 @@ bool process_begin(void) {
         return false;
     }
     process.launch = read_launch();
-    if (process.launch.spawned)
-        return false; /* its ranks are those of another world */
+    if (process.launch.other_world)
+        return false; /* its run would hide the one that matters */
     read_config();
     clock_begin();
     describe_identity();

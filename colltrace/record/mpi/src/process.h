@@ -11,7 +11,7 @@ enum { MAX_STACK_DEPTH = 32 };
 typedef struct {
     char job[128];
     int rank, size; /* -1 where the launcher does not say */
-    bool spawned;
+    bool other_world; /* it was spawned, or is a lone MPI process inside a rank of a torch job */
 } Launch;
 
 typedef struct {

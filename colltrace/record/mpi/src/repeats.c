@@ -58,7 +58,8 @@ static Repeat *repeat_for(word key) { return &repeats[key >> (64 - REPEAT_BITS)]
 void remember_repeat(const Call *call, const Signature *s, uint32_t ref, word *counter) {
     if (call->api->repeatable && counter && s->tag != ANY) {
         word key = key_of(call, s->stack);
-        *repeat_for(key) = (Repeat){key, generation, counter, s->comm, ref, journal.segment, s->peer};
+        *repeat_for(key) =
+            (Repeat){key, generation, counter, s->comm, ref, journal.segment, s->peer};
     }
 }
 

@@ -173,7 +173,8 @@ bool claim_requests(Call *call, Claims *claims, bool null_is_valid) {
     int count = claims->count = HAS(call, 'k') ? INT(call, 'k') : 1;
     if (!claims->array || count <= 0 || finalized)
         return false;
-    claims->requests = count <= (int)LENGTH(claims->few) ? claims->few : malloc(count * sizeof(word));
+    claims->requests =
+        count <= (int)LENGTH(claims->few) ? claims->few : malloc(count * sizeof(word));
     if (!claims->requests) {
         journal_cut("out of memory");
         return false;

@@ -13,8 +13,8 @@
 #include "modules.h"
 #include "process.h"
 
-enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_BINDING_FRAMES = 4, MAX_SLOT_SEARCH = 64 };
-enum { MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
+enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_SLOT_SEARCH = 64 };
+enum { MAX_BINDING_FRAMES = 4, MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
 
 typedef struct Node Node;
 struct Node {

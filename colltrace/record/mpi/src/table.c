@@ -49,7 +49,8 @@ void table_clear(Table *table) {
 word hash_bytes(word hash, const void *data, size_t size) {
     for (size_t at = 0; at < size; at += sizeof(word)) {
         word piece = 0;
-        memcpy(&piece, (const char *)data + at, size - at < sizeof piece ? size - at : sizeof piece);
+        size_t left = size - at;
+        memcpy(&piece, (const char *)data + at, left < sizeof piece ? left : sizeof piece);
         hash = mix(hash, piece);
     }
     return mix(hash, size);

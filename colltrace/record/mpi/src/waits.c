@@ -185,7 +185,8 @@ int record_cancel(Call *call) {
     Claims claims;
     if (claim_requests(call, &claims, false)) {
         /* If it cannot be claimed, another thread is waiting for it. */
-        Request *request = *claims.requests ? *claims.requests : request_named(handle_at(claims.array));
+        Request *request =
+            *claims.requests ? *claims.requests : request_named(handle_at(claims.array));
         if (request)
             request->cancelled = true;
         unclaim_requests(&claims);
