@@ -12,6 +12,9 @@ from table import Row, print_rows
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from colltrace.analyzers.engine import judge
+from colltrace.analyzers.evidence import Evidence
+from colltrace.report import html
 from support.dashboard import Visitor, launch_chromium, serving
 from support.mesh import Job, Slow, simulate
 
@@ -27,10 +30,10 @@ _NEXT_FRAME = "() => new Promise(done => requestAnimationFrame(() => setTimeout(
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        long, wide = Path(folder, "long"), Path(folder, "wide")
+        long, wide = Path(folder, "long"), Path(folder, "wide.html")
         slow = (Slow([_SLOW_RANK], 2.0),)
         simulate(Job.sized(1024, 2000, slow=slow, odd_rank=_ODD_RANK)).write(long)
-        simulate(Job(512, 8, 4, steps=2, odd_rank=_ODD_AMONG_MANY)).write(wide)
+        _export_many_ranks(wide)
         with sync_playwright() as playwright:
             browser = launch_chromium(playwright)
             if browser is None:
@@ -64,18 +67,21 @@ def _click(visitor: Visitor, view: str) -> tuple[float, int]:
     return time.perf_counter() - began, visitor.page.evaluate(_FETCHED)
 
 
-def _odd_rank(browser: Browser, trace: Path) -> Row:
-    with serving(trace) as url:
-        visitor = Visitor(browser, url)
-        page = visitor.open()
-        marks = page.locator("#rank-map .scatterlayer .point")
-        width = marks.first.bounding_box()["width"] if marks.count() == 1 else 0
-        is_named = f"rank {_ODD_AMONG_MANY}" in page.locator("#rank-map").inner_text()
-        rows = visitor.click(".finding .primary").locator(".alignment .who").all_inner_texts()
-        has_row = any(row.startswith(f"rank {_ODD_AMONG_MANY}") for row in rows)
-        visitor.context.close()
+def _export_many_ranks(file: Path) -> None:
+    """The exported page has the dashboard's own map and table, and spares writing 32,768 files."""
+    evidence = Evidence(simulate(Job(512, 8, 4, steps=1, odd_rank=_ODD_AMONG_MANY)).trace())
+    file.write_text("".join(html.render(evidence, judge(evidence))), encoding="utf-8")
+
+
+def _odd_rank(browser: Browser, file: Path) -> Row:
+    page = Visitor(browser, file.as_uri()).page
+    page.goto(file.as_uri())
+    width = page.locator(".split .scatterlayer .point").bounding_box()["width"]
+    is_named = page.locator(".split .annotation").text_content() == f"rank {_ODD_AMONG_MANY}"
+    rows = page.locator(".alignment .who").all_inner_texts()
+    has_row = f"rank {_ODD_AMONG_MANY}" in rows
     return Row(
-        "Dashboard: one odd rank among 16,384",
+        "The map and the alignment, as exported: one odd rank among 16,384",
         f"a mark of {width:.0f} px on the map; {int(has_row)} of {len(rows)} alignment rows",
         target="visible",
         met=width >= 8 and is_named and has_row,
