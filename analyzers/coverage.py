@@ -22,6 +22,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for gap, ranks in gaps.items():
         lines.append(gap if len(ranks) == len(states) > 1 else f"{names.label(ranks)}: {gap}")
     lines += trace.problems
+    if trace.twin:
+        lines.append(f"these processes use both torch and MPI; for the other, --run {trace.twin}")
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more such gaps"]
     evidence.unchecked += lines

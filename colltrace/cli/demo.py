@@ -1,6 +1,7 @@
 """colltrace demo"""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -28,5 +29,5 @@ def command(name: str, only_list: bool, folder: Path | None) -> None:
     click.echo(f"Launching {RANKS} ranks: {DEMOS[name]}.")
     look, hung = run_demo(name, folder)
     click.echo("The job hung, and was ended.\n" if hung else "The job has ended.\n")
-    print_report(look.report, look.evidence)
+    print_report(replace(look.report, running=False), look.evidence)
     click.echo(f"\nNext: colltrace show {folder}, or colltrace dashboard {folder}")

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ def _conclude(
         say(f"nothing was recorded in {folder}. If the job made calls, run `colltrace doctor`.")
         return
     # The job's own last words may have buried a verdict, so it is repeated after them.
-    announcer.tell(look)
+    announcer.tell(replace(look, report=replace(look.report, running=False)))
     if outcome.hung:
         say("the job could not go on, and was ended.")
     for problem in seal_folder(folder).problems:

@@ -7,7 +7,7 @@ from pathlib import Path
 from colltrace.errors import ColltraceError
 from colltrace.format.paths import CALLS, EVENTS, JOURNAL, SegmentPaths
 from colltrace.trace.catalog import find_segments, read_catalog
-from colltrace.trace.runs import choose_run, find_runs
+from colltrace.trace.runs import choose_run, find_runs, twin_of
 from colltrace.trace.segments import FollowingReader, SegmentReader
 from colltrace.trace.sources import Source
 from colltrace.trace.trace import Trace
@@ -57,7 +57,11 @@ def _open(
     if not sources:
         raise NoTraceError(_why_nothing(root, problems))
     runs = find_runs(sources)
-    return Trace(root, choose_run(runs, run), [run.name for run in runs], problems)
+    chosen = choose_run(runs, run)
+    trace = Trace(root, chosen, [run.name for run in runs], problems)
+    if twin := twin_of(chosen, runs):
+        trace.twin = twin.name
+    return trace
 
 
 def _import(root: Path) -> tuple[Sequence[Source], list[str]]:

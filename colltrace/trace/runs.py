@@ -49,12 +49,35 @@ def find_runs(sources: Sequence[Source]) -> list[Run]:
 
 def choose_run(runs: Sequence[Run], wanted: str | None) -> Run:
     if wanted is None:
-        return runs[-1]
+        twin = twin_of(runs[-1], runs)
+        return max(twin, runs[-1], key=_calls_of_one_rank) if twin else runs[-1]
     for run in runs:
         if run.name == wanted:
             return run
     names = ", ".join(run.name for run in runs)
     raise ColltraceError(f"there is no run named {wanted}. From oldest to newest: {names}")
+
+
+def twin_of(run: Run, runs: Sequence[Run]) -> Run | None:
+    """A job that uses both torch and MPI leaves a run for each, from the same processes."""
+    own = next(iter(run.sources.values()))
+    for other in reversed(runs):
+        for source in other.sources.values():
+            if _is_one_process(own, source):
+                return other
+    return None
+
+
+def _is_one_process(one: Source, other: Source) -> bool:
+    first, second = one.process, other.process
+    if first.framework == second.framework or (first.host, first.pid) != (second.host, second.pid):
+        return False
+    began = max(first.started_wall_ns, second.started_wall_ns)
+    return began <= min(_last_wall_ns(one), _last_wall_ns(other))
+
+
+def _calls_of_one_rank(run: Run) -> int:
+    return len(next(iter(run.sources.values())).read())
 
 
 def _start(source: Source) -> tuple[int, str]:

@@ -31,6 +31,7 @@ class Trace:
         self.world_size = run.world_size
         self.ranks = list(run.sources)  # those that left a readable file
         self.problems = list(problems)  # files that belong to no known rank and cannot be read
+        self.twin: str | None = None  # the run of these processes in another framework
         self.runner: Runner | None = None
         self._sources = run.sources
         self._kept: dict[int, RankLog] = {}

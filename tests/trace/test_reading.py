@@ -110,6 +110,18 @@ def test_a_rank_that_an_earlier_run_lacks_goes_by_its_lifetime(tmp_path):
     ]
 
 
+def test_of_a_job_in_two_frameworks_the_busier_is_read(tmp_path):
+    for framework, started, count in (("torch", 0, 5), ("mpi", 1, 1)):
+        names = dict.fromkeys(("name", "run", "job", "framework"), framework)
+        builder = p.builder_for(0, 1, **names, started_wall_ns=started)
+        for number in range(count):
+            builder.call(builder.signature("barrier"), 10 + number)
+        store(builder.source(), tmp_path)
+    report = colltrace.analyze(tmp_path)
+    assert report.run == "torch"
+    assert report.unchecked[0].endswith("--run mpi")
+
+
 def test_ranks_cut_at_different_points_give_no_finding():
     builders = [p.builder_for(rank, 2) for rank in range(2)]
     for rank, builder in enumerate(builders):
