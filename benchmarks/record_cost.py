@@ -1,10 +1,10 @@
 """What recording adds to a torch call, to a DDP step and to Python's start, and what it stores."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -78,13 +78,17 @@ def start_row(folder):
 
     def start(site):
         code = f"import site; site.addsitedir({str(site)!r}); site.addsitedir({str(site)!r})"
-        began = time.perf_counter()
+        began = _children_cpu()
         subprocess.run([sys.executable, "-S", "-c", code], env=env, check=True)
-        return time.perf_counter() - began
+        return _children_cpu() - began
 
     more = median(start(with_hook) - start(without) for _ in range(200))
     what = "Python's start with COLLTRACE_DIR unset"
     return Row(what, f"{more * 1e3:+.2f} ms", "without colltrace", "under 1 ms more", more < 1e-3)
+
+
+def _children_cpu():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def _has_hook(entry):

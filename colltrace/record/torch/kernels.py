@@ -24,7 +24,7 @@ _KEY = torch._C.DispatchKey
 _LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
 _autograd_node = torch._C._current_autograd_node
 _plain_tensors = torch._C.DisableTorchFunction
-_METHOD_PATCHES, _C10D = vars(work), vars(distributed_c10d)
+_METHOD_PATCHES, _C10D, _AUTOGRAD = vars(work), vars(distributed_c10d), vars(torch.autograd.graph)
 _libraries: list[Any] = []  # their kernels last as long as they do
 
 
@@ -106,7 +106,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
             return redispatch(keys, *args)
         kernels: Any = session.kernels
         try:
-            frame, node = sys._getframe().f_back, _autograd_node()
+            frame, parameter = sys._getframe().f_back, getattr(_autograd_node(), "variable", None)
             with _plain_tensors():
                 arguments = [read(arg) if read else arg for read, arg in zip(readers, args)]  # noqa: B905
             key = (
@@ -115,8 +115,8 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
                 stack_key(frame),
                 thread.scope,
                 session.origin.token if thread.name is None else thread.name,
-                node and id(getattr(node, "variable", None)),
-                reduce_op_at and _reduce_op(args[reduce_op_at], frame),
+                id(parameter),
+                reduce_op_at and _reduce_op(args[reduce_op_at], frame, parameter),
                 *arguments,
             )
             site = (kernels.sites.get(key) or _learn(kernels, key, name, args, frame))[0]
@@ -177,14 +177,16 @@ def _wait_tensor_kernel() -> Callable[..., Any]:
     return kernel
 
 
-def _reduce_op(boxed: Any, frame: Any) -> Hashable:
-    """Asking the box costs half as much as a bare kernel, so ask torch's function if it called."""
+def _reduce_op(boxed: Any, frame: Any, parameter: Any) -> Hashable:
+    """Asking the box costs half as much as a bare kernel, so it is the last resort."""
+    if parameter is not None and (frame is None or frame.f_globals is _AUTOGRAD):
+        return None  # DDP's reducer, which always treats a parameter alike
     caller = frame.f_back if frame and frame.f_globals is _METHOD_PATCHES else None
     if caller and caller.f_globals is _C10D:
         op: Hashable = caller.f_locals.get("op")
         if type(op) is ReduceOp.RedOpType:
             return op
-    return str(getattr(boxed, "op", str)())
+    return str(getattr(boxed, "op", str)())  # torch 2.6 cannot say
 
 
 def _tensor(tensor: Any) -> Hashable:
