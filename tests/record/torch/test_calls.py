@@ -151,4 +151,5 @@ def test_a_stack_runs_from_torch_out_to_the_user(ranks):
 
 
 def test_the_job_sees_none_of_the_recorders_tensor_calls(run_once, on_path):
-    assert run_once("calls", 3, **on_path).outputs == run_once("calls", 3, False).outputs
+    for result in (run_once("calls", 3, **on_path), run_once("calls", 3, False)):
+        assert result.output.count("torch functions: []") == 3
