@@ -15,7 +15,7 @@ from colltrace.format.ops import Lane
 from colltrace.report.page.blocks import Node, box, card, span
 
 _MAX_ROWS = 24
-_OPENING_CALLS = 30
+_OPENING_CALLS, _OPENING_BARS = 30, 360  # of each rank, and in all
 _MAX_CALLS = 1_000_000  # of one rank
 _MIN_WINDOW_S = 1e-6
 
@@ -64,14 +64,13 @@ def _sample(ranks: list[int], report: Report) -> list[int]:
 def _last_calls(evidence: Evidence, ranks: list[int]) -> tuple[float, float]:
     """Start-up and a long hang would squeeze the calls of interest into one pixel."""
     clocks = evidence.derive(corrected_clocks)
+    count = min(_OPENING_CALLS, _OPENING_BARS // len(ranks))
     times = []
     for rank in ranks:
         log = evidence.trace.log(rank)
-        lanes = [
-            own[-_OPENING_CALLS:] for key, own in log.lanes.items() if key.lane != Lane.CREATION
-        ]
+        lanes = [own[-count:] for key, own in log.lanes.items() if key.lane != Lane.CREATION]
         if lanes:
-            last = np.sort(np.concatenate(lanes))[-_OPENING_CALLS:]
+            last = np.sort(np.concatenate(lanes))[-count:]
             times.append(clocks.shared(rank, log.issues.issued_ns[last[[0, -1]]]))
     if not times or np.ptp(times) == 0:
         return 0.0, float(clocks.end_ns) / 1e9
