@@ -12,6 +12,7 @@ from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
 
 _POLL_SILENCE_NS = 3_000_000_000  # a spinning rank records a poll about once a second
+_POLLS_OF_A_SPIN = 100  # in that time; a rank that polls less is working in between
 _MAX_MESSAGES = 256
 
 
@@ -128,7 +129,8 @@ def _awaited_among_others(log: RankLog, active_ns: int) -> Mask:
     awaited = np.zeros(len(log), bool)
     if waits.time_ns[for_any].max(initial=ABSENT) >= active_ns:
         awaited |= log.column(waits, waits.time_ns, for_any) != ABSENT
-    if polls.time_ns.max(initial=ABSENT) >= max(active_ns, log.last_ns - _POLL_SILENCE_NS):
+    recent = polls.time_ns >= max(active_ns, log.last_ns - _POLL_SILENCE_NS)
+    if polls.value[recent].sum() >= _POLLS_OF_A_SPIN:
         awaited |= log.column(polls, polls.time_ns) != ABSENT
     return awaited
 

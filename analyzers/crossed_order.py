@@ -17,9 +17,10 @@ from colltrace.analyzers.cycles import components
 from colltrace.analyzers.describe import describe, sides_of, site
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.gates import Gate
 from colltrace.analyzers.states import RankState, all_groups
 from colltrace.analyzers.waiting import outcome, place
-from colltrace.analyzers.waits import Gate, WaitGraph, wait_graph
+from colltrace.analyzers.waits import WaitGraph, wait_graph
 from colltrace.format.ops import Lane
 from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.segment import Ints

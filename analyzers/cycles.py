@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.waits import SECOND, Gate, WaitGraph, wait_graph
+from colltrace.analyzers.gates import Gate
+from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
 
 # Ranks are read at different moments, and some calls return without their peers.
 _SETTLED_NS = 3 * SECOND // 2
@@ -17,6 +19,7 @@ class Cycle:
     """Ranks that all wait for each other, and the gates at which they do."""
 
     gates: dict[int, Gate]  # by rank, in rising order
+    proven: bool  # no member has a thread or a polling loop that might still open its way out
 
 
 def cycles(evidence: Evidence) -> list[Cycle]:
@@ -26,7 +29,9 @@ def cycles(evidence: Evidence) -> list[Cycle]:
         ranks = sorted(node for node in component if isinstance(node, int))
         gates = {r: next(g for g in graph.waits_at[r] if g in component) for r in ranks}
         if _cannot_resolve(graph, component, gates):
-            found.append(Cycle(gates))
+            proven = all(_is_sure(graph, gate.waits[rank]) for rank, gate in gates.items())
+            alone = not any(graph.states[rank].user_threads for rank in ranks)
+            found.append(Cycle(gates, proven and alone))
     return sorted(found, key=lambda cycle: min(cycle.gates))
 
 
@@ -36,17 +41,25 @@ def _successors(graph: WaitGraph, node: Node) -> tuple[Node, ...]:
     return tuple(gate for gate in graph.waits_at.get(node, ()) if gate.missing)
 
 
+def _is_sure(graph: WaitGraph, wait: Wait) -> bool:
+    """A synchronous call on a device holds up all that its thread enqueues after it."""
+    signature = wait.call.signature
+    held = wait.certain or (signature.queued and signature.mode == "blocking")
+    return held and not graph.states[wait.call.rank].free_threads
+
+
 def _cannot_resolve(graph: WaitGraph, component: set[Node], gates: dict[int, Gate]) -> bool:
     waits = [gate.waits[rank] for rank, gate in gates.items()]
     dated = (wait for wait in waits if not graph.states[wait.call.rank].undated)
     if any(wait.call.failure is None and wait.age_ns < _SETTLED_NS for wait in dated):
         return False
-    sure = all(w.certain and not graph.states[w.call.rank].free_threads for w in waits)
+    sure = all(_is_sure(graph, wait) for wait in waits)
     choice = any(wait.one_of for wait in waits) or any(gate.one_of for gate in gates.values())
     if sure and not choice:
         return True
     # Some member might be released another way, so nothing may lead out of the cycle.
-    closed = all(after in component for node in component for after in _successors(graph, node))
+    exits = {after for node in component for after in _successors(graph, node)} - component
+    closed = all(isinstance(after, int) and graph.states[after].finished for after in exits)
     return closed and (sure or any(map(graph.is_overdue, waits)))
 
 

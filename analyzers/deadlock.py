@@ -8,11 +8,11 @@ from colltrace.analyzers.cycles import Cycle, cycles
 from colltrace.analyzers.describe import describe, plural, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.gates import Gate
 from colltrace.analyzers.history import departs
 from colltrace.analyzers.majority import minority
 from colltrace.analyzers.unmatched import nearest_candidate
 from colltrace.analyzers.waiting import awaited_calls, longest, outcome, waiting_sides
-from colltrace.analyzers.waits import Gate
 from colltrace.format.ops import Lane
 
 _MAX_HOPS = 6

@@ -2,9 +2,11 @@
 
 import time
 from enum import Enum, auto
+from functools import cache, partial
 
 from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.gates import Gate
 from colltrace.analyzers.states import RankState
 from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
 from colltrace.format.journal import Failure
@@ -28,14 +30,14 @@ class Fate(Enum):
 def fates(evidence: Evidence) -> dict[int, Fate]:
     graph = evidence.derive(wait_graph)
     found = {rank: Fate.CRASHED for rank, state in graph.states.items() if state.crashed}
-    longest: dict[tuple[int, ...], tuple[Wait, bool]] = {}
+    worst = cache(partial(_worst, graph))
     for rank in graph.roots():
         state = graph.states[rank]
         if rank not in found and not state.finished:
-            gates = tuple(map(id, graph.awaited_at[rank]))
-            if gates not in longest:
-                longest[gates] = _worst(graph, graph.waiters([rank]))
-            if fate := _of_awaited(graph, state, *longest[gates]):
+            wait, overdue = max(
+                map(worst, graph.awaited_at[rank]), key=lambda w: (w[1], w[0].age_ns)
+            )
+            if fate := _of_awaited(graph, state, wait, overdue):
                 found[rank] = fate
     for rank in _died_first(graph):
         if found.get(rank, Fate.LATE) is Fate.LATE:
@@ -43,12 +45,12 @@ def fates(evidence: Evidence) -> dict[int, Fate]:
     return found
 
 
-def _worst(graph: WaitGraph, waits: dict[int, Wait]) -> tuple[Wait, bool]:
+def _worst(graph: WaitGraph, gate: Gate) -> tuple[Wait, bool]:
     """The longest wait, and whether it is overdue. A timeout further back counts too."""
-    wait = max(waits.values(), key=lambda wait: (graph.is_overdue(wait), wait.age_ns))
+    wait = max(gate.waits.values(), key=lambda wait: (graph.is_overdue(wait), wait.age_ns))
     if graph.is_overdue(wait) or wait.age_ns < SECOND or wait.call.failure is None:
         return wait, graph.is_overdue(wait)
-    behind = (graph.states[rank] for rank in graph.behind(waits))
+    behind = (graph.states[rank] for rank in graph.behind(gate.waits))
     return wait, any(state.failure is Failure.TIMEOUT for state in behind)
 
 
@@ -60,7 +62,10 @@ def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -
     if state.is_dump:
         return Fate.BEHIND if overdue else Fate.LATE
     kept_living = state.idle_ns * 2 >= wait.age_ns
-    if kept_living and any(own.certain for own in state.waits):
+    # Pending gradients only show that a backward pass has begun, not that it has come to its wait.
+    gates = graph.waits_at.get(state.rank, ())
+    own = (gate.waits[state.rank] for gate in gates)
+    if kept_living and any(w.certain and w.call.signature.purpose != "gradients" for w in own):
         return None  # held up in a call that everyone has made
     if (
         not state.running
@@ -144,7 +149,6 @@ def _killed_before_signal(graph: WaitGraph, killed: set[int]) -> set[int]:
     return {
         rank
         for rank in killed
-        if graph.states[rank].idle_ns < _OUTLIVED_NS or rank in graph.awaited_at
         if _ended_before(graph.states[rank], witness, witness.last_ns + SECOND)
     }
 

@@ -1,5 +1,6 @@
 """Whether a running job can be given up."""
 
+from colltrace.analyzers.cycles import cycles
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Report
 from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
@@ -21,15 +22,32 @@ def is_hopeless(evidence: Evidence, report: Report) -> bool:
     # A rank that holds the GIL has no heartbeat to measure its idleness by.
     if any(max(s.idle_ns, newest_ns - s.wall_ns(s.active_ns)) < _STILL_NS for s in running):
         return False
-    return any(_proves_hang(graph, finding) for finding in report.findings)
+    stopping = [finding for finding in report.findings if finding.can_stop_a_job]
+    if graph.stall_limit_s is not None and _has_stalled(graph) and stopping:
+        return True
+    if any(
+        graph.states[rank].running and not _is_done_or_held(graph, rank) for rank in graph.roots()
+    ):
+        return False
+    if not all(cycle.proven for cycle in evidence.derive(cycles)):
+        return False
+    return any(_proves_hang(graph, finding) for finding in stopping)
+
+
+def _has_stalled(graph: WaitGraph) -> bool:
+    return any(graph.is_overdue(wait) for gate in graph.gates for wait in gate.waits.values())
+
+
+def _is_done_or_held(graph: WaitGraph, rank: int) -> bool:
+    state = graph.states[rank]
+    in_call = any(
+        wait.certain and wait.call.signature.purpose != "gradients" for wait in state.waits
+    )
+    return state.finished or state.end is not None or (in_call and not state.main_is_free)
 
 
 def _proves_hang(graph: WaitGraph, finding: Finding) -> bool:
-    if not finding.can_stop_a_job or finding.precedence is Precedence.LEAK:
-        return False
+    """An old fault does not explain a wait elsewhere, which may only be a long transfer."""
     if finding.precedence > Precedence.CYCLE:
-        return graph.stall_limit_s is not None
-    if finding.precedence is Precedence.ABSENCE and graph.stall_limit_s is None:
-        parties = (graph.states[rank] for rank in finding.parties if rank in graph.states)
-        return any(state.finished or state.crashed or not state.running for state in parties)
-    return True
+        return False
+    return any(gate.missing or gate.key.group == finding.group for gate in graph.gates)

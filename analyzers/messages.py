@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from colltrace.analyzers.describe import describe, payload, sides_of, site
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.gates import are_halves
 from colltrace.analyzers.matching import Matching, calls_of, misfits
 from colltrace.analyzers.states import RankState, RankStates
 from colltrace.analyzers.waiting import place
-from colltrace.analyzers.waits import are_halves
 from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
 

@@ -8,8 +8,9 @@ from colltrace.analyzers.cycles import cycles
 from colltrace.analyzers.describe import describe
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
+from colltrace.analyzers.gates import Gate
 from colltrace.analyzers.states import RankState, RankStates
-from colltrace.analyzers.waits import Gate, WaitGraph, wait_graph
+from colltrace.analyzers.waits import WaitGraph, wait_graph
 from colltrace.format.records import Frame
 
 Status = Literal["culprit", "blocked", "finished", "dead", "running", "absent"]

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from colltrace.analyzers.describe import describe, first_line, located, plural, sides_of, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Severity
+from colltrace.analyzers.gates import are_halves
 from colltrace.analyzers.misuse import Fault, Misuse, Misuses
 from colltrace.analyzers.states import RankStates
 from colltrace.analyzers.waiting import place
-from colltrace.analyzers.waits import are_halves
 
 _SUMMARIES = {
     Fault.REFUSED: "{who} make{s} an invalid {op} call",
@@ -50,6 +50,9 @@ def _finding(evidence: Evidence, misuses: list[Misuse]) -> Finding:
     first, by_rank = misuses[0], {misuse.rank: misuse for misuse in reversed(misuses)}
     ranks, call, handle = tuple(sorted(by_rank)), first.call, first.handle
     fatal = any(_stops_the_job(evidence, misuse) for misuse in misuses)
+    if first.fault is Fault.REFUSED and _on_all_members(first, ranks):
+        states = evidence.survey(RankStates)
+        fatal = any(not states[m.rank].running and not m.went_on for m in misuses)
     severity = "error" if fatal else _severity(evidence, first, ranks)
     summary = _SUMMARIES[first.fault].format(
         who=evidence.names.subject(ranks),
@@ -84,10 +87,14 @@ def _stops_the_job(evidence: Evidence, misuse: Misuse) -> bool:
     return bool(peer and any(w.is_message and are_halves(w.call, call) for w in peer.waits))
 
 
+def _on_all_members(misuse: Misuse, ranks: tuple[int, ...]) -> bool:
+    group = misuse.call.group if misuse.call else None
+    return group is not None and set(group.ranks) <= set(ranks)
+
+
 def _severity(evidence: Evidence, misuse: Misuse, ranks: tuple[int, ...]) -> Severity:
     """An error that every member catches is a program finding out what its backend can do."""
-    group = misuse.call.group if misuse.call else None
-    on_all = group is not None and set(group.ranks) <= set(ranks)
+    on_all = _on_all_members(misuse, ranks)
     if misuse.fault is Fault.REFUSED:
         return "note" if on_all else "warning"
     return "warning" if on_all else "error"

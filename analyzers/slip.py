@@ -8,8 +8,8 @@ from colltrace.analyzers.cycles import cycles
 from colltrace.analyzers.diagnosis import Diagnosis, Edit
 from colltrace.analyzers.dispute import Dispute, compared
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.gates import Gate
 from colltrace.analyzers.origin import first_drift
-from colltrace.analyzers.waits import Gate
 from colltrace.format.ops import Lane
 
 _MAX_GATES = 64

@@ -18,6 +18,7 @@ _TIMEOUT = re.compile(r"Timed out waiting \d+ms for|collective operation timeout
 LOST_PEER = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|communicator was aborted"
 )
+_FRAMEWORK_ERROR = re.compile(r"RuntimeError|Dist\w*Error")
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _PROGRESS = np.isin(np.arange(256), [Kind.DONE, Kind.STEP, Kind.FORWARD, Kind.BACKWARD])
 
@@ -36,11 +37,14 @@ class RankState:
     waits: tuple[Wait, ...]
     open_messages: tuple[Call, ...]
     free_threads: bool  # a thread that communicates is not blocked, and may yet release the others
+    user_threads: bool  # other threads run the user's code, and might yet communicate
+    main_is_free: bool  # only other threads wait, and it does not wait for them
     longest_wait_ns: int  # of those that ended well
     stack: tuple[Frame, ...]  # where it was last seen outside a call
     running: bool
     end: End | None
     end_stack: tuple[Frame, ...]
+    wrote_end: bool  # otherwise only the dump of a fatal SIGTERM tells of it
     got_sigterm: bool
     finalized: bool
     failure: Failure | None  # how its communication first failed
@@ -69,7 +73,7 @@ class RankState:
         """It has left of its own accord, with no error."""
         if self.failure is not None or self.blind or (self.got_sigterm and not self.finalized):
             return False
-        if self.end is not None and self.end.name != "SIGTERM":
+        if self.end is not None and self.wrote_end:
             return self.end.how == "exit" and not self.end.code
         return self.finalized
 
@@ -131,11 +135,14 @@ def _state(log: RankLog) -> RankState:
         waits=waits,
         open_messages=open_messages(log, pending),
         free_threads=_has_free_threads(log, waits),
+        user_threads=_has_idle_user_threads(log, waits),
+        main_is_free=_main_is_free(log, waits),
         longest_wait_ns=_longest_wait_ns(log) if waits else 0,
-        stack=_last_stack(log, away_from_ns, away_ns),
+        stack=_last_stack(log, waits, away_from_ns, away_ns),
         running=log.running,
         end=end,
         end_stack=log.frames(end.stack) if end else (),
+        wrote_end=bool(log.notes_of(End)),
         got_sigterm=log.sigterm is not None,
         finalized=bool(last_call and last_call.signature.op == "finalize"),
         failure=failure,
@@ -172,7 +179,8 @@ def _first_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[Failure | Non
     if log.broke_ns is not None:
         return log.call(int(np.argmax(log.failed_ns == log.broke_ns))).failure, log.broke_ns
     end = log.end
-    if end is not None and end.how == "exception":
+    # An OSError with these words is the job's own, from a file, a pipe or a download.
+    if end is not None and end.how == "exception" and _FRAMEWORK_ERROR.fullmatch(end.name):
         if waits and _TIMEOUT.search(end.message):
             return Failure.TIMEOUT, end.time_ns
         if LOST_PEER.search(end.message):
@@ -203,6 +211,25 @@ def _has_free_threads(log: RankLog, waits: tuple[Wait, ...]) -> bool:
     return bool(waits and {s.thread for s in log.signatures} - blocked - ended)
 
 
+def _main_is_free(log: RankLog, waits: tuple[Wait, ...]) -> bool:
+    if not waits or not all(wait.call.signature.thread for wait in waits):
+        return False
+    main = _thread_stacks(log).get("", ())
+    return bool(main) and not any(f.library and f.function in ("join", "result") for f in main)
+
+
+def _thread_stacks(log: RankLog) -> dict[str, tuple[Frame, ...]]:
+    """Where each thread was last seen since the last call; nowhere, if it has ended."""
+    since = int(log.issues.issued_ns.max(initial=0))
+    return {s.thread: log.frames(s.stack) for s in log.notes_of(Sample) if s.time_ns >= since}
+
+
+def _has_idle_user_threads(log: RankLog, waits: tuple[Wait, ...]) -> bool:
+    blocked = {"", "callback", *(wait.call.signature.thread for wait in waits)}
+    stacks = (stack for name, stack in _thread_stacks(log).items() if name not in blocked)
+    return bool(waits) and any(not frame.library for stack in stacks for frame in stack)
+
+
 def _longest_wait_ns(log: RankLog) -> int:
     """Waits for groups to form are start-up, and say nothing of the job's habits."""
     since = np.where(log.wait_ns == ABSENT, log.issues.issued_ns, log.wait_ns)
@@ -211,12 +238,14 @@ def _longest_wait_ns(log: RankLog) -> int:
     return max((int(lengths[where].max()) for where in lanes), default=0)
 
 
-def _last_stack(log: RankLog, away_from_ns: int, away_ns: int) -> tuple[Frame, ...]:
+def _last_stack(
+    log: RankLog, waits: tuple[Wait, ...], away_from_ns: int, away_ns: int
+) -> tuple[Frame, ...]:
     """Of the thread that made the last call; for a rank that failed, from before that call."""
     since = away_from_ns if away_ns else int(log.issues.issued_ns.max(initial=0))
     until = away_from_ns + away_ns if away_ns else log.ended_ns
-    callers = [log.signatures[n].thread for n in log.issues.signature[-1:]]
-    for thread in (*callers, ""):
+    callers = {log.signatures[n].thread for n in log.issues.signature[-1:]}
+    for thread in (*callers - {wait.call.signature.thread for wait in waits}, ""):
         for sample in reversed(log.notes_of(Sample)):
             if sample.thread == thread and sample.stack and since <= sample.time_ns <= until:
                 return log.frames(sample.stack)

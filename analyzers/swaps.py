@@ -99,7 +99,9 @@ def _stays_level(one: Ints, other: Ints, at: int, length: int) -> bool:
 def _makes_both(side: Sequence, tokens: Ints, at: int, length: int, wanted: int) -> bool:
     """Whether a rank makes its own call and then the other's in one round, as a swap needs."""
     later = at + int(np.argmax(tokens[at : at + length] == wanted))
-    in_one_step = bool(side.steps[at] == side.steps[later])
+    # Where no steps are marked, a call that comes round again shows that a round has ended.
+    one_round = side.steps[-1] > 0 or len(set(tokens[at : at + length].tolist())) == length
+    in_one_step = bool(one_round and side.steps[at] == side.steps[later])
     return in_one_step and not _take_turns(side.call(at), side.call(later))
 
 

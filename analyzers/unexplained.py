@@ -6,9 +6,10 @@ from typing import Any
 from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
+from colltrace.analyzers.gates import Gate
 from colltrace.analyzers.states import LOST_PEER
 from colltrace.analyzers.waiting import longest, outcome, place, waiting_sides
-from colltrace.analyzers.waits import SECOND, Gate, WaitGraph, wait_graph
+from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
 from colltrace.format.journal import Failure
 from colltrace.format.ops import Lane
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from colltrace.analyzers.describe import describe, located, sides_of, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.gates import are_halves
 from colltrace.analyzers.matching import Matching, calls_of, misfits
 from colltrace.analyzers.states import RankStates
 from colltrace.analyzers.waiting import place
-from colltrace.analyzers.waits import are_halves, wait_graph
+from colltrace.analyzers.waits import wait_graph
 from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
 
@@ -20,7 +21,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     states = evidence.survey(RankStates)
     gone = {r for r, s in states.items() if s.finished and s.complete and not s.problems}
     alike = defaultdict(list)
-    for call in (*_addressed(evidence, gone), *_wildcards(evidence, gone)):
+    for call in (*_addressed(evidence, gone), *_still_awaited(evidence, gone)):
         alike[call.signature.op, site(call.frames)].append(call)
     yield from (_unmatched(evidence, calls) for calls in alike.values())
 
@@ -39,14 +40,22 @@ def _addressed(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
             yield from (recv for recv in recvs if recv.done_ns == ABSENT)
 
 
-def _wildcards(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
-    """Receives and probes that would take any message, when all possible senders have finished."""
-    gates = evidence.derive(wait_graph).gates
-    for gate in (gate for gate in gates if gate.missing and gone.issuperset(gate.missing)):
-        for call in (wait.call for wait in gate.waits.values()):
-            wild = ANY in (call.signature.peer, call.signature.tag) or call.signature.op == "probe"
-            if wild and not any(are_halves(call, o) for o in evidence.derive(_unmatched_calls)):
-                yield call
+def _still_awaited(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
+    """Waits for finished ranks that counting cannot judge: wildcards, or a history that is cut."""
+    graph = evidence.derive(wait_graph)
+    for gate in graph.gates:
+        if gate.missing and all(graph.states[rank].finished for rank in gate.missing):
+            for wait in (wait for wait in gate.waits.values() if wait.is_message):
+                counted = gone.issuperset(gate.missing) and graph.states[wait.call.rank].complete
+                if _takes_any(evidence, wait.call) if counted else graph.is_overdue(wait):
+                    yield wait.call
+
+
+def _takes_any(evidence: Evidence, call: Call) -> bool:
+    """Whether it is a wildcard or a probe, and no message that was sent would do."""
+    if ANY not in (call.signature.peer, call.signature.tag) and call.signature.op != "probe":
+        return False
+    return not any(are_halves(call, other) for other in evidence.derive(_unmatched_calls))
 
 
 def _unmatched_calls(evidence: Evidence) -> list[Call]:

@@ -10,6 +10,7 @@ from colltrace.analyzers.hints import hint_for, swaps_models
 from colltrace.analyzers.sequence import PASSES
 from colltrace.analyzers.waiting import place
 from colltrace.format.ops import Lane
+from colltrace.format.ranks import from_ranges
 from colltrace.trace.log import ABSENT, Call
 
 _KINDS = {
@@ -49,10 +50,12 @@ def verdict(evidence: Evidence, dispute: Dispute) -> Finding:
     edit, usual = dispute.diagnosis.edit, dispute.camps[0]
     # torch numbers groups as they are made, so one that some ranks never make does harm only later.
     harmless = creation and edit is Edit.LEFT and usual.call.done_ns != ABSENT
+    made = (from_ranges(camp.call.signature.members or ()) for camp in dispute.camps)
+    solitary = creation and all(len(members) == 1 for members in made)  # these connect to nobody
     began = dispute.drift_call or usual.call
     return Finding(
         kind="group_mismatch" if creation else _KINDS.get(edit, "missing_call"),
-        severity="warning" if harmless else "error",
+        severity="note" if solitary else "warning" if harmless else "error",
         summary=_summary(evidence, dispute),
         hint=hint_for(dispute),
         culprits=dispute.culprits,

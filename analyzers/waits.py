@@ -1,8 +1,4 @@
-"""Who waits for whom.
-
-A rank points to the gates that it waits at, and a gate to the ranks that must come to open it.
-Ranks share gates, so a collective of 16,384 costs 16,384 edges rather than their square.
-"""
+"""Who waits for whom: ranks point to gates, and gates to the ranks that must open them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,26 +6,15 @@ from dataclasses import dataclass, field, replace
 
 from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.gates import Gate, are_halves, gates_of, is_known
 from colltrace.analyzers.states import RankState, RankStates, States
 from colltrace.format.journal import Failure
-from colltrace.format.ops import ANY, Lane
-from colltrace.format.ranks import from_ranges
-from colltrace.trace.log import Call, LaneKey
 
 SECOND = 1_000_000_000
 _STALL_LIMIT_ENDED_S = 5
 _STALL_LIMIT_RUNNING_S = 120
 _TIMES_LONGEST_WAIT = 3
 _TIMES_FOR_START_UP = 2
-
-
-@dataclass(eq=False)
-class Gate:
-    key: LaneKey
-    peers: tuple[int, ...]  # all who take part
-    missing: tuple[int, ...]  # those known not to have come
-    waits: dict[int, Wait] = field(default_factory=dict)  # by waiting rank
-    one_of: bool = False  # any one of the missing would open it
 
 
 @dataclass
@@ -133,10 +118,11 @@ def wait_graph(evidence: Evidence) -> WaitGraph:
     running = any(state.running for state in states.values())
     all_joined = len(states) == evidence.trace.world_size
     graph = WaitGraph(states, evidence.options.stall_limit, running, all_joined, too_late=too_late)
-    shared: dict[object, Gate] = {}
-    for state in states.values():
-        for wait in _live_waits(state):
-            _add_wait(graph, wait, shared)
+    graph.gates += gates_of((w for state in states.values() for w in _live_waits(state)), states)
+    _drop_side_threads(graph)
+    for gate in graph.gates:
+        for rank in gate.waits:
+            graph.waits_at[rank].append(gate)
     for gate in graph.gates:
         if not gate.missing:
             gate.missing = _no_longer_taking_part(graph, gate)
@@ -154,70 +140,18 @@ def _live_waits(state: RankState) -> tuple[Wait, ...]:
     return state.waits
 
 
-def _add_wait(graph: WaitGraph, wait: Wait, shared: dict[object, Gate]) -> None:
-    rank = wait.call.rank
-    name = (wait.key, wait.last_seq, wait.call.signature.members)
-    gate = None if wait.is_message else shared.get(name)
-    if gate is None:
-        gate = shared[name] = (_message_gate if wait.is_message else _group_gate)(
-            wait, graph.states
-        )
-        graph.gates.append(gate)
-    gate.waits[rank] = wait
-    graph.waits_at[rank].append(gate)
-
-
-def _group_gate(wait: Wait, states: States) -> Gate:
-    members = wait.call.signature.members
-    assert wait.call.group is not None  # a lane's key comes from its group
-    peers = wait.call.group.ranks if members is None else from_ranges(members)
-    missing = tuple(
+def _drop_side_threads(graph: WaitGraph) -> None:
+    """A rank whose main thread is awaited and elsewhere is not held up by its other threads."""
+    free = {rank for rank, state in graph.states.items() if state.main_is_free}
+    awaited = {
         rank
-        for rank in peers
-        if _is_known(states, rank) and states[rank].reached.get(wait.key, 0) <= wait.last_seq
-        if not _lost_lane(states[rank], wait.key)
-    )
-    return Gate(wait.key, peers, missing)
-
-
-def _is_known(states: States, rank: int) -> bool:
-    return rank in states and not states[rank].blind
-
-
-def _lost_lane(state: RankState, key: LaneKey) -> bool:
-    """All its calls in the lane may be in history that was dropped, after it had passed them."""
-    return not state.complete and key not in state.reached and key.lane is Lane.CREATION
-
-
-def _message_gate(wait: Wait, states: States) -> Gate:
-    call, peer = wait.call, wait.key.peer
-    assert call.group is not None
-    others = tuple(rank for rank in call.group.ranks if rank != call.rank) if peer == ANY else ()
-    peers = others or (peer if peer is not None and peer != ANY else call.rank,)
-    answered = any(not _is_known(states, rank) or _answers(states[rank], wait) for rank in peers)
-    return Gate(wait.key, peers, () if answered else peers, one_of=len(peers) > 1)
-
-
-def _answers(peer: RankState, wait: Wait) -> bool:
-    """Whether the peer has posted the other half of a message."""
-    call = wait.call
-    if call.signature.queued and wait.last_seq >= 0:
-        other = Lane.RECV if wait.key.lane is Lane.SEND else Lane.SEND
-        return peer.reached.get(LaneKey(wait.key.group, other, call.rank), 0) > wait.last_seq
-    posted = (*peer.open_messages, *(own.call for own in peer.waits if own.is_message))
-    return any(are_halves(call, other) for other in posted)
-
-
-def are_halves(one: Call, other: Call) -> bool:
-    """Whether one of the calls can receive what the other sends."""
-    send, recv = (one, other) if one.signature.op == "send" else (other, one)
-    return (
-        send.signature.op == "send" != recv.signature.op
-        and bool(send.group and recv.group and send.group.id == recv.group.id)
-        and send.signature.peer == recv.rank
-        and recv.signature.peer in (send.rank, ANY)
-        and recv.signature.tag in (send.signature.tag, ANY)
-    )
+        for gate in (graph.gates if free else ())
+        if any(not wait.call.signature.thread for wait in gate.waits.values())
+        for rank in free.intersection(gate.missing)
+    }
+    for gate in graph.gates if awaited else ():
+        gate.waits = {rank: wait for rank, wait in gate.waits.items() if rank not in awaited}
+    graph.gates = [gate for gate in graph.gates if gate.waits]
 
 
 def _no_longer_taking_part(graph: WaitGraph, gate: Gate) -> tuple[int, ...]:
@@ -226,7 +160,7 @@ def _no_longer_taking_part(graph: WaitGraph, gate: Gate) -> tuple[int, ...]:
     if not overdue or overdue[0].call.signature.queued or gate.one_of:
         return ()
     longest = max(overdue, key=lambda wait: wait.age_ns)
-    states = (graph.states[rank] for rank in gate.peers if _is_known(graph.states, rank))
+    states = (graph.states[rank] for rank in gate.peers if is_known(graph.states, rank))
     return tuple(
         state.rank
         for state in states

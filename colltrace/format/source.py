@@ -8,6 +8,7 @@ MAX_SOURCE_LENGTH = 200
 _MAX_LINES = 200
 _IF = re.compile(r"if\b")
 _LATER_ARM = re.compile(r"(}\s*)?(elif|else)\b")
+_HANDLER = re.compile(r"except\b|(}\s*)?catch\b")
 _JUMP = re.compile(r"(continue|return|cycle)\b")
 _DEFINITION = re.compile(r"(async\s+)?(def|class)\b")
 
@@ -19,7 +20,8 @@ def source_line(lines: Sequence[str], line: int) -> str:
 def enclosing_branch(lines: Sequence[str], line: int) -> tuple[int, ...]:
     """The lines of the nearest `if` around a line, and of the arm that holds it.
 
-    A third is that of a jump which ends the arm, and so makes all after it another arm.
+    A third is that of a jump which ends the arm, and so makes all after it another arm. It is 0
+    in an exception handler, which is an alternative to any other line.
 
     Indentation decides, which serves Python and any tidy C or Fortran without a parser.
     """
@@ -33,6 +35,8 @@ def enclosing_branch(lines: Sequence[str], line: int) -> tuple[int, ...]:
         depth = indent
         if _IF.match(text):
             return number, arm or number, *_closing_jump(lines, line, depth)
+        if _HANDLER.match(text) and not arm:
+            return number, number, 0
         if _LATER_ARM.match(text):
             arm = arm or number
         elif _DEFINITION.match(text) or (arm and text not in "{}"):

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from colltrace.format.records import End
+from colltrace.record import signals
 from colltrace.record.sink import Sink, slots_of
 from colltrace.record.stacks import Places, Stacks, frames_from, places_from, places_of
 
@@ -31,6 +32,7 @@ class Ending:
         self._main = _outermost_main_frame()
         self._asked: tuple[int, Places] | None = None  # the code and stack of the last sys.exit
         _install_hooks()
+        signals.listen()
         _watched.append(self)
 
     def abandon(self) -> None:
@@ -54,7 +56,8 @@ class Ending:
         if self._asked and code in (None, self._asked[0]):
             code, places = self._asked
         self.abandon()
-        self._write(places, how="exit", code=code)
+        stop = signals.stop_signal()
+        self._write(places, how="signal" if stop else "exit", name=stop or "", code=code)
         self._finish(seal)
 
     def interpreter_exits(self) -> None:

@@ -54,3 +54,12 @@ def test_an_any_source_receive_waits_for_the_one_rank_that_could_still_send():
 def test_a_wait_for_any_source_is_no_deadlock_while_some_rank_is_free():
     finding = only_alarm(analyzed([[recv(10, ANY)], [recv(20, 0)], [p.stuck(5)]]))
     assert (finding.kind, finding.culprits) == ("rank_stuck", (2,))
+
+
+def test_a_finished_rank_is_no_way_out_of_a_wait_for_any_source():
+    finding = only_alarm(analyzed([[recv(10, ANY)], [recv(20, 0)], []]))
+    assert (finding.kind, finding.culprits) == ("deadlock", (0, 1))
+
+
+def test_all_ranks_wait_for_any_source():
+    assert only_alarm(analyzed([[recv(10, ANY)]] * 5)).culprits == tuple(range(5))

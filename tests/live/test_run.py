@@ -17,12 +17,27 @@ from support.launch import DEADLINE_S, Job, free_port, job_environment, wait_unt
 pytestmark = pytest.mark.job
 
 START = """
-import os, signal, sys, time, torch, torch.distributed as dist
+import contextlib, os, signal, sys, threading, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 rank, x = dist.get_rank(), torch.ones(4)
 dist.all_reduce(x)
 print("pid", os.getpid(), flush=True)
 """
+SUSPICIOUS = {
+    "an old fault": """
+with contextlib.suppress(RuntimeError, ValueError):
+    dist.all_gather([x], x)
+dist.barrier() if rank else signal.pause()
+""",
+    "a thread that has yet to call": """
+side = dist.new_group()
+def save():
+    threading.Event().wait()
+    dist.barrier(side)
+dist.barrier(side) if rank else threading.Thread(target=save).start()
+dist.all_reduce(x)
+""",
+}
 
 
 @contextmanager
@@ -162,6 +177,41 @@ while True:
         job.wait()
     alarms = colltrace.analyze(job.trace).alarms
     assert [finding.summary for finding in alarms if finding.kind != "straggler"] == []
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+def test_a_job_that_handles_its_stop_signal_has_no_culprit(tmp_path, signum):
+    source = f"""
+signal.signal({signum.value}, lambda *_: sys.exit(0))
+print("ready")
+try:
+    dist.barrier() if rank else signal.pause()
+finally:
+    dist.destroy_process_group()
+"""
+    with Job(write_script(tmp_path, START + source), 3, tmp_path / "trace") as job:
+        job.wait_for_output("ready")
+        job.signal(signum)
+        job.wait()
+    assert colltrace.analyze(job.trace).alarms == []
+
+
+def test_a_rank_that_is_killed_before_the_launcher_stops_the_others(tmp_path):
+    with Job(write_script(tmp_path, START + "signal.pause()"), 3, tmp_path / "trace") as job:
+        job.wait_for_output("pid")
+        job.signal(signal.SIGKILL, [1])
+        job.wait_until(lambda: job.codes[1])
+        job.signal(signal.SIGTERM)
+        job.wait()
+    [finding] = colltrace.analyze(job.trace).alarms
+    assert (finding.kind, finding.culprits) == ("rank_failed", (1,))
+
+
+@pytest.mark.parametrize("name", SUSPICIOUS)
+def test_a_wait_that_may_yet_end_is_not_hopeless(tmp_path, name):
+    with Job(write_script(tmp_path, START + SUSPICIOUS[name]), 2, tmp_path / "trace") as job:
+        look = after_a_wait_of_3_s(job)
+        assert not is_hopeless(look.evidence, look.report)
 
 
 def test_the_demo(tmp_path):

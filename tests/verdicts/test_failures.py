@@ -44,6 +44,46 @@ CASES = {
         "rank_stuck",
         (0,),
     ),
+    "stuck_in_backward_after_the_first_bucket": Case(
+        3,
+        """
+        layers = nn.Sequential(*[nn.Linear(64, 64) for _ in range(4)])
+        model = DDP(layers, bucket_cap_mb=0.01)
+        def hook(gradient):
+            if (rank, step) == (1, 4):
+                queue.Queue().get()  # here
+        layers[0].weight.register_hook(hook)
+        ready()
+        for step in range(6):
+            model(torch.ones(64)).sum().backward()
+        """,
+        "rank_stuck",
+        (1,),
+    ),
+    "stuck_beside_a_listening_thread": Case(
+        3,
+        """
+        control = dist.new_group()
+        ready()
+        if rank == 1:
+            threading.Thread(target=dist.recv, args=(x.clone(), 0, control), daemon=True).start()
+            queue.Queue().get()  # here
+        dist.all_reduce(x)
+        """,
+        "rank_stuck",
+        (1,),
+    ),
+    "a_download_loses_its_connection": Case(
+        3,
+        """
+        ready()
+        if rank == 1:
+            raise ConnectionResetError(104, "Connection reset by peer")  # here
+        dist.all_reduce(x)
+        """,
+        "rank_failed",
+        (1,),
+    ),
     "a_rank_holds_the_gil": Case(
         3,
         """

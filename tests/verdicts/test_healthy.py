@@ -54,6 +54,25 @@ CASES = {
         dist.barrier()
         """,
     ),
+    "a_dummy_call_after_an_error": Case(
+        2,
+        """
+        for step in range(8):
+            try:
+                1 / (step - 2 - rank)
+                dist.all_reduce(x)
+            except ZeroDivisionError:
+                dist.all_reduce(torch.zeros(4))
+        dist.barrier()
+        """,
+    ),
+    "a_group_for_each_rank_alone": Case(
+        2,
+        """
+        dist.all_reduce(x, group=dist.new_group([rank]))
+        dist.barrier()
+        """,
+    ),
     "local_synchronization": Case(
         4,
         """
