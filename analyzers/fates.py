@@ -57,7 +57,7 @@ def _worst(graph: WaitGraph, gate: Gate) -> tuple[Wait, bool]:
 def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -> Fate | None:
     if state.rank in graph.too_late:
         return Fate.ELSEWHERE
-    if state.failure is not None:
+    if state.failure is not None and not _lost_listener_to_timeout(graph, state, wait):
         return None  # a victim of something else
     if state.is_dump:
         return Fate.BEHIND if overdue else Fate.LATE
@@ -81,6 +81,15 @@ def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -
     if state.end is not None and state.end.name == "SIGINT":
         return Fate.LATE  # it was told to stop, and a blocked rank cannot obey
     return Fate.SILENT
+
+
+def _lost_listener_to_timeout(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
+    """Only a side thread's call failed, and only once those who awaited the main one gave up."""
+    if not (state.main_is_free and state.failure is Failure.BROKEN and state.broke_ns):
+        return False
+    gave_up_ns = graph.states[wait.call.rank].wall_ns(wait.call.failed_ns)
+    timed_out = wait.call.failure is Failure.TIMEOUT
+    return timed_out and state.wall_ns(state.broke_ns) >= gave_up_ns - SECOND
 
 
 def went_past(state: RankState, wait: Wait) -> bool:

@@ -20,6 +20,7 @@ LOST_PEER = re.compile(
 )
 _FRAMEWORK_ERROR = re.compile(r"RuntimeError|Dist\w*Error")
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_SAMPLED_GAP_NS = 1_000_000_000
 _PROGRESS = np.isin(np.arange(256), [Kind.DONE, Kind.STEP, Kind.FORWARD, Kind.BACKWARD])
 
 
@@ -195,6 +196,8 @@ def _absence_before_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[int,
         return 0, 0
     times = np.concatenate((log.issues.issued_ns, log.returned_ns))
     before = int(times[times < min(issued)].max(initial=log.process.started_ns))
+    if min(issued) - before < _SAMPLED_GAP_NS and _main_is_free(log, waits):
+        return 0, 0  # a side thread's call, which says nothing of where the main thread stayed
     return min(issued) - before, before
 
 
