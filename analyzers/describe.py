@@ -25,7 +25,8 @@ def describe(signature: Signature) -> str:
         return f"{name} of ranks {compact(from_ranges(signature.members))}"
     words = [name, payload(signature), _direction(signature)]
     if signature.reduce_op not in (None, "sum"):
-        words.append(f"with {signature.reduce_op}")
+        is_own = signature.reduce_op == "user"
+        words.append(f"with {'a user-defined op' if is_own else signature.reduce_op}")
     text = " ".join(word for word in words if word)
     return f"{text}, {ownership(signature)}" if signature.owner else text
 

@@ -53,7 +53,7 @@ def _pause(found: Delays, bars: Bars) -> Finding | None:
         return None
     step = f"{'about ' * (found.pooled > 1)}step {found.steps[column]}"
     summary = f"rank {found.ranks[row]} kept the others waiting for {duration(lost)} in {step}"
-    hint = "nothing, if that was a checkpoint, an evaluation or a compilation."
+    hint = "Nothing, if that was a checkpoint, an evaluation or a compilation."
     return slowness("pause", "note", summary, hint, None)
 
 
@@ -76,7 +76,7 @@ def _late_enqueuers(evidence: Evidence, bars: Bars) -> Iterator[Finding]:
             f"{evidence.names.subject(ranks)} {verb(ranks, 'enqueues', 'enqueue')} calls "
             f"{duration(float(np.median(lags[late])))} after other ranks of the same host"
         )
-        hint = "a host runs ahead of its device, so this may cost nothing. Device timing can tell."
+        hint = "A host runs ahead of its device, so this may cost nothing. Device timing can tell."
         yield slowness("late_enqueue", "note", summary, hint, None)
 
 

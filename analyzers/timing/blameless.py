@@ -57,7 +57,7 @@ def imbalance(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
         return None
     summary = f"imbalance between the pipeline's stages slows the job {times_slower(whole)}"
     details = [what_if(whole, "with even stages"), stage]
-    hint = "move layers from the most loaded stage to the others."
+    hint = "Move layers from the most loaded stage to the others."
     return slowness("uneven_stages", "note", summary, hint, whole, details=details)
 
 
@@ -76,7 +76,7 @@ def _moving(found: Delays, bars: Bars, gain: Gain, stages: list[str], whole: Gai
         "warning" if bars.beyond_noise(gain.delay_ns, gain.slowdown) else "note",
         f"imbalance that moves from rank to rank slows the job {times_slower(shown)}; "
         "no rank is to blame",
-        "even out the batches, for instance by packing sequences of like length, and see that "
+        "Even out the batches, for instance by packing sequences of like length, and see that "
         "ranks do not compete for cores.",
         shown,
         details=details + stages * with_stages,
@@ -111,14 +111,14 @@ def slow_transfer(evidence: Evidence, found: Delays, bars: Bars) -> Finding | No
     sides = [_transfer_side(evidence, sampled, lost, transfer[sampled.op], is_fault)]
     if not is_fault:
         summary = f"transfer takes {1 - 1 / gain.slowdown:.0%} of each step, with nobody late"
-        hint = "send less, or overlap it with work. `colltrace stats` shows the bandwidths."
+        hint = "Send less, or overlap it with work. `colltrace stats` shows the bandwidths."
         details = [what_if(gain, "if transfer took no time")]
         return slowness("transfer_bound", "note", summary, hint, gain, sides=sides, details=details)
     return slowness(
         "slow_transfer",
         "warning" if bars.beyond_noise(gain.delay_ns, gain.slowdown) else "note",
         f"slow transfer slows the job {times_slower(gain)}, with nobody late",
-        "check the links between these ranks. `colltrace stats` shows each group's bandwidth.",
+        "Check the links between these ranks. `colltrace stats` shows each group's bandwidth.",
         gain,
         sides=sides,
         details=[what_if(gain, "at the usual speed")],

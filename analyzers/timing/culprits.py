@@ -22,13 +22,13 @@ from colltrace.trace.symbols import resolve_frames
 _CHORES, _CHORE_PERIOD = 4, 10
 _MAX_STEPS_SHOWN, _MAX_STEPS_LISTED = 8, 1000
 _HINTS = {
-    "garbage": "call gc.freeze() after start-up, or gc.disable() and then gc.collect() on all "
+    "garbage": "Call gc.freeze() after start-up, or gc.disable() and then gc.collect() on all "
     "ranks in the same step.",
-    "chore": "this looks like a checkpoint, an evaluation or logging. If it costs too much, do it "
+    "chore": "This looks like a checkpoint, an evaluation or logging. If it costs too much, do it "
     "less often, in the background, or share it among the ranks.",
-    "stage": "move layers from this stage to the others.",
-    "host": "check that host for throttling, other processes and slow storage, or replace it.",
-    "rank": "look there for work that the other ranks do not have, such as larger inputs or slow "
+    "stage": "Move layers from this stage to the others.",
+    "host": "Check that host for throttling, other processes and slow storage, or replace it.",
+    "rank": "Look there for work that the other ranks do not have, such as larger inputs or slow "
     "loading. If the work is the same, check its device and host.",
 }
 
