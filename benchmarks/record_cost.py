@@ -39,19 +39,20 @@ def call_rows(folder):
 
 
 def step_rows(folder):
-    with started(("untraced", "python", "native"), folder, "--model") as ranks:
+    with started(("untraced", "pass-through", "python", "native"), folder, "--model") as ranks:
         rows = 64
         for _ in range(6):  # find the batch that makes a step last about 25 ms
             took = min(ranks["untraced"].ask("steps", rows) for _ in range(3))
             rows = max(1, round(rows * _STEP_S / took))
         figures = take_turns(ranks, 400, "steps", rows)
     step = median(figures["untraced"])
-    for path, limit in (("native", 0.01), ("python", 0.04)):
+    floor = f"; a bare Python kernel: {added(figures, 'pass-through') / step:+.1%}"
+    for path, limit, beside in (("native", 0.01, ""), ("python", 0.04, floor)):
         share = added(figures, path) / step
         yield Row(
             f"A DDP step with 8 buckets, {path} path",
             f"{share:+.1%}",
-            f"untraced: {step * 1e3:.1f} ms",
+            f"untraced: {step * 1e3:.1f} ms{beside}",
             f"under {limit:.0%} more",
             share < limit,
         )

@@ -26,6 +26,7 @@ _autograd_node = torch._C._current_autograd_node
 _plain_tensors = torch._C.DisableTorchFunction
 _METHOD_PATCHES, _C10D, _AUTOGRAD = vars(work), vars(distributed_c10d), vars(torch.autograd.graph)
 _libraries: list[Any] = []  # their kernels last as long as they do
+_routes: dict[int, tuple[Any, bool]] = {}
 
 
 class _Issued(threading.local):
@@ -80,27 +81,19 @@ def _register() -> None:
     waits.impl("wait_tensor", _wait_tensor_kernel(), "BackendSelect", with_keyset=True)
 
 
-def _passer() -> Callable[[Any], tuple[Any, bool]]:
-    """Gives the keys with which to redispatch, and whether the call's tensors are real."""
-    known: dict[int, tuple[Any, bool]] = {}
-
-    def later(keys: Any) -> tuple[Any, bool]:
-        raw = keys.raw_repr()
-        if raw not in known:
-            known[raw] = keys & _LATER_KEYS, not keys.has(_KEY.Meta)
-        return known[raw]
-
-    return later
+def _route(keys: Any) -> tuple[Any, bool]:
+    """The keys with which to redispatch, and whether the call's tensors are real."""
+    return _routes.setdefault(keys.raw_repr(), (keys & _LATER_KEYS, not keys.has(_KEY.Meta)))
 
 
 def _kernel(name: str, schema: Any) -> Callable[..., Any]:
     operator = getattr(torch.ops.c10d, name).default
-    redispatch, later = operator._handle.redispatch_boxed, _passer()
+    redispatch = operator._handle.redispatch_boxed
     readers = [_reader(str(argument.type)) for argument in schema.arguments]
     reduce_op_at = max(position_of("reduce_op", schema), 0)
 
     def kernel(keys: Any, *args: Any) -> Any:
-        keys, real = later(keys)
+        keys, real = _routes.get(keys.raw_repr()) or _route(keys)
         session = live.session
         if session is None or not real:
             return redispatch(keys, *args)
@@ -159,10 +152,10 @@ def _issue(session: Session, site: Site, args: Any) -> int:
 
 def _wait_tensor_kernel() -> Callable[..., Any]:
     operator = torch.ops._c10d_functional.wait_tensor.default
-    redispatch, later = operator._handle.redispatch_boxed, _passer()
+    redispatch = operator._handle.redispatch_boxed
 
     def kernel(keys: Any, tensor: Any) -> Any:
-        keys, real = later(keys)
+        keys, real = _routes.get(keys.raw_repr()) or _route(keys)
         ticket = real and live.session and attempt(functional.begin_wait_for, tensor)
         if not ticket:
             return redispatch(keys, tensor)
@@ -195,7 +188,8 @@ def _tensor(tensor: Any) -> Hashable:
 
 def _tensors(tensors: Any) -> Hashable:
     if len(tensors) == 1:
-        return tensors[0].dtype, tensors[0].shape
+        (tensor,) = tensors
+        return tensor.dtype, tensor.shape
     return tuple(map(_tensor, tensors))
 
 

@@ -26,6 +26,10 @@ from colltrace.record.torch.timing import DeviceTimer
 
 T = TypeVar("T")
 _MAX_MESSAGE_LENGTH = 2000
+# Plain numbers, since an enum's members are slow to look up and to add.
+_DONE, _OBSERVED, _UPPER_BOUND, _ENQUEUED = map(
+    int, (Kind.DONE, Done.OBSERVED, Done.UPPER_BOUND, Done.ENQUEUED)
+)
 
 
 class Kernels(Protocol):
@@ -145,16 +149,14 @@ class Session:
     def returned(self, ticket: int, source: int = -1) -> None:
         """The host has waited for a call. NCCL's barrier alone waits for the device, too."""
         enqueued = ticket & (QUEUED | BARRIER) == QUEUED
-        detail = Done.ENQUEUED if enqueued else Done.OBSERVED
-        self.mark(Kind.DONE, ticket >> SHIFT, source + 1, 0, detail)
+        self.mark(_DONE, ticket >> SHIFT, source + 1, 0, _ENQUEUED if enqueued else _OBSERVED)
         if self.timer and enqueued:
             self.timer.finish(ticket)
 
     def settled(self, tickets: Iterable[int]) -> None:
         """C++ has waited for these calls, at some time before now."""
         for ticket in tickets:
-            detail = Done.ENQUEUED if ticket & QUEUED else Done.UPPER_BOUND
-            self.mark(Kind.DONE, ticket >> SHIFT, 0, 0, detail)
+            self.mark(_DONE, ticket >> SHIFT, 0, 0, _ENQUEUED if ticket & QUEUED else _UPPER_BOUND)
             if self.timer and ticket & QUEUED:
                 self.timer.finish(ticket)
 
