@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from colltrace.analyzers.agreement import code
 from colltrace.analyzers.evidence import Evidence
@@ -16,6 +17,7 @@ from colltrace.trace.log import ABSENT, Call, RankLog
 
 _INDEX, _SEQ, _TAG, _NBYTES, _DTYPE, _AT_MOST, _MIXED = range(7)  # of an end's rows
 _MAX_UNMATCHED = 16
+_CODEC = pa.Codec("zstd")
 
 
 class Channel(NamedTuple):
@@ -40,22 +42,39 @@ class _End:
     complete: bool
 
 
+class _PackedEnd:
+    """A pipeline's ends wait for ranks that are a whole stage away, so thousands are held at once.
+
+    The differences between a loop's rows repeat, and compress to next to nothing.
+    """
+
+    def __init__(self, end: _End) -> None:
+        differences = end.rows.copy()
+        differences[1:] -= end.rows[:-1]
+        self._data: bytes = _CODEC.compress(differences.tobytes("F"), asbytes=True)
+        self._shape, self._size, self._complete = end.rows.shape, end.rows.nbytes, end.complete
+
+    def unpacked(self) -> _End:
+        differences = np.frombuffer(_CODEC.decompress(self._data, self._size), np.int64)
+        return _End(differences.reshape(self._shape, order="F").cumsum(axis=0), self._complete)
+
+
 @dataclass
 class Messages:
-    sends: dict[Channel, _End] = field(default_factory=dict)  # whose other end is not yet seen
-    recvs: dict[Channel, _End] = field(default_factory=dict)
+    sends: dict[Channel, _PackedEnd] = field(default_factory=dict)  # the other end is yet to come
+    recvs: dict[Channel, _PackedEnd] = field(default_factory=dict)
     settled: dict[Channel, Misfit] = field(default_factory=dict)
 
     def settle(self, channels: list[Channel]) -> None:
         for channel in channels:
             if channel in self.sends and channel in self.recvs:
-                misfit = _pair(self.sends.pop(channel), self.recvs.pop(channel))
+                misfit = _pair(*(ends.pop(channel).unpacked() for ends in (self.sends, self.recvs)))
                 if misfit != Misfit():
                     self.settled[channel] = misfit
 
     def misfits(self) -> dict[Channel, Misfit]:
-        lone = {key: Misfit(sends=_first(end.rows)) for key, end in self.sends.items()}
-        lone |= {key: Misfit(recvs=_first(end.rows)) for key, end in self.recvs.items()}
+        lone = {key: Misfit(sends=_first(end.unpacked().rows)) for key, end in self.sends.items()}
+        lone |= {key: Misfit(recvs=_first(end.unpacked().rows)) for key, end in self.recvs.items()}
         return dict(sorted((self.settled | lone).items()))
 
 
@@ -109,7 +128,7 @@ def _add_ends(log: RankLog, messages: Messages) -> None:
             rows[:, _TAG] = np.where(rows[:, _TAG] == ANY, tags[own], rows[:, _TAG])
             rows = rows[rows[:, _TAG] != ANY]
         ends = messages.sends if lane is Lane.SEND else messages.recvs
-        ends[channel] = _End(rows, log.complete)
+        ends[channel] = _PackedEnd(_End(rows, log.complete))
 
 
 def _arguments(signature: Signature) -> tuple[int, ...]:

@@ -1,5 +1,10 @@
+import pickle
+
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.matching import Matching
 from colltrace.format.ops import ANY
 from support import programs as p
+from support.mesh import Job, simulate
 from support.programs import analyzed, only_alarm, recv, send
 
 
@@ -63,3 +68,11 @@ def test_a_finished_rank_is_no_way_out_of_a_wait_for_any_source():
 
 def test_all_ranks_wait_for_any_source():
     assert only_alarm(analyzed([[recv(10, ANY)]] * 5)).culprits == tuple(range(5))
+
+
+def test_ends_that_await_the_next_stage_take_under_a_byte_a_message():
+    trace = simulate(Job(data=2, tensor=1, pipeline=2, steps=1000)).trace()
+    messages = len(trace.calls().query("rank < 2 and op in ('send', 'recv')"))
+    held = trace.fold(Matching(Evidence(trace)), [0, 1])
+    assert len(held.sends) == len(held.recvs) == 2
+    assert len(pickle.dumps(held)) < messages
