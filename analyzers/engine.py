@@ -57,6 +57,7 @@ def analyze(
 
 
 def examine(evidence: Evidence, scheduler: str | None) -> Report:
+    evidence.trace.expect_one_pass()
     if not scheduler:
         return judge(evidence)
     from colltrace.trace.cluster import connect

@@ -77,9 +77,16 @@ def _was_asked_in_stall(log: RankLog, lane: Ints) -> bool:
 def find(evidence: Evidence) -> Iterator[Finding]:
     graph = evidence.derive(wait_graph)
     waits = {rank: own for rank, state in graph.states.items() if (own := _overdue(graph, state))}
+    completed = _most_completed(graph) if waits else {}
+    if not any(graph.states[rank].timed_dump for rank in waits):
+        # Only a rank whose peers have got further can be found out, and needs reading again.
+        waits = {
+            rank: own
+            for rank, own in waits.items()
+            if any(completed[wait.key] > wait.call.seq for wait in own)
+        }
     if not waits:
         return
-    completed = _most_completed(graph)
     lags = evidence.trace.fold(_Measure(waits, completed), waits)
     groups = evidence.derive(all_groups)
     left_behind: dict[int, _Lag] = {}

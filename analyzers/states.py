@@ -56,6 +56,7 @@ class RankState:
     last_ns: int
     complete: bool
     is_dump: bool
+    timed_dump: bool  # a dump that says which calls its device has started
     undated: bool  # a dump of a standstill, which does not say how long that had lasted
     blind: str  # why its present state is unknown, if it is
     problems: tuple[str, ...]
@@ -154,6 +155,7 @@ def _state(log: RankLog) -> RankState:
         last_ns=log.last_ns,
         complete=log.complete,
         is_dump=log.is_dump,
+        timed_dump=log.is_dump and bool(len(log.events_of(Kind.DEVICE_START).kind)),
         undated=log.is_snapshot and not len(log.events_of(Kind.HEARTBEAT).kind),
         blind=_why_blind(log),
         problems=tuple(log.problems),

@@ -14,7 +14,8 @@ from colltrace.trace.runs import Run
 if TYPE_CHECKING:
     import pandas as pd
 
-_KEPT_CALLS = 2_500_000  # a trace up to this size is read only once, in about 400 MiB
+_KEPT_CALLS = 2_500_000  # a trace up to this size can stay in memory, in about 500 MiB
+_ALWAYS_KEPT_CALLS = 100_000
 _CALLS_PER_RANK_READ = 2_000  # what opening a rank's files costs, in calls
 _CALLS_WORTH_CORES = 8_000_000
 
@@ -35,7 +36,8 @@ class Trace:
         self.runner: Runner | None = None
         self._sources = run.sources
         self._kept: dict[int, RankLog] = {}
-        self._room = _KEPT_CALLS
+        self._kept_calls = 0
+        self._asked_once: set[int] = set()
 
     def calls(self) -> "pd.DataFrame":
         """A row for each call of each rank, with the times of its wait and completion."""
@@ -51,10 +53,17 @@ class Trace:
         log = self._kept.get(rank)
         if log is None:
             log = self._sources[rank].read()
-            if len(log) <= self._room:
-                self._room -= max(len(log), _CALLS_PER_RANK_READ // 4)
+            # A log that grows would answer a second question from another moment.
+            is_passing = rank in self._asked_once and not log.running
+            self._asked_once.discard(rank)
+            if self._kept_calls + len(log) <= (_ALWAYS_KEPT_CALLS if is_passing else _KEPT_CALLS):
+                self._kept_calls += max(len(log), _CALLS_PER_RANK_READ // 4)
                 self._kept[rank] = log
         return log
+
+    def expect_one_pass(self) -> None:
+        """Keep only the ranks that are asked for twice: filling memory costs more than it saves."""
+        self._asked_once = set(self.ranks)
 
     def fold(self, fold: Fold[T], ranks: Iterable[int] | None = None) -> T:
         """Ask all ranks, or those among `ranks` that left a file; there must be one."""

@@ -9,6 +9,7 @@ from colltrace.format.journal import Done, Kind
 from colltrace.format.records import Process
 from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.runs import find_runs
+from colltrace.trace.sources import StoredSource
 from colltrace.trace.trace import Trace
 from support.dumps import NcclJob, verdict
 
@@ -98,3 +99,15 @@ def test_a_recorded_rank_is_blamed_only_once_its_watchdog_has_looked(
 ):
     report = colltrace.analyze(recorded(completed, stalled_s))
     assert [rank for finding in report.findings for rank in finding.culprits] == culprits
+
+
+def test_a_hang_in_which_no_device_lags_reads_each_rank_once(tmp_path, cli, monkeypatch):
+    job = NcclJob(8)
+    job.steps(4)
+    job.call(pending=True)
+    cli("convert", job.write(tmp_path / "dumps"), tmp_path / "trace")
+    reads, read = [], StoredSource.read
+    monkeypatch.setattr("colltrace.trace.trace._ALWAYS_KEPT_CALLS", 0)
+    monkeypatch.setattr(StoredSource, "read", lambda s: reads.append(s.process.rank) or read(s))
+    assert verdict(colltrace.analyze(tmp_path / "trace")) == [("call_stalled", [])]
+    assert [reads.count(rank) for rank in (1, 2, 3, 5, 6)] == [1] * 5  # the rest give the steps
