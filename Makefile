@@ -25,7 +25,7 @@ test: setup browser  ## Run all tests: real gloo and MPI jobs, and a real browse
 	$(BIN)/pytest
 
 unit: setup  ## Run the tests that launch nothing
-	$(BIN)/pytest -m 'not job and not browser'
+	$(BIN)/pytest -n 2 -m 'not job and not browser'
 
 # Without a browser its tests say that they were skipped; in CI they fail.
 browser: setup
