@@ -12,11 +12,21 @@ _LISTED_UP_TO = 4
 
 
 def compact(ranks: Collection[int]) -> str:
-    """Such as "0-7", "1,3", "even", or "every 8th from 3"."""
-    parts = [part for bounds in to_ranges(sorted(set(ranks))) for part in _parts(range(*bounds))]
+    """Such as "0-7", "1,3" or "3,11,...,59"."""
+    parts = [part for run in _runs(sorted(set(ranks))) for part in _parts(run)]
     if len(parts) > _MAX_PARTS:
         return f"{','.join(parts[:_MAX_PARTS])},... ({len(ranks):,} in all)"
     return ",".join(parts)
+
+
+def _runs(ranks: list[int]) -> list[range]:
+    """A rank that could end one run or begin a consecutive one goes with the latter."""
+    runs = [range(*bounds) for bounds in to_ranges(ranks)]
+    for at in range(1, len(runs)):
+        before, run = runs[at - 1], runs[at]
+        if run.step == 1 and before[-1] + 1 == run[0]:
+            runs[at - 1 : at + 1] = before[:-1], range(before[-1], run.stop)
+    return runs
 
 
 def _parts(ranks: range) -> list[str]:

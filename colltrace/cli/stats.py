@@ -30,4 +30,5 @@ def command(path: Path, as_csv: bool, as_json: bool, run: str | None) -> None:
     elif as_json:
         click.echo(stats.as_json(rows, evidence.derive(plan)))
     else:
-        console().print(stats.as_table(rows, evidence.derive(plan)))
+        screen = console()
+        screen.print(stats.as_table(rows, evidence.derive(plan), screen.width))

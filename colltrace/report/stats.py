@@ -20,6 +20,7 @@ _MAX_ROWS = 40
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _TEXTS = ("group", "op", "site")
 _NUMBERS = ("size", "calls", "bytes", "p50", "p99", "waiting", "algbw", "busbw")
+_SPARE = ("bytes", "algbw", "p99")
 
 
 def as_json(rows: Sequence[Row], plan: Plan) -> str:
@@ -43,17 +44,34 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def as_table(rows: Sequence[Row], plan: Plan) -> RenderableType:
+def as_table(rows: Sequence[Row], plan: Plan, width: int) -> RenderableType:
     if not rows:
         return line("The trace holds no calls.")
+    columns = zip(*map(_texts, rows[:_MAX_ROWS]), strict=True)
+    shown = dict(zip((*_TEXTS, *_NUMBERS), columns, strict=True))
+    notes = _notes(rows, plan)
+    if dropped := _drop_to_fit(shown, width):
+        notes.append(f"A wider terminal, --csv or --json also gives: {', '.join(dropped)}.")
     table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-    for name in _TEXTS:
-        table.add_column(name, overflow="fold")
-    for name in _NUMBERS:
-        table.add_column(name, justify="right", no_wrap=True)
-    for row in rows[:_MAX_ROWS]:
-        table.add_row(*map(line, _texts(row)))
-    return Trimmed(Group(table, line(""), *(line(note, "dim") for note in _notes(rows, plan))))
+    for name in shown:
+        if name in _TEXTS:
+            table.add_column(name, overflow="fold")
+        else:
+            table.add_column(name, justify="right", no_wrap=True)
+    for cells in zip(*shown.values(), strict=True):
+        table.add_row(*map(line, cells))
+    return Trimmed(Group(table, line(""), *(line(note, "dim") for note in notes)))
+
+
+def _drop_to_fit(columns: dict[str, tuple[str, ...]], width: int) -> list[str]:
+    """Fewer numbers read better than names that are folded in mid-word."""
+    widths = {name: max(len(plain(t)) for t in (name, *texts)) for name, texts in columns.items()}
+    dropped = []
+    for name in _SPARE:
+        if sum(widths[kept] + 2 for kept in columns) - 2 > width:
+            del columns[name]
+            dropped.append(name)
+    return dropped
 
 
 def _texts(row: Row) -> list[str]:

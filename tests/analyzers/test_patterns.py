@@ -15,6 +15,7 @@ from support.programs import builder_for
         (range(8, 16), "ranks 8-15 (all on host n1)"),
         (range(32, 64), "ranks 32-63 (all of group stage1)"),
         ([1, 2, 3, 9], "ranks 1-3,9"),
+        ([8, 10, 11, 12, 13], "ranks 8,10-13"),
         ([n * n for n in range(8)], "ranks 0,1,4,9,16,25,... (8 in all)"),
     ],
 )

@@ -11,8 +11,9 @@ from colltrace.cli.stats import command
 MS, MIB = 1_000_000, 1 << 20
 
 
-def stats(*arguments):
-    result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+def stats(*arguments, width=120):
+    runner = CliRunner(env={"COLUMNS": str(width)})
+    result = runner.invoke(command, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0
     return result.output
 
@@ -65,6 +66,12 @@ def test_text_from_the_trace_stays_text(tmp_path):
     [row] = csv.DictReader(io.StringIO(stats(tmp_path, "--csv")))
     assert (row["group"], row["site"]) == ('\'=HYPERLINK("x")', "'@a\\x1b[2J\\n[red]:7")
     assert "@a\\x1b[2J\\n[red]:7" in stats(tmp_path)
+
+
+def test_a_narrow_terminal_loses_numbers_before_names_are_folded(tmp_path):
+    table = stats(write(tmp_path, "all_reduce", file="train_model.py"), width=80)
+    assert table.splitlines()[1].split()[:3] == ["g", "all_reduce", "train_model.py:7"]
+    assert "also gives: bytes" in table
 
 
 def test_a_call_that_never_ended_has_no_times(tmp_path):

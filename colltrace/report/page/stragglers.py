@@ -40,7 +40,7 @@ def _delay_panels(evidence: Evidence, culprits: set[int]) -> Node:
     if not found.judged.any():
         why = "Delay is compared step by step, leaving out start-up, and this run has too few."
         return empty("Too few steps to compare ranks", why)
-    about = "How much longer a rank worked than its peers. Ranks that only wait for it stay pale."
+    about = "How much longer a rank worked than its peers. Ranks that only wait for it stay grey."
     if len(found.ranks) > _MAX_ROWS:
         about += " Each row shows the worst of its ranks."
     if not found.marked:
@@ -68,12 +68,13 @@ def _delay_map(found: Delays, culprits: set[int]) -> Node:
         "xgap": int(delay.shape[1] <= 60),
         "ygap": int(len(delay) <= 32),
     }
+    whole_steps = {"dtick": 1} if steps[-1] - steps[0] < 10 else {}
     rows = axis("", autorange="reversed", showgrid=False)
     return plot(
         "delay-map",
         min(420, 130 + 26 * len(delay)),
         [heatmap],
-        xaxis=axis("step", showgrid=False, tickformat=",d"),
+        xaxis=axis("step", showgrid=False, tickformat=",d", **whole_steps),
         yaxis=rows | {"tickvals": list(ticks), "ticktext": list(ticks.values())},
     )
 
