@@ -120,7 +120,7 @@ def all_groups(evidence: Evidence) -> dict[str, Group]:
 def _state(log: RankLog) -> RankState:
     pending, active_ns, end = unfinished(log), _active_ns(log), log.end
     waits = find_waits(log, pending, active_ns)
-    last_call = log.call(log.sound_calls - 1) if log.sound_calls else None
+    last_call, finalized = _last_call(log)
     failure, broke_ns = _first_failure(log, waits)
     away_ns, away_from_ns = _absence_before_failure(log, waits)
     backwards = log.events_of(Kind.BACKWARD).time_ns
@@ -146,7 +146,7 @@ def _state(log: RankLog) -> RankState:
         end_stack=log.frames(end.stack) if end else (),
         wrote_end=bool(log.notes_of(End)),
         got_sigterm=log.sigterm is not None,
-        finalized=bool(last_call and last_call.signature.op == "finalize"),
+        finalized=finalized,
         failure=failure,
         broke_ns=broke_ns,
         away_ns=away_ns,
@@ -160,6 +160,14 @@ def _state(log: RankLog) -> RankState:
         blind=_why_blind(log),
         problems=tuple(log.problems),
     )
+
+
+def _last_call(log: RankLog) -> tuple[Call | None, bool]:
+    """And whether it has finalized. One that a library made at exit has no line to show."""
+    last = log.call(log.sound_calls - 1) if log.sound_calls else None
+    if last is None or last.signature.op != "finalize":
+        return last, False
+    return (last if last.frames or log.sound_calls < 2 else log.call(log.sound_calls - 2)), True
 
 
 def _active_ns(log: RankLog) -> int:

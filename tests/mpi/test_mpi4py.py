@@ -22,7 +22,7 @@ def test_calls_show_python_lines_and_are_sealed(mpi, tmp_path):
         assert [f.line for f in call.frames[:2]] == [line_of(JOB, "@reduces"), line_of(JOB, mark)]
         assert (call.signature.dtype, call.signature.nbytes, call.step) == ("float64", 8, 1)
     assert {call.signature.thread for call in rest} == {"", "worker"}
-    assert rest[-1].signature.op == "finalize"
+    assert (rest[-1].signature.op, rest[-1].frames) == ("finalize", ())
     sealed = pd.read_parquet(tmp_path / "calls")
     assert (sealed["rank"] == 1).sum() == len(log) - 1
 

@@ -29,6 +29,7 @@ PYTHON_API(X)
 /* The GIL guards these. */
 static int (*place_in)(void *frame);
 static void *_Atomic describe_stack;
+static _Atomic bool has_left;
 static Table known;
 static void *interruption[3];
 
@@ -91,6 +92,8 @@ __attribute__((noinline)) uint32_t python_stack(void) {
     return ref;
 }
 
+bool python_has_left(void) { return has_left; }
+
 /* `describe` returns the ref of its caller's stack. NULL detaches. Called with the GIL. */
 EXPORT bool colltrace_attach(void *describe) {
     bool complete = true;
@@ -101,6 +104,7 @@ EXPORT bool colltrace_attach(void *describe) {
     if (!place_in)
         place_in = PyFrame_GetLineNumber;
     describe_stack = complete ? describe : NULL;
+    has_left = !describe;
     journal.unmanaged = describe_stack;
     return complete;
 }

@@ -9,6 +9,7 @@ typedef enum { FROM_PROGRAM, FROM_BINDING, FROM_MPI4PY, FROM_MPI } Origin;
 Origin origin_of(word caller, word frame);
 uint32_t native_stack(word caller, word frame);
 uint32_t python_stack(void); /* lets go of the lock meanwhile */
+bool python_has_left(void);
 
 void stack_keep(uint32_t ref, const char *line);
 uint32_t stack_define(uint32_t ref); /* in this segment; 0 for a stack that was not kept */
