@@ -57,10 +57,16 @@ def _cannot_resolve(graph: WaitGraph, component: set[Node], gates: dict[int, Gat
     choice = any(wait.one_of for wait in waits) or any(gate.one_of for gate in gates.values())
     if sure and not choice:
         return True
+    if choice and any(_lacks_finished_rank(graph, gate) for gate in gates.values()):
+        return False  # that rank is the cause: it may well owe the message too
     # Some member might be released another way, so nothing may lead out of the cycle.
     exits = {after for node in component for after in _successors(graph, node)} - component
     closed = all(isinstance(after, int) and graph.states[after].finished for after in exits)
     return closed and (sure or any(map(graph.is_overdue, waits)))
+
+
+def _lacks_finished_rank(graph: WaitGraph, gate: Gate) -> bool:
+    return not gate.one_of and any(graph.states[rank].finished for rank in gate.missing)
 
 
 def components(graph: WaitGraph) -> Iterator[set[Node]]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from colltrace.analyzers.agreement import SITE, code, signature_codes
+from colltrace.analyzers.describe import site
 from colltrace.format.segment import Ints
 from colltrace.trace.log import RankLog
 
@@ -41,3 +42,13 @@ def departs(log: RankLog, index: int) -> bool | None:
     position = int(log.positions_of(np.array([index]))[0])
     groups = np.array([signature.group for signature in log.signatures])[log.issues.signature]
     return departs_at(call_tokens(log, with_sites=True) ^ (groups << 32), position)
+
+
+def addressed_as_ever(log: RankLog, index: int, *, with_tags: bool) -> bool:
+    """Whether a message has the peer and group that it had at this point of earlier steps."""
+    position = int(log.positions_of(np.array([index]))[0])
+    addresses = [
+        code((s.op, site(log.frames(s.stack)), s.group, s.peer, s.tag if with_tags else None))
+        for s in log.signatures
+    ]
+    return departs_at(np.array(addresses, np.int64)[log.issues.signature], position) is False

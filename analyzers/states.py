@@ -163,11 +163,14 @@ def _state(log: RankLog) -> RankState:
 
 
 def _last_call(log: RankLog) -> tuple[Call | None, bool]:
-    """And whether it has finalized. One that a library made at exit has no line to show."""
+    """And whether it has finalized. Calls that a library made at exit have no line to show."""
     last = log.call(log.sound_calls - 1) if log.sound_calls else None
     if last is None or last.signature.op != "finalize":
         return last, False
-    return (last if last.frames or log.sound_calls < 2 else log.call(log.sound_calls - 2)), True
+    if last.frames:
+        return last, True
+    placed = log.per_call([bool(log.frames(signature.stack)) for signature in log.signatures])
+    return next((log.call(int(at)) for at in np.flatnonzero(placed)[::-1]), last), True
 
 
 def _active_ns(log: RankLog) -> int:

@@ -7,6 +7,7 @@ from colltrace.analyzers.describe import describe, located, sides_of, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.gates import are_halves
+from colltrace.analyzers.history import addressed_as_ever
 from colltrace.analyzers.matching import Matching, calls_of, misfits
 from colltrace.analyzers.states import RankStates
 from colltrace.analyzers.waiting import place
@@ -15,6 +16,7 @@ from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
 
 _MAX_CHANNELS = 256
+_MAX_CANDIDATES = 16  # each costs a reading of its rank
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -74,13 +76,17 @@ def nearest_candidate(evidence: Evidence, call: Call) -> tuple[Call, str] | None
         if (other.signature.op == "send") != (call.signature.op == "send")
         and len(wrong := _disagreements(call, other)) == 1
     ]
-    if not near:
-        return None
-    wrong_part, other = min(near, key=lambda pair: ("tag", "group", "peer").index(pair[0]))
-    return (
-        other,
-        f"nearest candidate, with another {wrong_part}: rank {other.rank}'s {located(other)}",
-    )
+    near.sort(key=lambda pair: ("tag", "group", "peer").index(pair[0]))
+    for part, other in near[:_MAX_CANDIDATES]:
+        if not all(_is_habit(evidence, half, part) for half in (call, other)):
+            line = f"nearest candidate, with another {part}: rank {other.rank}'s {located(other)}"
+            return other, line
+    return None
+
+
+def _is_habit(evidence: Evidence, call: Call, part: str) -> bool:
+    """Two calls that each found another partner in earlier steps were not meant for each other."""
+    return addressed_as_ever(evidence.trace.log(call.rank), call.index, with_tags=part == "tag")
 
 
 def _disagreements(one: Call, other: Call) -> list[str]:

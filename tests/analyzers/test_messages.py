@@ -1,5 +1,7 @@
 import pickle
 
+import pytest
+
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.matching import Matching
 from colltrace.format.ops import ANY
@@ -51,6 +53,21 @@ def test_a_send_to_the_wrong_rank_does_not_blame_that_rank():
     assert "another peer: rank 2's recv" in finding.details[-1]
 
 
+@pytest.mark.parametrize("tags", [[0, 0, 0, 0], [0, 1, 2, 3]])
+@pytest.mark.parametrize("leaver", [1, 2, 3])
+def test_the_next_message_of_a_gather_is_no_candidate_for_one_that_never_came(leaver, tags):
+    root = [recv(10, peer, tag=tag) for tag in tags for peer in (1, 2, 3)]
+    workers = [[send(20, 0, tag=tag) for tag in tags[: 4 - (r == leaver)]] for r in (1, 2, 3)]
+    finding = only_alarm(analyzed([root, *workers]))
+    assert (finding.kind, finding.culprits) == ("missing_call", (leaver,))
+
+
+def test_a_receive_that_strays_to_another_known_peer_does_not_blame_that_peer():
+    root = [recv(10, peer) for peer in (1, 2, 1, 2, 1, 2, 1, 1)]
+    finding = only_alarm(analyzed([root, [send(20, 0)] * 4, [send(20, 0)] * 4]))
+    assert (finding.kind, finding.culprits) == ("argument_mismatch", ())
+
+
 def test_an_any_source_receive_waits_for_the_one_rank_that_could_still_send():
     finding = only_alarm(analyzed([[recv(10, ANY)], [p.stuck(5)], []]))
     assert (finding.kind, finding.culprits) == ("rank_stuck", (1,))
@@ -64,6 +81,14 @@ def test_a_wait_for_any_source_is_no_deadlock_while_some_rank_is_free():
 def test_a_finished_rank_is_no_way_out_of_a_wait_for_any_source():
     finding = only_alarm(analyzed([[recv(10, ANY)], [recv(20, 0)], []]))
     assert (finding.kind, finding.culprits) == ("deadlock", (0, 1))
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_worker_that_left_is_the_cause_of_a_cycle_through_any_source(steps):
+    master, worker = [*[recv(10, ANY)] * 3, p.barrier()], [send(20, 0), p.barrier()]
+    programs = [master * 5, worker * steps, worker * 5, worker * 5]
+    finding = only_alarm(analyzed([[p.barrier(1), *program] for program in programs]))
+    assert (finding.kind, finding.culprits) == ("missing_call", (1,))
 
 
 def test_all_ranks_wait_for_any_source():
