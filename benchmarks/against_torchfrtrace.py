@@ -70,10 +70,10 @@ def measure(ranks=1024, calls=2000):
                 seen.append(analyze(path, odd_rank))
     return [
         Row(
-            f"Whole `analyze`, {ranks:,} ranks × {calls:,} calls, from {form}",  # noqa: RUF001
-            f"{own:.1f} CPU s, {peer / own:.1f}× less",  # noqa: RUF001
+            f"Whole `analyze`, {ranks:,} ranks x {calls:,} calls, from {form}",
+            f"{own:.1f} CPU s, {peer / own:.1f}x less",
             f"`torchfrtrace`: {peer:.1f} CPU s",
-            f"at least {factor}× less",  # noqa: RUF001
+            f"at least {factor}x less",
             peer >= factor * own,
         )
         for form, path, factor in (("Parquet", trace, 50), ("the same pickles", dumps, 5))

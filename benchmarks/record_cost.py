@@ -38,13 +38,19 @@ def call_rows(folder):
         )
 
 
-def step_rows(folder):
+def step_figures(folder):
     with started(("untraced", "pass-through", "python", "native"), folder, "--model") as ranks:
         rows = 64
         for _ in range(6):  # find the batch that makes a step last about 25 ms
             took = min(ranks["untraced"].ask("steps", rows) for _ in range(3))
             rows = max(1, round(rows * _STEP_S / took))
-        figures = take_turns(ranks, 400, "steps", rows)
+        return take_turns(ranks, 100, "steps", rows)
+
+
+def step_rows(folder):
+    # Two untraced processes differ by up to 1%, which is the size of the target.
+    sets = [step_figures(Path(folder, str(number))) for number in range(5)]
+    figures = {setup: [value for own in sets for value in own[setup]] for setup in sets[0]}
     step = median(figures["untraced"])
     floor = f"; a bare Python kernel: {added(figures, 'pass-through') / step:+.1%}"
     for path, limit, beside in (("native", 0.01, ""), ("python", 0.04, floor)):
