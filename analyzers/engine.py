@@ -7,6 +7,7 @@ from typing import Any
 from colltrace.analyzers import (
     absence,
     buffering,
+    composite,
     coverage,
     cray_gtl,
     crossed_order,
@@ -33,6 +34,7 @@ ANALYZERS: list[Analyzer] = [
     coverage.ANALYZER,
     requests.ANALYZER,
     divergence.ANALYZER,
+    composite.ANALYZER,
     messages.ANALYZER,
     unmatched.ANALYZER,
     stalled_device.ANALYZER,

@@ -47,7 +47,7 @@ _LOOP = (
     "Every rank must make this call equally often. Base the loop's bounds, and any condition "
     "inside it, on values that all ranks share."
 )
-_CONDITION = (
+CONDITION = (
     "A collective needs every rank of its group. Move it out of any condition that differs between "
     "ranks, such as `if rank == 0`, or have the ranks agree on the condition first."
 )
@@ -71,13 +71,13 @@ def hint_for(dispute: Dispute) -> str:
     cases = [
         (dispute.key.lane is Lane.CREATION, _GROUPS),
         (theirs.thread != own.thread and edit is not Edit.LEFT, _THREADS),
-        (edit is Edit.ARGUMENT, _BY_ARGUMENT.get("".join(differing[:1]), _CONDITION)),
+        (edit is Edit.ARGUMENT, _BY_ARGUMENT.get("".join(differing[:1]), CONDITION)),
         (sharded and edit is not Edit.LEFT, _LAYERS),
         (swaps_models(dispute) or ("owner" in differing and edit is Edit.SWAP), _TWO_MODELS),
         (dispute.drift and dispute.drift.kind is not Kind.CALL, _PASSES),
         (edit is Edit.SWAP, _ORDER),
-        (in_training and edit is Edit.OTHER, f"{_CONDITION} {_BATCHES}"),
+        (in_training and edit is Edit.OTHER, f"{CONDITION} {_BATCHES}"),
         (in_training, _BATCHES),
         (dispute.diagnosis.run > 1, _LOOP),
     ]
-    return next((hint for applies, hint in cases if applies), _CONDITION)
+    return next((hint for applies, hint in cases if applies), CONDITION)

@@ -54,5 +54,22 @@ def test_a_rank_that_is_elsewhere_shows_its_stack(tmp_path):
         assert job.wait_for_report(shows_it).running
 
 
+@pytest.mark.parametrize(
+    ("method", "ranks", "odd", "fault"),
+    [
+        ("allreduce", 3, 2, "skips"),
+        ("allreduce", 3, 0, "adds"),
+        ("allreduce", 2, 1, "skips"),
+        ("reduce", 4, 2, "skips"),
+        ("scan", 3, 1, "adds"),
+    ],
+)
+def test_a_reduction_of_objects_is_judged_as_one_collective(method, ranks, odd, fault, tmp_path):
+    with MpiJob(MPICH, [JOB, "uneven_reductions", method, str(odd), fault], ranks, tmp_path) as job:
+        (finding,) = job.wait_for_report().alarms
+    assert (finding.kind, finding.culprits) == ("missing_call", (odd,))
+    assert line_of(JOB, f"@{fault}") in lines_in(finding)
+
+
 def test_a_signal_handlers_exception_reaches_the_job(tmp_path):
     assert_healthy(run_mpi(MPICH, [JOB, "interrupted"], 3, tmp_path), tmp_path)

@@ -54,6 +54,17 @@ def stuck():
     total(1)
 
 
+def uneven_reductions():
+    """The arguments: the method, the odd rank, and whether it "skips" a call or "adds" one."""
+    reduce, is_odd = getattr(comm, sys.argv[2]), rank == int(sys.argv[3])
+    for step in range(5):
+        if step != 3 or not is_odd or sys.argv[4] != "skips":
+            reduce(step)  # @skips
+        if step == 3 and is_odd and sys.argv[4] == "adds":
+            reduce(step)  # @adds
+        total(1)
+
+
 def interrupted():
     """A signal arrives just as the recorder reads this file, and its handler raises."""
 
