@@ -134,7 +134,7 @@ def _ending(state: RankState) -> str:
 
 
 def _what(state: RankState, fate: Fate) -> str:
-    if fate is Fate.CRASHED and state.end and state.end.message:
+    if fate is Fate.CRASHED and state.end and state.end.name and state.end.message:
         return f"{state.end.name}: {first_line(state.end.message)}"
     if fate is Fate.CRASHED:
         return _ending(state)

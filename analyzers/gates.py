@@ -23,14 +23,16 @@ class Gate:
     one_of: bool = False  # any one of the missing would open it
 
 
-def gates_of(waits: Iterable[Wait], states: States) -> Iterator[Gate]:
+def gates_of(
+    waits: Iterable[Wait], states: States, delivered: set[tuple[int, int]]
+) -> Iterator[Gate]:
     posted = _posted_halves(states)
     alike: defaultdict[object, list[Wait]] = defaultdict(list)
     for wait in waits:
         signature = wait.call.signature
         if not wait.is_message:
             alike[wait.key, wait.last_seq, signature.members].append(wait)
-        elif _is_answered(wait, states, posted):
+        elif (wait.call.rank, wait.call.index) in delivered or _is_answered(wait, states, posted):
             yield _message_gate([wait], states, answered=True)
         else:
             alike[wait.key, signature.tag, ANY if wait.key.peer == ANY else wait.call.rank].append(

@@ -51,4 +51,5 @@ def addressed_as_ever(log: RankLog, index: int, *, with_tags: bool) -> bool:
         code((s.op, site(log.frames(s.stack)), s.group, s.peer, s.tag if with_tags else None))
         for s in log.signatures
     ]
-    return departs_at(np.array(addresses, np.int64)[log.issues.signature], position) is False
+    tokens = np.array(addresses, np.int64)[log.issues.signature]
+    return tokens[position] in tokens[:position] and not departs_at(tokens, position)

@@ -1,10 +1,11 @@
-"""MPI ranks that exit as if all were well, without MPI_Finalize."""
+"""MPI ranks that exit without MPI_Finalize, or in one that fails."""
 
 from collections.abc import Iterator
 
-from colltrace.analyzers.describe import describe, sides_of, verb
+from colltrace.analyzers.describe import describe, first_line, sides_of, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.states import exited_in_finalize
 from colltrace.format.records import End
 from colltrace.trace.log import Call, RankLog
 
@@ -21,7 +22,7 @@ class _LastCalls:
         clean = all(end.how == "exit" and not end.code for end in ends) and log.broke_ns is None
         if clean and len(log) and any(end.message == _NOT_FINALIZED for end in ends):
             return [log.call(len(log) - 1)]
-        return []
+        return [log.call(len(log) - 1)] if exited_in_finalize(log) else []
 
     def merge(self, left: list[Call], right: list[Call]) -> list[Call]:
         left += right
@@ -30,10 +31,29 @@ class _LastCalls:
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     calls = evidence.survey(_LastCalls)
-    if not calls:
-        return
+    if skipped := [call for call in calls if call.signature.op != "finalize"]:
+        yield _skipped(evidence, skipped)
+    if failed := [call for call in calls if call.signature.op == "finalize"]:
+        yield _failed(evidence, failed)
+
+
+def _failed(evidence: Evidence, calls: list[Call]) -> Finding:
     ranks = tuple(sorted(call.rank for call in calls))
-    yield Finding(
+    return Finding(
+        kind="rank_failed",
+        severity="error",
+        summary=f"MPI_Finalize failed on {evidence.names.subject(ranks)}",
+        hint="Read its output for MPI's reason, such as a message that it never received.",
+        culprits=ranks,
+        sides=sides_of((c.rank, first_line(c.error) or "MPI_Finalize", c.frames) for c in calls),
+        precedence=Precedence.UNEXPLAINED,
+        at={call.rank: call.index for call in calls},
+    )
+
+
+def _skipped(evidence: Evidence, calls: list[Call]) -> Finding:
+    ranks = tuple(sorted(call.rank for call in calls))
+    return Finding(
         kind="invalid_request",
         severity="error",
         summary=f"{evidence.names.subject(ranks)} {verb(ranks, 'exits', 'exit')} without calling "

@@ -56,7 +56,9 @@ def _explains(cause: Finding, reach: set[int], later: Finding) -> bool:
     if later.precedence > Precedence.LEAK:
         return not reach.isdisjoint(later.at or later.parties)
     if cause.precedence > Precedence.DIVERGENCE:
-        return bool(later.culprits) and set(later.culprits) <= set(cause.culprits)
+        if not later.culprits:
+            return not later.parties.isdisjoint(cause.culprits)
+        return set(later.culprits) <= set(cause.culprits)
     if later.precedence is Precedence.ABSENCE and later.culprits:
         return reach.issuperset(later.culprits)
     if later.precedence is Precedence.INVALID:

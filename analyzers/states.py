@@ -1,7 +1,7 @@
 """Where each rank stands when its log ends: the little that is kept of every rank."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -119,6 +119,8 @@ def all_groups(evidence: Evidence) -> dict[str, Group]:
 
 def _state(log: RankLog) -> RankState:
     pending, active_ns, end = unfinished(log), _active_ns(log), log.end
+    if end and exited_in_finalize(log):
+        end = replace(end, code=0)  # it had chosen to leave, and the status is MPI's
     waits = find_waits(log, pending, active_ns)
     last_call, finalized = _last_call(log)
     failure, broke_ns = _first_failure(log, waits)
@@ -160,6 +162,16 @@ def _state(log: RankLog) -> RankState:
         blind=_why_blind(log),
         problems=tuple(log.problems),
     )
+
+
+def exited_in_finalize(log: RankLog) -> bool:
+    """As MPICH does on finding a message that was never received."""
+    end = log.end
+    if not (end and end.how == "exit" and end.code and len(log)):
+        return False
+    last = log.call(len(log) - 1)
+    unfinished_then = last.done_ns == ABSENT and last.issued_ns <= end.time_ns
+    return last.signature.op == "finalize" and unfinished_then
 
 
 def _last_call(log: RankLog) -> tuple[Call | None, bool]:

@@ -30,12 +30,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 def _addressed(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
     """Halves whose other rank has finished, so that they can never be matched."""
-    states = evidence.survey(RankStates)
     for channel, misfit in evidence.derive(misfits).items():
         if channel.receiver in gone:
-            posted = states[channel.receiver].open_messages
             sends = calls_of(evidence, channel.sender, misfit.sends[:1])
-            yield from (send for send in sends if not any(are_halves(send, r) for r in posted))
+            yield from (send for send in sends if not _has_posted_half(evidence, send))
         if channel.sender in gone:
             recvs = calls_of(evidence, channel.receiver, misfit.recvs[:1])
             # One that completed had a sender, through some call that is not recorded.
@@ -75,6 +73,7 @@ def nearest_candidate(evidence: Evidence, call: Call) -> tuple[Call, str] | None
         for other in evidence.derive(_unmatched_calls)
         if (other.signature.op == "send") != (call.signature.op == "send")
         and len(wrong := _disagreements(call, other)) == 1
+        and not _has_posted_half(evidence, other)
     ]
     near.sort(key=lambda pair: ("tag", "group", "peer").index(pair[0]))
     for part, other in near[:_MAX_CANDIDATES]:
@@ -82,6 +81,12 @@ def nearest_candidate(evidence: Evidence, call: Call) -> tuple[Call, str] | None
             line = f"nearest candidate, with another {part}: rank {other.rank}'s {located(other)}"
             return other, line
     return None
+
+
+def _has_posted_half(evidence: Evidence, call: Call) -> bool:
+    """Counting leaves a send unmatched while its receive is a wildcard that has not returned."""
+    states, peer = evidence.survey(RankStates), call.signature.peer
+    return peer in states and any(are_halves(call, half) for half in states[peer].open_messages)
 
 
 def _is_habit(evidence: Evidence, call: Call, part: str) -> bool:
@@ -119,7 +124,8 @@ def _unmatched(evidence: Evidence, calls: list[Call]) -> Finding:
     who = evidence.names.subject(callers)
     done = ("send" if sending else "expect") + verb(callers, "s", "")
     other = evidence.names.subject(gone) if gone else "the other side"
-    held_up = any(states[rank].waits and not states[rank].finished for rank in callers)
+    going = (call for rank, call in callers.items() if not states[rank].finished)
+    held_up = any(states[call.rank].waits or call.done_ns == ABSENT for call in going)
     return Finding(
         kind="argument_mismatch" if candidate else "missing_call",
         severity="error",

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from colltrace.analyzers.blocking import Wait
+from colltrace.analyzers.delivered import delivered
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.gates import Gate, are_halves, gates_of, is_known
 from colltrace.analyzers.states import RankState, RankStates, States
@@ -118,7 +119,8 @@ def wait_graph(evidence: Evidence) -> WaitGraph:
     running = any(state.running for state in states.values())
     all_joined = len(states) == evidence.trace.world_size
     graph = WaitGraph(states, evidence.options.stall_limit, running, all_joined, too_late=too_late)
-    graph.gates += gates_of((w for state in states.values() for w in _live_waits(state)), states)
+    waits = (wait for state in states.values() for wait in _live_waits(state))
+    graph.gates += gates_of(waits, states, set() if too_late else delivered(evidence, states))
     _drop_side_threads(graph)
     for gate in graph.gates:
         for rank in gate.waits:

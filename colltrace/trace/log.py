@@ -177,7 +177,10 @@ class RankLog:
         """When communication first failed. What the rank did afterwards is only a consequence."""
         if Kind.FAILED not in self._kinds:
             return None
-        times = self.failed_ns[(self.failure != ABSENT) & (self.failure != Failure.REFUSED)]
+        broken = (self.failure != ABSENT) & (self.failure != Failure.REFUSED)
+        # MPICH fails a Finalize that finds unread messages, but the rank had chosen to leave.
+        broken &= self.per_call([signature.op != "finalize" for signature in self.signatures])
+        times = self.failed_ns[broken]
         return int(times.min()) if len(times) else None
 
     @cached_property

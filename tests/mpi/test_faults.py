@@ -38,6 +38,7 @@ ENDING = {
     "null_op": ("invalid_request", (1,), "MPI_OP_NULL"),
     "buffered_sends": ("deadlock", ALL, "a send was buffered"),
     "unsynchronized": ("deadlock", (0, 1), "a collective did not synchronize"),
+    "never_received": ("missing_call", None, "a message that rank 1 never received"),
     "segfault": ("rank_failed", (1,), "SIGSEGV"),
     "aborts": ("rank_failed", (1,), "MPI_Abort"),
 }

@@ -151,13 +151,13 @@ class MpiJob:
         self.wait_until(lambda: self._launcher.poll() is not None)
         return Ended(self._launcher.returncode, self.output)
 
-    def wait_for_report(self, condition=lambda report: report.alarms):
+    def wait_for_report(self, condition=lambda report: report.alarms, **options):
         """The first report on the running job that meets the condition."""
 
         def look():
             time.sleep(0.2)  # leave the ranks some of the processor
             with contextlib.suppress(ColltraceError):
-                report = colltrace.analyze(self.trace)
+                report = colltrace.analyze(self.trace, **options)
                 return report if condition(report) else None
 
         return self.wait_until(look)

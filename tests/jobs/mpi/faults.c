@@ -144,6 +144,13 @@ static void skipped_dup(void) {
         MPI_Comm_dup(WORLD, &copy); /* @skipped_dup */
 }
 
+static void never_received(void) {
+    if (rank == 0)
+        MPI_Send(out, 1, MPI_DOUBLE, 1, 77, WORLD); /* @never_received */
+    if (rank == 1 && !wrong)
+        MPI_Recv(in, 1, MPI_DOUBLE, 0, 77, WORLD, IGNORE);
+}
+
 static void segfault(void) {
     double *volatile place = wrong ? NULL : in;
     *place = 1; /* @segfault */
@@ -163,7 +170,7 @@ static const struct {
     CASE(never_completed), CASE(collective_type), CASE(message_type), CASE(truncated),
     CASE(bad_count), CASE(bad_root), CASE(bad_peer), CASE(bad_tag), CASE(null_comm),
     CASE(null_type), CASE(null_op), CASE(buffered_sends), CASE(unsynchronized), CASE(probe_cycle),
-    CASE(skipped_dup), CASE(segfault), CASE(aborts),
+    CASE(skipped_dup), CASE(never_received), CASE(segfault), CASE(aborts),
 };
 
 int main(int argc, char **argv) {
