@@ -1,6 +1,7 @@
 """What became of the ranks that others wait for, or that failed by themselves."""
 
 import time
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cache, partial
 
@@ -67,6 +68,8 @@ def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -
     own = (gate.waits[state.rank] for gate in gates)
     if kept_living and any(w.certain and w.call.signature.purpose != "gradients" for w in own):
         return None  # held up in a call that everyone has made
+    if state.wrote_end and state.interrupted and not kept_living:
+        return _before_it_obeyed(graph, state, wait)
     if (
         not state.running
         and graph.running
@@ -78,9 +81,20 @@ def _of_awaited(graph: WaitGraph, state: RankState, wait: Wait, overdue: bool) -
         return Fate.LATE
     if kept_living or _lived_through(graph, state, wait):
         return Fate.WENT_PAST if went_past(state, wait) else Fate.ELSEWHERE
-    if state.end is not None and state.end.name == "SIGINT":
-        return Fate.LATE  # it was told to stop, and a blocked rank cannot obey
     return Fate.SILENT
+
+
+def _before_it_obeyed(graph: WaitGraph, state: RankState, wait: Wait) -> Fate | None:
+    """It was told to stop. Blocked ranks cannot obey, and their waiting since is not its fault."""
+    waiter = graph.states[wait.call.rank]
+    until_ns = waiter.broke_ns or waiter.ended_ns
+    since_ns = until_ns - state.ended_ns
+    if not _share_a_clock(state, waiter):
+        since_ns = waiter.wall_ns(until_ns) - state.wall_ns(state.ended_ns) + _OTHER_CLOCK_SLACK_NS
+    waited_ns = wait.age_ns - max(0, since_ns)
+    if waited_ns < SECOND:
+        return None
+    return Fate.ELSEWHERE if graph.is_overdue(replace(wait, age_ns=waited_ns)) else Fate.LATE
 
 
 def _lost_listener_to_timeout(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
@@ -106,9 +120,13 @@ def _lived_through(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
 
 def _ended_before(state: RankState, other: RankState, other_ns: int) -> bool:
     """On another host only the wall clocks can tell, and roughly; doubt counts as yes."""
-    if state.process.clock and state.process.clock == other.process.clock:
+    if _share_a_clock(state, other):
         return state.last_ns <= other_ns + _SAME_CLOCK_SLACK_NS
     return state.wall_ns(state.last_ns) <= other.wall_ns(other_ns) + _OTHER_CLOCK_SLACK_NS
+
+
+def _share_a_clock(state: RankState, other: RankState) -> bool:
+    return bool(state.process.clock) and state.process.clock == other.process.clock
 
 
 def _died_first(graph: WaitGraph) -> set[int]:

@@ -71,5 +71,18 @@ def test_a_reduction_of_objects_is_judged_as_one_collective(method, ranks, odd, 
     assert line_of(JOB, f"@{fault}") in lines_in(finding)
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_rank_that_obeys_a_stop_signal_is_not_blamed_by_those_that_cannot(name, tmp_path):
+    with MpiJob(MPICH, [JOB, "obeys_a_signal", name], 3, tmp_path) as job:
+        job.wait_for_report(lambda report: report.calls >= 9)
+        job.wait_until(lambda: _idle_ns(colltrace.load(tmp_path).log(0)) > 2e9)
+    report = colltrace.analyze(tmp_path, stall_limit=1)
+    assert [finding.kind for finding in report.findings] == ["interrupted"]
+
+
+def _idle_ns(log):
+    return log.last_ns - log.issues.issued_ns[-1]
+
+
 def test_a_signal_handlers_exception_reaches_the_job(tmp_path):
     assert_healthy(run_mpi(MPICH, [JOB, "interrupted"], 3, tmp_path), tmp_path)

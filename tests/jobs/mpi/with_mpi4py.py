@@ -54,6 +54,15 @@ def stuck():
     total(1)
 
 
+def obeys_a_signal():
+    """All are signalled, but Python runs no handler on the ranks that are inside a call."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    total(1)
+    if rank == 1:
+        signal.raise_signal(getattr(signal, sys.argv[2]))
+    total(1)
+
+
 def uneven_reductions():
     """The arguments: the method, the odd rank, and whether it "skips" a call or "adds" one."""
     reduce, is_odd = getattr(comm, sys.argv[2]), rank == int(sys.argv[3])
