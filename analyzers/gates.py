@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from colltrace.analyzers.blocking import Wait
+from colltrace.analyzers.pairing import Pairing
 from colltrace.analyzers.states import RankState, States
 from colltrace.format.ops import ANY, Lane
 from colltrace.format.ranks import from_ranges
@@ -23,16 +24,14 @@ class Gate:
     one_of: bool = False  # any one of the missing would open it
 
 
-def gates_of(
-    waits: Iterable[Wait], states: States, delivered: set[tuple[int, int]]
-) -> Iterator[Gate]:
+def gates_of(waits: Iterable[Wait], states: States, pairing: Pairing) -> Iterator[Gate]:
     posted = _posted_halves(states)
     alike: defaultdict[object, list[Wait]] = defaultdict(list)
     for wait in waits:
         signature = wait.call.signature
         if not wait.is_message:
             alike[wait.key, wait.last_seq, signature.members].append(wait)
-        elif (wait.call.rank, wait.call.index) in delivered or _is_answered(wait, states, posted):
+        elif _is_answered(wait, states, posted, pairing):
             yield _message_gate([wait], states, answered=True)
         else:
             alike[wait.key, signature.tag, ANY if wait.key.peer == ANY else wait.call.rank].append(
@@ -91,7 +90,7 @@ def _posted_halves(states: States) -> dict[tuple[int, int | None], list[Call]]:
 
 
 def _is_answered(
-    wait: Wait, states: States, posted: dict[tuple[int, int | None], list[Call]]
+    wait: Wait, states: States, posted: dict[tuple[int, int | None], list[Call]], pairing: Pairing
 ) -> bool:
     """Whether the other half of a message has been posted."""
     call, peer = wait.call, ANY if wait.key.peer is None else wait.key.peer
@@ -101,7 +100,10 @@ def _is_answered(
             states[peer].reached.get(LaneKey(wait.key.group, other, call.rank), 0) > wait.last_seq
         )
     candidates = (*posted.get((peer, call.rank), ()), *posted.get((peer, ANY), ()))
-    return any(are_halves(call, other) for other in candidates)
+    if any(are_halves(call, half) and not pairing.is_spent(half, call) for half in candidates):
+        return True
+    # After a failure, the other half may have come too late to count.
+    return states[call.rank].failure is None and pairing.is_delivered(call, states[call.rank])
 
 
 def are_halves(one: Call, other: Call) -> bool:

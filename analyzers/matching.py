@@ -35,11 +35,11 @@ class Misfit:
     recvs: tuple[int, ...] = ()
     unaligned: bool = False  # history is missing, and tags hide which message is which
 
-    def has_paired(self, call: Call) -> bool:
-        """False also where that is not known."""
+    def has_paired(self, call: Call) -> bool | None:
+        """None where that is not known."""
         spare = self.sends if call.signature.op == "send" else self.recvs
         beyond_the_list = len(spare) == _MAX_UNMATCHED and call.index > spare[-1]
-        return not (self.unaligned or beyond_the_list or call.index in spare)
+        return None if self.unaligned or beyond_the_list else call.index not in spare
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.delivered import delivered
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.gates import Gate, are_halves, gates_of, is_known
+from colltrace.analyzers.pairing import Pairing
 from colltrace.analyzers.states import RankState, RankStates, States
 from colltrace.format.journal import Failure
 
@@ -120,7 +120,7 @@ def wait_graph(evidence: Evidence) -> WaitGraph:
     all_joined = len(states) == evidence.trace.world_size
     graph = WaitGraph(states, evidence.options.stall_limit, running, all_joined, too_late=too_late)
     waits = (wait for state in states.values() for wait in _live_waits(state))
-    graph.gates += gates_of(waits, states, set() if too_late else delivered(evidence, states))
+    graph.gates += gates_of(waits, states, Pairing(evidence))
     _drop_side_threads(graph)
     for gate in graph.gates:
         for rank in gate.waits:

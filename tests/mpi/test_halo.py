@@ -14,7 +14,9 @@ def findings_of(mpi, arguments, trace):
         job.wait_for_report(
             lambda report: any(2 in f.culprits for f in report.alarms), stall_limit=2
         )
-    return [(f.kind, f.culprits) for f in colltrace.analyze(trace, stall_limit=1).alarms]
+    report = colltrace.analyze(trace, stall_limit=1)
+    assert "call_stalled" not in [finding.kind for finding in report.consequences]
+    return [(finding.kind, finding.culprits) for finding in report.alarms]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,7 @@ def findings_of(mpi, arguments, trace):
         "sendrecv sleeps 3 barrier",
         "waitall sleeps 3 barrier",
         "any_tag sleeps 5",
+        "any_tag sleeps 1",
         "testall sleeps 5",
     ],
 )
