@@ -73,5 +73,12 @@ def camps_of(calls: Calls) -> list[Camp]:
     return sorted((camp for _, camp in camps), key=lambda c: (-len(c.calls), min(c.calls)))
 
 
+def witness(evidence: Evidence, key: LaneKey, camp: Camp) -> int:
+    """The rank that got furthest, and so shows the most of what its camp did next."""
+    states, codes = evidence.survey(RankStates), aspect_codes(camp.call.signature)
+    alike = (rank for rank, call in camp.calls.items() if aspect_codes(call.signature) == codes)
+    return max(alike, key=lambda rank: states[rank].reached.get(key, 0))
+
+
 def _fit(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
     return all(a == b or UNKNOWN in (a, b) for a, b in zip(one, other, strict=True))

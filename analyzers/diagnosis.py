@@ -13,6 +13,7 @@ from colltrace.analyzers.edits import (
 )
 from colltrace.analyzers.history import continuation
 from colltrace.analyzers.sequence import Sequence
+from colltrace.format.journal import Kind
 from colltrace.format.segment import Ints
 from colltrace.trace.log import Call
 
@@ -46,8 +47,8 @@ def diagnose(usual: Sequence, odd: Sequence, at: int) -> Diagnosis:
     same_work = not {"operation", "owner"} & set(differing)
     found = _from_what_follows(usual, odd, at, same_work)
     if found is not None:
-        return found
-    if _is_due_soon(usual, odd, at) and not _repeats(usual, at):
+        return Diagnosis(Edit.EARLY) if _may_be_half_a_swap(usual, odd, at, found.edit) else found
+    if _is_due_soon(usual, odd, at):
         return Diagnosis(Edit.EARLY)
     if same_work and _is_same_call(first, second, differing):
         return Diagnosis(Edit.ARGUMENT)
@@ -78,6 +79,23 @@ def _from_what_follows(
     return best if score else None
 
 
+def _may_be_half_a_swap(usual: Sequence, odd: Sequence, at: int, edit: Edit) -> bool:
+    """A crash between two swapped calls leaves what looks like a skip of the second."""
+    lacking = {Edit.SKIP: odd, Edit.EXTRA: usual}.get(edit)
+    if lacking is None or not lacking.breaks_off_after(at):
+        return False
+    first, second = usual.call(at).signature, odd.call(at).signature
+    if first.purpose == second.purpose == "gradients" and "owner" in differences(first, second):
+        return _forward_passes(usual, at) == _forward_passes(odd, at)
+    return _is_due_soon(usual, odd, at)
+
+
+def _forward_passes(side: Sequence, at: int) -> int:
+    """Those since the call before."""
+    made = side.done_before(Kind.FORWARD)
+    return int(made[at] - (made[at - 1] if at else 0))
+
+
 def _in_one_step(usual: Sequence, odd: Sequence, at: int, length: int) -> bool:
     last = at + length - 1
     steps = {int(side.steps[n]) for side in (usual, odd) for n in (at, last)}
@@ -96,7 +114,8 @@ def _repeats(side: Sequence, at: int) -> bool:
 
 def _is_due_soon(usual: Sequence, odd: Sequence, at: int) -> bool:
     expected = continuation(usual.tokens, at)[: _SOON + 1].tolist()
-    return expected[:1] == [usual.tokens[at]] and odd.tokens[at] in expected[1:]
+    is_due = expected[:1] == [usual.tokens[at]] and odd.tokens[at] in expected[1:]
+    return is_due and not _repeats(usual, at)
 
 
 def _is_same_call(first: Call, second: Call, differing: list[str]) -> bool:

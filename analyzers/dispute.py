@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from colltrace.analyzers.census import Calls, Camp, calls_at, camps_of
+from colltrace.analyzers.census import Calls, Camp, calls_at, camps_of, witness
 from colltrace.analyzers.diagnosis import Diagnosis, Edit, diagnose
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.history import departs_at
@@ -37,7 +37,7 @@ def examine(evidence: Evidence, key: LaneKey, seq: int) -> Dispute | None:
         return None
     culprits = blame(evidence, key, seq, camps)
     camps.sort(key=lambda camp: camp.ranks[0] in culprits)
-    usual, odd = compared(evidence, key, seq, camps[0].call.rank, camps[1].call.rank)
+    usual, odd = compared(evidence, key, seq, *(witness(evidence, key, c) for c in camps[:2]))
     at = seq - usual.first
     dispute = Dispute(key, seq, camps, culprits, diagnose(usual, odd, at), agreed=at)
     if key.lane is Lane.CREATION:

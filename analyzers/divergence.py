@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from colltrace.analyzers.census import Camp
+from colltrace.analyzers.census import Camp, witness
 from colltrace.analyzers.consensus import Consensus, Differences
 from colltrace.analyzers.describe import site
 from colltrace.analyzers.dispute import Dispute, compared, examine
@@ -62,7 +62,7 @@ def _disputes(evidence: Evidence, key: LaneKey, positions: Ints) -> Iterator[Dis
 
 def _not_repeats(evidence: Evidence, dispute: Dispute, positions: Ints) -> Ints:
     """A silent fault tends to recur in every step."""
-    ranks = (camp.call.rank for camp in dispute.camps[:2])
+    ranks = (witness(evidence, dispute.key, camp) for camp in dispute.camps[:2])
     usual, odd = compared(evidence, dispute.key, dispute.seq, *ranks)
     count, at = min(len(usual), len(odd)), dispute.seq - usual.first
     pairs = usual.tokens[:count] << 32 | odd.tokens[:count]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from colltrace.analyzers.census import Camp, calls_at
+from colltrace.analyzers.census import Camp, calls_at, witness
 from colltrace.analyzers.diagnosis import Diagnosis, Edit
 from colltrace.analyzers.dispute import Dispute, compared, with_origin
 from colltrace.analyzers.edits import run_around
@@ -43,7 +43,7 @@ def examine_leaving(
     if not calls or not gone.calls:
         return None
     stayed = Camp(calls)
-    usual, odd = compared(evidence, key, seq, stayed.call.rank, gone.call.rank)
+    usual, odd = compared(evidence, key, seq, witness(evidence, key, stayed), gone.call.rank)
     at = seq - usual.first
     if at >= len(usual):
         return None

@@ -9,7 +9,7 @@ from colltrace.analyzers.history import call_tokens
 from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Signature
 from colltrace.format.segment import Ints
-from colltrace.trace.log import Call, LaneKey, RankLog
+from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
 from colltrace.trace.symbols import resolve_frames
 
 # What a rank may do between two calls, each with its singular and plural.
@@ -19,6 +19,8 @@ PASSES = {
     Kind.STEP: ("optimizer step", "optimizer steps"),
     Kind.CALL: ("call on other groups", "calls on other groups"),
 }
+_BURST_NS = 1_000_000_000
+_ENDS_OF_BURSTS = (Kind.WAIT, Kind.POLL, Kind.FAILED, Kind.BACKWARD, Kind.STEP)
 
 
 class Sequence:
@@ -65,6 +67,15 @@ class Sequence:
             return self.positions - np.arange(len(self))
         times = np.sort(self.log.events_of(kind).time_ns)
         return np.searchsorted(times, self.log.issues.issued_ns[self.positions], "right")
+
+    def breaks_off_after(self, at: int) -> bool:
+        """Whether the record ends in a burst of asynchronous calls that began here or before."""
+        log, since = self.log, int(self.positions[at])
+        issued = log.issues.issued_ns
+        if log.end or log.is_snapshot or log.last_ns - issued[-1] > _BURST_NS:
+            return False
+        waited = any((log.events_of(k).time_ns >= issued[since]).any() for k in _ENDS_OF_BURSTS)
+        return not waited and bool((log.wait_ns[since:] == ABSENT).all())
 
 
 def side_by_side(

@@ -103,7 +103,8 @@ class _Rank:
         if op.op == "new_group":
             builder.event(Kind.DONE, now, index)
             return
-        self.blocked = op, index
+        if op.fields.get("mode") != "managed":  # these are left in flight
+            self.blocked = op, index
 
     def release(self, now, **fields):
         self.builder.event(Kind.DONE, now, self.blocked[1], detail=Done.OBSERVED, **fields)
