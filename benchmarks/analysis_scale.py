@@ -27,7 +27,7 @@ for path in pathlib.Path(sys.argv[1]).glob("*/*.parquet"):
 
 
 def analysis_and_reading(ranks: int, calls: int) -> tuple[Cost, float]:
-    """Medians of interleaved runs. The largest job runs once."""
+    """Medians of three interleaved runs: single runs of one job differ by half."""
     with tempfile.TemporaryDirectory() as folder:
         # In a process of its own, or its peak memory would count for those forked after it.
         subprocess.run([sys.executable, "-c", WRITE, folder, str(ranks), str(calls)], check=True)
@@ -36,7 +36,7 @@ def analysis_and_reading(ranks: int, calls: int) -> tuple[Cost, float]:
                 cost_of(COLLTRACE, "analyze", folder, "--json"),
                 cost_of(sys.executable, "-c", READ, folder),
             )
-            for _ in range(3 if ranks <= 1024 else 1)
+            for _ in range(3)
         ]
     analysis = sorted((run[0] for run in runs), key=lambda cost: cost.cpu_s)[len(runs) // 2]
     found = [finding["culprits"] for finding in json.loads(analysis.output)["findings"]]
