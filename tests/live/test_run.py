@@ -21,7 +21,7 @@ import contextlib, os, signal, sys, threading, time, torch, torch.distributed as
 dist.init_process_group("gloo")
 rank, x = dist.get_rank(), torch.ones(4)
 dist.all_reduce(x)
-print("pid", os.getpid(), flush=True)
+os.write(1, f"pid {os.getpid()} ".encode())  # in one write: torchrun's ranks share the pipe
 """
 SUSPICIOUS = {
     "an old fault": """

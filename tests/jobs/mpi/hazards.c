@@ -187,6 +187,7 @@ int main(int argc, char **argv) {
     for (size_t at = 0; at < sizeof CASES / sizeof *CASES; at++)
         if (!strcmp(argv[1], CASES[at].name))
             CASES[at].run();
-    printf("survived\n");
+    /* In one write: ranks share the pipe, and printf becomes a puts that makes two. */
+    fputs("survived\n", stdout);
     return 0;
 }
