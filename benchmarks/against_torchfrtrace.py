@@ -4,20 +4,18 @@ python benchmarks/against_torchfrtrace.py [RANKS [CALLS]]
 """
 
 import json
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from commands import COLLTRACE, cost_of
 from table import Row, print_rows
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.dumps import NcclJob, as_pickle
 
 ROUNDS = 3  # of colltrace, around one run of torchfrtrace
-COLLTRACE = [sys.executable, "-m", "colltrace"]
 TORCHFRTRACE = Path(sys.executable).with_name("torchfrtrace")
 
 
@@ -37,23 +35,12 @@ def write_dumps(folder, ranks, calls, odd_rank):
         (folder / f"trace_{rank}").write_bytes(as_pickle(dump) if rank == odd_rank else usual)
 
 
-def cpu_seconds(*command):
-    """With its children. Gives its output too."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(command, capture_output=True, text=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    if done.returncode and not done.stdout.startswith("{"):
-        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return seconds, done.stdout + done.stderr
-
-
 def analyze(path, odd_rank):
-    seconds, output = cpu_seconds(*COLLTRACE, "analyze", "--json", path)
-    culprits = json.loads(output)["findings"][0]["culprits"]
+    cost = cost_of(COLLTRACE, "analyze", "--json", path, status=1)
+    culprits = json.loads(cost.output)["findings"][0]["culprits"]
     if culprits != [odd_rank]:
         raise RuntimeError(f"colltrace blames {culprits}, not rank {odd_rank}")
-    return seconds
+    return cost.cpu_s
 
 
 def measure(ranks=1024, calls=2000):
@@ -61,11 +48,11 @@ def measure(ranks=1024, calls=2000):
     with tempfile.TemporaryDirectory() as scratch:
         dumps, trace = Path(scratch, "dumps"), Path(scratch, "trace")
         write_dumps(dumps, ranks, calls, odd_rank)
-        cpu_seconds(*COLLTRACE, "convert", dumps, trace)
+        cost_of(COLLTRACE, "convert", dumps, trace)
         times = {dumps: [], trace: []}
         for number in range(ROUNDS):
             if number == ROUNDS // 2:
-                peer, _ = cpu_seconds(TORCHFRTRACE, dumps, "--prefix", "trace_")
+                peer = cost_of(TORCHFRTRACE, dumps, "--prefix", "trace_").cpu_s
             for path, seen in times.items():
                 seen.append(analyze(path, odd_rank))
     return [

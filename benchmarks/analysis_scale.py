@@ -33,7 +33,7 @@ def analysis_and_reading(ranks: int, calls: int) -> tuple[Cost, float]:
         subprocess.run([sys.executable, "-c", WRITE, folder, str(ranks), str(calls)], check=True)
         runs = [
             (
-                cost_of(COLLTRACE, "analyze", folder, "--json"),
+                cost_of(COLLTRACE, "analyze", folder, "--json", status=1),
                 cost_of(sys.executable, "-c", READ, folder),
             )
             for _ in range(3)

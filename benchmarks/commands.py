@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -18,10 +19,17 @@ class Cost(NamedTuple):
     output: str
 
 
-def cost_of(*command: object) -> Cost:
-    started = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read() if process.stdout else ""
-        usage = os.wait4(process.pid, 0)[2]
-    cpu_s = usage.ru_utime + usage.ru_stime
-    return Cost(time.perf_counter() - started, cpu_s, usage.ru_maxrss / 1024, output)
+def cost_of(*command: object, status: int = 0) -> Cost:
+    """Raises unless the command exits with `status`: a failure is not a fast run."""
+    words = list(map(str, command))
+    with tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
+            output = process.stdout.read() if process.stdout else ""
+            _, ended, usage = os.wait4(process.pid, 0)
+        wall_s = time.perf_counter() - started
+        # A traceback exits with 1 as a finding does, but prints no report.
+        if os.waitstatus_to_exitcode(ended) != status or (status and not output):
+            errors.seek(0)
+            raise RuntimeError(f"{words} failed:\n{errors.read()[-2000:]}")
+    return Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
