@@ -9,7 +9,7 @@ from pathlib import Path
 
 from colltrace.format.paths import SegmentPaths
 from colltrace.record.config import Config
-from colltrace.record.hook import warn_once
+from colltrace.record.warning import warn_once
 
 _SEALER_DEADLINE_S = 60
 

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from colltrace.record.hook import warn_once
+from colltrace.record.warning import warn_once
 
 _MIB = 1 << 20
 _DEFAULT_CAP_MB = 256

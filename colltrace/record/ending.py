@@ -17,8 +17,8 @@ from colltrace.format.records import End
 from colltrace.record import signals
 from colltrace.record.sink import Sink, slots_of
 from colltrace.record.stacks import Places, Stacks, frames_from, places_from, places_of
+from colltrace.record.warning import message_of
 
-_MAX_MESSAGE_LENGTH = 2000
 _watched: list["Ending"] = []
 _hooked = False
 
@@ -44,7 +44,9 @@ class Ending:
         if isinstance(error, KeyboardInterrupt):
             self._write(places, how="signal", name="SIGINT")
         else:
-            self._write(places, how="exception", name=type(error).__name__, message=say(error))
+            self._write(
+                places, how="exception", name=type(error).__name__, message=message_of(error)
+            )
 
     def asked_to_exit(self, status: object, frame: FrameType) -> None:
         """The job may yet catch the SystemExit, so nothing is written."""
@@ -75,13 +77,6 @@ class Ending:
             self._written = True
             end = End(monotonic_ns(), stack=self._stacks.of_places(places), **fields)
             self._sink.append(slots_of(end))
-
-
-def say(error: BaseException) -> str:
-    try:
-        return str(error)[:_MAX_MESSAGE_LENGTH]
-    except Exception:
-        return ""
 
 
 def note_fatal(error: BaseException) -> None:

@@ -14,10 +14,10 @@ from colltrace.format.paths import SegmentPaths
 from colltrace.format.records import Cut, Process
 from colltrace.record.config import Config
 from colltrace.record.environment import file_system
-from colltrace.record.hook import warn_once
 from colltrace.record.identity import create
 from colltrace.record.sink import Definition, slots_of
-from colltrace.record.tape import MakeRoom, PythonTape, Tape, write_at
+from colltrace.record.warning import warn_once
+from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter, write_at
 
 # Here a write into allocated blocks cannot fail, so a mapping cannot raise SIGBUS.
 _SAFE_TO_MAP = ("ext4", "xfs", "tmpfs", "overlay")
@@ -34,13 +34,13 @@ class Journal:
         config: Config,
         name: str,
         describe: Callable[[], Process],
-        make_tape: Callable[[MakeRoom, threading.RLock], Tape] = PythonTape,
+        make_writer: Callable[[MakeRoom, threading.RLock], SlotWriter] = PythonWriter,
     ) -> None:
         self.lock = threading.RLock()
         self.closed = False
         self.on_close: Callable[[], None] = lambda: None
         self.paths = SegmentPaths(config.folder, name, 0)  # of the segment being written
-        self.tape = make_tape(self._make_room, self.lock)
+        self.writer = make_writer(self._make_room, self.lock)
         self._config, self._describe = config, describe
         self._definitions: dict[tuple[type, int], bytes] = {}
         self._retired: dict[tuple[type, int], bytes] = {}
@@ -52,7 +52,7 @@ class Journal:
         self._open_segment(self.paths, 0)
 
     def append(self, slots: bytes) -> None:
-        self.tape.write(slots)
+        self.writer.write(slots)
 
     def define(self, record: Definition) -> None:
         key = type(record), record.ref
@@ -92,7 +92,7 @@ class Journal:
                 self.closed = True
                 self.on_close()
                 with contextlib.suppress(OSError):
-                    _end_segment(self._fd, self.tape.detach(), last_words)
+                    _end_segment(self._fd, self.writer.detach(), last_words)
 
     def cut(self, error: BaseException) -> None:
         """Stop recording, and say why."""
@@ -108,7 +108,7 @@ class Journal:
                 return False
             self._growing = True
             try:
-                self._advance(self.tape.detach(), size)
+                self._advance(self.writer.detach(), size)
             except Exception as error:
                 self.cut(error)
             finally:
@@ -149,7 +149,7 @@ class Journal:
         self._attach(position, end)
 
     def _attach(self, start: int, end: int) -> None:
-        self.tape.attach(self._fd, start, end, self._file_system in _SAFE_TO_MAP)
+        self.writer.attach(self._fd, start, end, self._file_system in _SAFE_TO_MAP)
 
 
 def _allocate(fd: int, start: int, end: int) -> None:

@@ -18,14 +18,14 @@ from colltrace.record.identity import Claim
 from colltrace.record.journal import Journal
 from colltrace.record.sink import slots_of
 from colltrace.record.stacks import Stacks
-from colltrace.record.tape import MakeRoom, PythonTape, Tape
 from colltrace.record.watchdog import Watchdog
+from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter
 
 _SYNC_NS = 2_000_000_000
 
 
 @dataclass(frozen=True)
-class Source:
+class RankInfo:
     """What a framework says of the process."""
 
     framework: str
@@ -40,8 +40,8 @@ class Recording:
     def __init__(
         self,
         config: Config,
-        source: Source,
-        make_tape: Callable[[MakeRoom, threading.RLock], Tape] = PythonTape,
+        source: RankInfo,
+        make_writer: Callable[[MakeRoom, threading.RLock], SlotWriter] = PythonWriter,
     ) -> None:
         self.source = source
         self.chores: list[Callable[[], None]] = [self._tend]
@@ -51,12 +51,16 @@ class Recording:
         self._clock = environment.clock_id()
         self._claim = Claim(config, source.job, source.rank)
         steps.number = 0
-        self.journal = Journal(config, self._claim.name, self._process, make_tape)
-        self.tape = self.journal.tape
+        self.journal = Journal(config, self._claim.name, self._process, make_writer)
+        self.writer = self.journal.writer
         self.stacks = Stacks(self.journal, self.journal.lock)
         self._archive = Archive(config, self._claim.name)
         self._watchdog = Watchdog(
-            self.journal, self.stacks, lambda: self.tape.last_call_ns, self.journal.cut, self.chores
+            self.journal,
+            self.stacks,
+            lambda: self.writer.last_call_ns,
+            self.journal.cut,
+            self.chores,
         )
         self._ending = Ending(self.journal, self.stacks, self._finish)
         steps.sinks.append(self.journal)

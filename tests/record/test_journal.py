@@ -41,7 +41,7 @@ def full(*_):
 
 def issue(journal, count, signature=1):
     for _ in range(count):
-        journal.tape.issue(signature, 1)
+        journal.writer.issue(signature, 1)
 
 
 def test_an_open_journal_reads_whole_and_starts_small(journal, tmp_path):
@@ -79,7 +79,7 @@ def test_retired_definitions_serve_a_while_and_then_go(journal, tmp_path):
 
 def test_only_the_latest_call_can_give_its_seq_back(journal, tmp_path):
     issue(journal, 2)
-    assert [journal.tape.give_back(call) for call in (0, 1, 1)] == [False, True, False]
+    assert [journal.writer.give_back(call) for call in (0, 1, 1)] == [False, True, False]
     issue(journal, 1)
     assert [call.seq for call in Recorded(tmp_path).calls] == [0, 1, 1]
 
@@ -102,7 +102,7 @@ def test_a_cut_that_cannot_be_written_reads_as_truncated(journal, monkeypatch):
     journal.cut(OSError("no quota"))
     segment = read_journal(journal.paths.journal)
     assert segment.truncated
-    assert len(segment.issues.call) >= 10
+    assert len(segment.calls.call) >= 10
 
 
 def test_the_cap_keeps_the_newest_calls(journal, tmp_path):

@@ -17,10 +17,10 @@ from colltrace.record import steps
 from colltrace.record.archive import Archive
 from colltrace.record.config import Config, read_config
 from colltrace.record.ending import Ending
-from colltrace.record.hook import warn_once
 from colltrace.record.mpi import library_path
 from colltrace.record.sink import Definition
 from colltrace.record.stacks import Stacks, is_library, is_own
+from colltrace.record.warning import warn_once
 from colltrace.record.watchdog import Watchdog, thread_name
 
 _FIRST_STACK_REF = 1 << 30  # the library numbers native stacks from 1

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from colltrace.record.hook import warn_once
+from colltrace.record.warning import warn_once
 
 
 def install() -> None:

@@ -12,12 +12,12 @@ from torch.distributed import distributed_c10d as c10d
 from torch.nn.parallel import DistributedDataParallel
 
 from colltrace.format.journal import Kind
-from colltrace.record.ending import say
 from colltrace.record.stacks import frames_from, is_library, is_own
 from colltrace.record.torch.context import Scope
 from colltrace.record.torch.failures import communication_failure
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session
+from colltrace.record.warning import message_of
 
 # `name = DDP(...)`, and not an argument's `name=...` or a list of models.
 _ASSIGNMENT = re.compile(r"\s*(?:self\.)?([A-Za-z_][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\(")
@@ -66,12 +66,12 @@ def within(session: Session, scope: Scope) -> Observation:
     _, error = yield
     session.set_scope(outer)
     tickets = session.kernels.drain(session.bin("scope")) if scope.awaited else []
-    failure = None if error is None else communication_failure(say(error))
+    failure = None if error is None else communication_failure(message_of(error))
     if error is None:
         session.settled(tickets)
     elif failure is not None:
         for ticket in tickets:
-            session.failed(ticket, failure, say(error))
+            session.failed(ticket, failure, message_of(error))
 
 
 def _construct(session: Session, model: Any, module: Any, *args: Any, **kwargs: Any) -> Observation:

@@ -16,9 +16,9 @@ import torch
 
 from colltrace.format.journal import Done, Kind
 from colltrace.format.records import Group
-from colltrace.record.tape import Tape
 from colltrace.record.torch.tickets import PLAIN, SHIFT
 from colltrace.record.watchdog import STALL_NS
+from colltrace.record.writer import SlotWriter
 
 _MAX_IN_FLIGHT = 1 << 12
 _c10d = torch._C._distributed_c10d
@@ -34,8 +34,8 @@ class _Queue:
 
 
 class DeviceProgress:
-    def __init__(self, tape: Tape, drain: Callable[[int], list[int]]) -> None:
-        self._tape, self._drain = tape, drain
+    def __init__(self, writer: SlotWriter, drain: Callable[[int], list[int]]) -> None:
+        self._writer, self._drain = writer, drain
         self._queues: dict[int, _Queue] = {}
 
     def bin(self, group: Group, pg: Any, device: Any) -> int:
@@ -51,11 +51,11 @@ class DeviceProgress:
             queue.only_plain &= all(ticket & PLAIN for ticket in tickets)
             if queue.pg() is None:
                 del self._queues[bin]
-        last_call = self._tape.last_call_ns
+        last_call = self._writer.last_call_ns
         behind = [queue for queue in list(self._queues.values()) if _is_behind(queue)]
         if behind and monotonic_ns() - last_call > STALL_NS:
             status = _status()
-            if self._tape.last_call_ns == last_call:
+            if self._writer.last_call_ns == last_call:
                 for queue in behind:
                     self._report(queue, status.get(queue.uid or ""))
 
@@ -71,7 +71,7 @@ class DeviceProgress:
         call = queue.tickets[-1 - lag] >> SHIFT
         if call > queue.reported:
             queue.reported = call
-            self._tape.mark(Kind.DONE, call, 0, 0, Done.UPPER_BOUND)
+            self._writer.mark(Kind.DONE, call, 0, 0, Done.UPPER_BOUND)
 
 
 def _is_behind(queue: _Queue) -> bool:

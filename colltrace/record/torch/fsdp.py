@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from colltrace.format.journal import Kind
-from colltrace.record.hook import after_import
+from colltrace.record.imports import after_import
 from colltrace.record.torch.context import Scope
 from colltrace.record.torch.ddp import within
 from colltrace.record.torch.patching import Observation, observe

@@ -12,7 +12,7 @@ from torch.distributed import distributed_c10d as c10d
 from colltrace.format.ops import ANY, Lane, lane_of
 from colltrace.format.ranks import MAX_RANKS, Ranges, to_ranges
 from colltrace.format.records import Group
-from colltrace.record.tape import NO_COUNTER
+from colltrace.record.writer import NO_COUNTER
 
 _MAX_MEMBERS_TEXT = 24
 _HOST_BACKENDS = ("gloo", "mpi")

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
 
-from colltrace.record.ending import say
 from colltrace.record.stacks import Places, stack_key
-from colltrace.record.tape import PythonTape
 from colltrace.record.torch import functional, work
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.session import Session, attempt, give_up, live
 from colltrace.record.torch.sites import describe, report_failure
 from colltrace.record.torch.tickets import FROM_PYTHON, FUNCTIONAL, QUEUED, SHIFT, Site
+from colltrace.record.warning import message_of
+from colltrace.record.writer import PythonWriter
 
 _MAX_SITES = _MAX_IN_BIN = 1 << 12
 _KEY = torch._C.DispatchKey
@@ -34,7 +34,7 @@ class _Issued(threading.local):
 
 
 class PythonKernels:
-    tape = PythonTape
+    writer = PythonWriter
 
     def __init__(self) -> None:
         self.sites: dict[Hashable, tuple[Site, Places]] = {}
@@ -122,7 +122,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
         try:
             result = redispatch(keys, *args)
         except Exception as error:
-            report_failure(ticket, say(error))
+            report_failure(ticket, message_of(error))
             raise
         for bin in site.bins:
             kernels.deposit(bin, ticket)
@@ -142,7 +142,7 @@ def _learn(kernels: PythonKernels, key: Hashable, *call: Any) -> tuple[Site, Pla
 
 
 def _issue(session: Session, site: Site, args: Any) -> int:
-    ticket = session.tape.issue(site.signature, site.counter) << SHIFT | site.traits
+    ticket = session.writer.issue(site.signature, site.counter) << SHIFT | site.traits
     if ticket & FROM_PYTHON:
         session.kernels.issued.ticket = ticket  # type: ignore[attr-defined]
     if session.timer and ticket & QUEUED:
@@ -162,7 +162,7 @@ def _wait_tensor_kernel() -> Callable[..., Any]:
         try:
             result = redispatch(keys, tensor)
         except Exception as error:
-            functional.end_wait(ticket, say(error))
+            functional.end_wait(ticket, message_of(error))
             raise
         functional.end_wait(ticket, None)
         return result

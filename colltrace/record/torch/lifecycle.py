@@ -13,14 +13,14 @@ from torch.distributed import distributed_c10d as c10d
 from colltrace.format.journal import Failure
 from colltrace.format.ranks import to_ranges
 from colltrace.record.config import is_on, read_config
-from colltrace.record.ending import say
 from colltrace.record.identity import job_id
-from colltrace.record.recording import Source
+from colltrace.record.recording import RankInfo
 from colltrace.record.torch import native
 from colltrace.record.torch.failures import communication_failure
 from colltrace.record.torch.kernels import PythonKernels
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session, live
+from colltrace.record.warning import message_of
 
 _RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
@@ -55,7 +55,7 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
     timed = is_on("COLLTRACE_DEVICE_TIMING")
     kernels = native.new_kernels() or PythonKernels()
     capture = "python" if isinstance(kernels, PythonKernels) else "native"
-    source = Source("torch", capture, job_id(rendezvous), rank, world_size, _versions())
+    source = RankInfo("torch", capture, job_id(rendezvous), rank, world_size, _versions())
     live.session = Session(config, source, kernels, timed)
     kernels.start()
     return live.session
@@ -195,6 +195,8 @@ def _conclude(session: Session, ticket: int, error: BaseException | None) -> Non
     if error is None:
         session.returned(ticket)
     elif isinstance(error, _REFUSALS):
-        session.failed(ticket, Failure.REFUSED, say(error))
+        session.failed(ticket, Failure.REFUSED, message_of(error))
     elif isinstance(error, Exception):
-        session.failed(ticket, communication_failure(say(error)) or Failure.BROKEN, say(error))
+        session.failed(
+            ticket, communication_failure(message_of(error)) or Failure.BROKEN, message_of(error)
+        )

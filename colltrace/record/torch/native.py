@@ -11,8 +11,6 @@ from typing import Any
 from torch.distributed import ProcessGroup, Work
 
 from colltrace.record.config import is_on
-from colltrace.record.ending import say
-from colltrace.record.hook import warn_once
 from colltrace.record.stacks import Places, is_own
 from colltrace.record.torch import refusals, sites, work
 from colltrace.record.torch.build import MODULE, library_path
@@ -21,6 +19,7 @@ from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.session import Kernels, attempt, give_up, live
 from colltrace.record.torch.sites import report_failure
 from colltrace.record.torch.tickets import Site
+from colltrace.record.warning import message_of, warn_once
 
 __all__ = ["begin_wait", "describe", "end_wait", "give_up", "note_storages", "report_failure"]
 
@@ -42,7 +41,7 @@ def follow(its_work: Any, ticket: int, pg: Any) -> None:
 
 def method_refused(error: BaseException, method: Any, pg: Any) -> None:
     if (session := live.session) and isinstance(error, Exception):
-        attempt(refusals.refused, session, method.__name__, pg, say(error))
+        attempt(refusals.refused, session, method.__name__, pg, message_of(error))
 
 
 def wait_failed(error: BaseException, ticket: int) -> None:

@@ -8,12 +8,12 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from colltrace.format.journal import Kind
 from colltrace.record import steps
-from colltrace.record.ending import say
 from colltrace.record.stacks import frames_from
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.failures import communication_failure
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session, attempt, live
+from colltrace.record.warning import message_of
 
 
 def install() -> None:
@@ -36,9 +36,9 @@ def _backward(session: Session, *_: Any, accumulate_grad: bool = False, **__: An
         session.settled(buckets)
         if accumulate_grad:  # autograd.grad reduces no gradients
             session.mark(Kind.BACKWARD)
-    elif (failure := communication_failure(say(error))) is not None:
+    elif (failure := communication_failure(message_of(error))) is not None:
         for ticket in buckets:
-            session.failed(ticket, failure, say(error))
+            session.failed(ticket, failure, message_of(error))
 
 
 def _stepped(optimizer: Any, args: Any, kwargs: Any) -> None:

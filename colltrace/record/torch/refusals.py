@@ -12,12 +12,12 @@ from torch.distributed import ProcessGroup, c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
 from colltrace.format.journal import Failure
-from colltrace.record.ending import say
 from colltrace.record.stacks import is_own, places_of
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.operators import Facts, sizes_of
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session
+from colltrace.record.warning import message_of
 
 # A function or method is the first operation here whose word, without underscores, is in its name.
 _OPS = (
@@ -80,10 +80,10 @@ def _raised(
         for code in codes
     ):
         return
-    if not (failure and say(error).startswith(failure)):  # a native patch leaves no frame
+    if not (failure and message_of(error).startswith(failure)):  # a native patch leaves no frame
         arguments = _arguments(api, *call)
         pg = arguments.get("group") or c10d._world.default_pg
-        refused(session, api, pg, say(error), **_sizes(arguments.get("tensor")))
+        refused(session, api, pg, message_of(error), **_sizes(arguments.get("tensor")))
         thread.failure = None
 
 

@@ -13,16 +13,16 @@ from typing import Any, Protocol, TypeVar
 from colltrace.format.journal import Done, Failure, Kind
 from colltrace.format.records import Error, Group, Signature
 from colltrace.record.config import Config
-from colltrace.record.hook import warn_once
-from colltrace.record.recording import Recording, Source
+from colltrace.record.recording import RankInfo, Recording
 from colltrace.record.sink import slots_of
 from colltrace.record.stacks import Places, places_from
-from colltrace.record.tape import NO_COUNTER, MakeRoom, Tape
 from colltrace.record.torch.context import Origin, Scope, thread
 from colltrace.record.torch.device import DeviceProgress
 from colltrace.record.torch.groups import Groups, counter_of
 from colltrace.record.torch.tickets import BARRIER, QUEUED, RECORDED, SHIFT
 from colltrace.record.torch.timing import DeviceTimer
+from colltrace.record.warning import warn_once
+from colltrace.record.writer import NO_COUNTER, MakeRoom, SlotWriter
 
 T = TypeVar("T")
 _MAX_MESSAGE_LENGTH = 2000
@@ -35,7 +35,7 @@ _DONE, _OBSERVED, _UPPER_BOUND, _ENQUEUED = map(
 class Kernels(Protocol):
     """What the Python kernels and the native ones both offer. One serves one session."""
 
-    def tape(self, make_room: MakeRoom, lock: Any, /) -> Tape: ...
+    def writer(self, make_room: MakeRoom, lock: Any, /) -> SlotWriter: ...
 
     def start(self) -> None: ...
 
@@ -59,15 +59,15 @@ class Kernels(Protocol):
 
 
 class Session:
-    def __init__(self, config: Config, source: Source, kernels: Kernels, timed: bool) -> None:
+    def __init__(self, config: Config, source: RankInfo, kernels: Kernels, timed: bool) -> None:
         self.kernels = kernels
-        self.recording = Recording(config, source, kernels.tape)
+        self.recording = Recording(config, source, kernels.writer)
         self.journal, self.stacks = self.recording.journal, self.recording.stacks
-        self.tape = self.journal.tape
-        self.mark, self.take = self.tape.mark, kernels.take
+        self.writer = self.journal.writer
+        self.mark, self.take = self.writer.mark, kernels.take
         self.groups = Groups(kernels.forget)
-        self.progress = DeviceProgress(self.tape, kernels.drain)
-        self.timer = DeviceTimer(self.tape) if timed else None
+        self.progress = DeviceProgress(self.writer, kernels.drain)
+        self.timer = DeviceTimer(self.writer) if timed else None
         self.origin = Origin()
         self.backwards: list[Origin] = []
         self.handles: dict[int, Any] = {}  # by the id of their Work
@@ -114,7 +114,7 @@ class Session:
         name, places = self.whereabouts(sys._getframe(1))
         ref = self.intern(Signature(0, op, thread=name, **facts), group, places)
         counter = counter_of(group, op, facts.get("peer")) if group and counted else NO_COUNTER
-        return self.tape.issue(ref, counter) << SHIFT | RECORDED
+        return self.writer.issue(ref, counter) << SHIFT | RECORDED
 
     def whereabouts(self, frame: FrameType | None) -> tuple[str, Places]:
         """The thread and the stack to which a call is put down."""
@@ -163,7 +163,7 @@ class Session:
     def failed(self, ticket: int, failure: Failure, message: str) -> None:
         call, thread.failure = ticket >> SHIFT, message.partition("\n")[0]
         if failure == Failure.REFUSED:
-            self.tape.give_back(call)
+            self.writer.give_back(call)
         self.mark(Kind.FAILED, call, 0, 0, failure)
         self.journal.append(slots_of(Error(monotonic_ns(), call, message[:_MAX_MESSAGE_LENGTH])))
 

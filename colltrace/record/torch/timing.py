@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from colltrace.format.journal import Done, Kind, event
-from colltrace.record.tape import Tape
 from colltrace.record.torch.operators import tensors_in
 from colltrace.record.torch.tickets import BLOCKING, SHIFT
+from colltrace.record.writer import SlotWriter
 
 _ANCHOR_NS = 1_000_000_000  # elapsed times are float32 milliseconds, and the two clocks drift
 _MAX_UNREAD = 1 << 12
@@ -37,8 +37,8 @@ class _Stamp(NamedTuple):
 class DeviceTimer:
     """Touches the device only on the job's own threads, and never while they capture a graph."""
 
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
+    def __init__(self, writer: SlotWriter) -> None:
+        self._writer = writer
         self._device: Any = None
         self._module: Any = None
         self._idle_stream: Any = None
@@ -87,7 +87,7 @@ class DeviceTimer:
         # Nothing passes before it is recorded, so if it seems to, the anchor was late by that much.
         early = max(stamp.recorded_ns - time_ns, 0)
         stamp.anchor.host_ns += early
-        self._tape.write(event(stamp.kind, time_ns + early, stamp.call, detail=stamp.detail))
+        self._writer.write(event(stamp.kind, time_ns + early, stamp.call, detail=stamp.detail))
 
 
 def _has_passed(stamp: _Stamp) -> bool:

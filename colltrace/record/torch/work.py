@@ -11,7 +11,6 @@ import torch
 from torch.distributed import ProcessGroup, Work
 
 from colltrace.format.journal import Done, Kind, Release
-from colltrace.record.ending import say
 from colltrace.record.torch import refusals
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.failures import failure_to_complete
@@ -19,6 +18,7 @@ from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.patching import patch_methods
 from colltrace.record.torch.session import Session, attempt, give_up, live
 from colltrace.record.torch.tickets import ANY_SOURCE, BLOCKING, GRADIENTS, HANDLE, SHIFT
+from colltrace.record.warning import message_of
 
 Method = Callable[..., Any]
 
@@ -117,7 +117,7 @@ def _issuing(original: Method) -> Method:
             work = original(self, *args, **kwargs)
         except Exception as error:
             if not session.take():
-                attempt(refusals.refused, session, original.__name__, self, say(error))
+                attempt(refusals.refused, session, original.__name__, self, message_of(error))
             raise
         ticket = session.take()
         if ticket & (BLOCKING | ANY_SOURCE) == BLOCKING and work is not None:
@@ -230,7 +230,7 @@ def _wait_for_handle(handle: Handle, wait: Method, work: Any, args: Any, kwargs:
 
 
 def wait_failed(session: Session, ticket: int, error: Exception) -> None:
-    message = say(error)
+    message = message_of(error)
     session.failed(ticket, failure_to_complete(message, alone=bool(ticket & BLOCKING)), message)
 
 

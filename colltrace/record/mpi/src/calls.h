@@ -56,5 +56,5 @@ void complete(Issued issued, const Comm *comm, const int *status, word time_ns);
 /* Lets go of the lock meanwhile. With a signature, an invalid argument gives its seq back. */
 void fail_call(Issued issued, const Signature *signature, int code);
 
-/* Issues one call or two, passes them to MPI, and records how that went. */
+/* CallColumns one call or two, passes them to MPI, and records how that went. */
 int perform(Call *call, const Signature *signatures, int count, const Refusal *refusal);

@@ -81,7 +81,7 @@ class Collective : public c10::OperatorKernel {
       bool in_method = std::exchange(current.in_method, false);
       site = kernels.find(name_, digest_of(keys, arguments), arguments, in_method);
       if (!site.signature) return 0;
-      uint64_t ticket = kernels.tape->issue(site.signature, site.counter) << kShift | site.traits;
+      uint64_t ticket = kernels.writer->issue(site.signature, site.counter) << kShift | site.traits;
       if (ticket & kFromPython) current.ticket = ticket;
       return ticket;
     } catch (const std::exception& error) {
@@ -158,21 +158,21 @@ PYBIND11_MODULE(colltrace_native, module) {
     return patch(waiting, original, rest);
   });
 
-  Immortal<Tape>(module, "Tape", py::module_local())
-      .def_property_readonly("last_call_ns", [](Tape& tape) { return tape.last_call_ns.load(); })
-      .def("attach", &Tape::attach)
-      .def("detach", &Tape::detach)
-      .def("write", &Tape::write)
-      .def("mark", &Tape::mark, "kind"_a, "call"_a = 0, "value"_a = 0, "ref"_a = 0, "detail"_a = 0)
-      .def("issue", &Tape::issue)
-      .def("give_back", &Tape::give_back);
+  Immortal<SlotWriter>(module, "SlotWriter", py::module_local())
+      .def_property_readonly("last_call_ns", [](SlotWriter& writer) { return writer.last_call_ns.load(); })
+      .def("attach", &SlotWriter::attach)
+      .def("detach", &SlotWriter::detach)
+      .def("write", &SlotWriter::write)
+      .def("mark", &SlotWriter::mark, "kind"_a, "call"_a = 0, "value"_a = 0, "ref"_a = 0, "detail"_a = 0)
+      .def("issue", &SlotWriter::issue)
+      .def("give_back", &SlotWriter::give_back);
 
   Immortal<Kernels>(module, "Kernels", py::module_local())
       .def(py::init([](py::object python) { return new Kernels(std::move(python)); }))
       .def(
-          "tape",
+          "writer",
           [](Kernels& self, py::object make_room, py::object /*lock*/) {
-            return self.tape = new Tape(std::move(make_room));
+            return self.writer = new SlotWriter(std::move(make_room));
           },
           py::return_value_policy::reference)
       .def("start", [](Kernels& self) { live = &self; })

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "digest.h"
-#include "tape.h"
+#include "writer.h"
 
 #include <ATen/core/ivalue.h>
 #include <c10/util/SmallVector.h>
@@ -63,7 +63,7 @@ struct Kernels {
 
   py::object python;  // the module whose functions it calls
   py::list pinned;    // the code objects whose addresses are in the digests of `sites`
-  Tape* tape = nullptr;
+  SlotWriter* writer = nullptr;
   std::atomic<int64_t> origin{0};
   std::mutex mutex;
   std::unordered_map<uint64_t, Site> sites;
@@ -103,7 +103,7 @@ struct Kernels {
 
   void returned(uint64_t ticket) {
     bool enqueued = (ticket & (kQueued | kBarrier)) == kQueued;
-    tape->mark(kDone, ticket >> kShift, 0, 0, enqueued ? kEnqueued : kObserved);
+    writer->mark(kDone, ticket >> kShift, 0, 0, enqueued ? kEnqueued : kObserved);
   }
 
   void deposit(int64_t bin, uint64_t ticket) {

@@ -15,7 +15,7 @@ _CALL = int(Kind.CALL)
 MakeRoom = Callable[[int], bool]  # attaches a window with room for so many bytes, if it can
 
 
-class Tape(Protocol):
+class SlotWriter(Protocol):
     """Safe on any thread. Once no room can be made, all that is written is discarded."""
 
     last_call_ns: int
@@ -39,7 +39,7 @@ class Tape(Protocol):
         """Free a call's seq for the next one, unless a later call has taken a seq after it."""
 
 
-class PythonTape:
+class PythonWriter:
     def __init__(self, make_room: MakeRoom, lock: AbstractContextManager[Any]) -> None:
         self.last_call_ns = 0
         self._make_room, self._lock = make_room, lock

@@ -1,4 +1,4 @@
-// The Tape of tape.py, for threads that do not hold the GIL. Python still owns the files.
+// The SlotWriter of writer.py, for threads that do not hold the GIL. Python still owns the files.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -31,11 +31,11 @@ inline uint64_t now_ns() {
   return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
-class Tape {
+class SlotWriter {
  public:
   std::atomic<uint64_t> last_call_ns{0};
 
-  explicit Tape(py::object make_room) : make_room_(std::move(make_room)) {}
+  explicit SlotWriter(py::object make_room) : make_room_(std::move(make_room)) {}
 
   void attach(int fd, int64_t start, int64_t end, bool mapped) {
     std::lock_guard lock(mutex_);

@@ -1,0 +1,27 @@
+"""The one line that the recorder may print into a job's output."""
+
+from __future__ import annotations
+
+import os
+
+_MAX_MESSAGE_LENGTH = 2000
+_warned = False
+
+
+def warn_once(message: str) -> None:
+    """Print the first warning, past `warnings`, which a job may have turned into errors."""
+    global _warned
+    if not _warned:
+        _warned = True
+        try:
+            os.write(2, f"colltrace: {message}\n".encode(errors="replace"))
+        except OSError:
+            return
+
+
+def message_of(error: BaseException) -> str:
+    """An exception's text, cut to a length that a record can hold."""
+    try:
+        return str(error)[:_MAX_MESSAGE_LENGTH]
+    except Exception:
+        return ""
