@@ -1,1 +1,1 @@
-"""One file for each question that is asked of a trace."""
+"""From a trace to findings: a folder for each question, over a shared model."""

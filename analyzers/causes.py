@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.waits import wait_graph
+from colltrace.analyzers.kinds import KINDS
+from colltrace.analyzers.model.wait_graph import wait_graph
 
 _SEVERITIES = ("error", "warning", "note")
-_ONLY_WHEN_QUIET = ("interrupted", "rank_late")  # beside a real cause, these only distract
 _MAX_CAUSES = 64
 
 
@@ -28,7 +28,7 @@ def rank_findings(found: list[Finding], evidence: Evidence) -> tuple[list[Findin
     causes: list[tuple[Finding, set[int]]] = []
     findings, consequences = [], []
     for finding in sorted(found, key=_order):
-        if finding.kind in _ONLY_WHEN_QUIET and causes:
+        if KINDS[finding.kind].only_alone and causes:
             continue
         if any(_explains(cause, reach, finding) for cause, reach in causes):
             consequences.append(finding)

@@ -4,48 +4,38 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from colltrace.analyzers import (
-    absence,
-    buffering,
-    composite,
-    coverage,
-    cray_gtl,
-    crossed_order,
-    deadlock,
-    divergence,
-    messages,
-    missing_finalize,
-    requests,
-    settings,
-    stalled_device,
-    stragglers,
-    unexplained,
-    unmatched,
-)
+from colltrace.analyzers import gaps
+from colltrace.analyzers.causes import is_silenced, rank_findings
+from colltrace.analyzers.divergence import find as divergence
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Report
+from colltrace.analyzers.hangs import crossed_order, deadlock, device, missing_rank, stalled_call
+from colltrace.analyzers.messages import mismatched, unmatched
+from colltrace.analyzers.model.rank_state import RankStates, all_groups
+from colltrace.analyzers.mpi import buffering, cray_gtl, finalize, object_reductions
 from colltrace.analyzers.options import Options
-from colltrace.analyzers.ranking import is_silenced, rank_findings
-from colltrace.analyzers.states import RankStates, all_groups
+from colltrace.analyzers.requests import find as requests
+from colltrace.analyzers.settings import find as settings
+from colltrace.analyzers.stragglers import find as stragglers
 from colltrace.trace.loading import load
 from colltrace.trace.trace import Trace
 
 ANALYZERS: list[Analyzer] = [
-    coverage.ANALYZER,
+    gaps.ANALYZER,
     requests.ANALYZER,
     divergence.ANALYZER,
-    composite.ANALYZER,
-    messages.ANALYZER,
+    object_reductions.ANALYZER,
+    mismatched.ANALYZER,
     unmatched.ANALYZER,
-    stalled_device.ANALYZER,
+    device.ANALYZER,
     crossed_order.ANALYZER,
-    absence.ANALYZER,
+    missing_rank.ANALYZER,
     deadlock.ANALYZER,
     settings.ANALYZER,
-    unexplained.ANALYZER,
+    stalled_call.ANALYZER,
     stragglers.ANALYZER,
     cray_gtl.ANALYZER,
-    missing_finalize.ANALYZER,
+    finalize.ANALYZER,
     buffering.ANALYZER,
 ]
 

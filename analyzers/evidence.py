@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.options import Options
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.rank_names import RankNamer
 from colltrace.trace.folding import Fold, Together
 from colltrace.trace.trace import Trace
 

@@ -4,10 +4,14 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+from colltrace.analyzers.kinds import KINDS
+from colltrace.format.ops import Lane
 from colltrace.format.records import Frame
+from colltrace.trace.log import LaneKey
 
 SCHEMA = 1
 Severity = Literal["error", "warning", "note"]
+ReportStatus = Literal["fault", "undecided", "ok"]
 
 
 class Precedence(IntEnum):
@@ -58,11 +62,23 @@ class Finding:
     details: tuple[str, ...] = ()  # lines of evidence; the first says where
     group: str | None = None  # a group's id
     seq: int | None = None
+    lane: Lane = Lane.COLLECTIVE  # which of the group's counters `seq` is of
     step: int | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON fields of this kind
     precedence: Precedence = Precedence.ADVICE
     # For each party, the index of its call at which this began. It tells cause from consequence.
     at: dict[int, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"{self.kind} is not in the table of kinds")
+
+    @property
+    def lane_key(self) -> LaneKey | None:
+        """The sequence in which `seq` is a position, if the finding has one."""
+        if self.group is None or self.seq is None:
+            return None
+        return LaneKey(self.group, self.lane)
 
     @property
     def parties(self) -> set[int]:
@@ -106,6 +122,15 @@ class Report:
     @property
     def alarms(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity != "note"]
+
+    @property
+    def status(self) -> ReportStatus:
+        """The verdict in one word, which every screen shows."""
+        if self.alarms:
+            return "fault"
+        if any(KINDS[finding.kind].undecided for finding in self.findings):
+            return "undecided"
+        return "ok"
 
     def to_dict(self) -> dict[str, Any]:
         """What `colltrace analyze --json` prints."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
-from colltrace.analyzers.states import RankState, RankStates
+from colltrace.analyzers.model.rank_state import RankState, RankStates
 
 _MAX_LINES = 12
 

@@ -9,7 +9,7 @@ from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html,
 
 from colltrace.dashboard.frame import banner, header
 from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Shelf, Snapshot
+from colltrace.dashboard.shelf import Analysis, Shelf
 from colltrace.dashboard.views import VIEWS, calls
 from colltrace.errors import ColltraceError
 from colltrace.report.page.blocks import ICON, STYLE, Node, anchor, box, empty, sentence
@@ -98,7 +98,7 @@ def _visit(address: dict[str, Any], view: Node) -> Node:
     return box("column view", view, **marks)
 
 
-def _view(snapshot: Snapshot, place: Place) -> Node:
+def _view(snapshot: Analysis, place: Place) -> Node:
     try:
         if place.view not in VIEWS:
             raise ColltraceError(f"there is no view named {place.view}.")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.describe import payload, site
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.clocks import corrected_clocks
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.timing.clocks import corrected_clocks
+from colltrace.analyzers.wording.calls import payload
 from colltrace.format.records import Signature
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
@@ -51,7 +52,7 @@ class CallIndex:
             log = evidence.trace.log(rank)
             codes = [distinct.setdefault(_described(log, s), len(distinct)) for s in log.signatures]
             parts.append(
-                _columns(log, codes) | {"issued": clocks.shared(rank, log.issues.issued_ns) / 1e9}
+                _columns(log, codes) | {"issued": clocks.shared(rank, log.calls.issued_ns) / 1e9}
             )
             self.ranks.append(rank)
             count += len(log)
@@ -123,13 +124,13 @@ def _columns(log: RankLog, codes: list[int]) -> dict[str, NDArray[Any]]:
     is_done = log.done_ns != ABSENT
     endings = [is_done, log.failed_ns != ABSENT, log.returned_ns != ABSENT]
     return {
-        "code": np.array(codes, np.int32)[log.issues.signature],
+        "code": np.array(codes, np.int32)[log.calls.signature],
         "outcome": np.select(endings, [0, 1, 2], 3).astype(np.int8),
         "rank": np.full(len(log), log.rank, np.int32),
-        "call": log.issues.call,
-        "step": log.issues.step,
+        "call": log.calls.call,
+        "step": log.calls.step,
         "seq": np.where(log.seq == ABSENT, np.nan, log.seq),
-        "took": np.where(is_done, (log.done_ns - log.issues.issued_ns) / 1e6, np.nan),
+        "took": np.where(is_done, (log.done_ns - log.calls.issued_ns) / 1e6, np.nan),
     }
 
 

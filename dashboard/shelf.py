@@ -11,10 +11,10 @@ from typing import Any
 from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
+from colltrace.analyzers.model.timing.delays import delays
+from colltrace.analyzers.model.timing.gains import gains
 from colltrace.analyzers.options import Options
-from colltrace.analyzers.timing.delays import delays
-from colltrace.analyzers.timing.gains import gains
-from colltrace.analyzers.timing.statistics import statistics
+from colltrace.analyzers.queries.statistics import statistics
 from colltrace.errors import ColltraceError
 from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PROCESSES
 from colltrace.trace.catalog import find_segments
@@ -27,7 +27,7 @@ _REST_PER_READING = 4  # so that following takes at most a fifth of one core
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Analysis:
     """A trace as it was at one moment."""
 
     evidence: Evidence
@@ -43,18 +43,18 @@ class Followed:
         self._path, self._options = path, options
         self._follower = Follower(path, run)
         self._lock = threading.Lock()
-        self._snapshot: Snapshot | None = None
+        self._snapshot: Analysis | None = None
         self._files: object = None
         self._due = 0.0
         self.trouble = ""  # why the snapshot could not be renewed
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> Analysis:
         if self._snapshot is not None:
             return self._snapshot
         with self._lock:
             return self._snapshot or self._read_first()
 
-    def stamp(self, snapshot: Snapshot | None = None) -> str:
+    def stamp(self, snapshot: Analysis | None = None) -> str:
         """Changes when there is something new to draw. Of the newest snapshot, unless given one."""
         snapshot = snapshot or self._snapshot
         return f"{snapshot and snapshot.taken_ns} {self.trouble}"
@@ -79,7 +79,7 @@ class Followed:
             return True
         return find_segments(self._path) != self._files
 
-    def _read_first(self) -> Snapshot:
+    def _read_first(self) -> Analysis:
         """Also does the slowest of what views ask for, so that no click has to wait for it."""
         snapshot = self._read()
         calls, ranks = snapshot.report.calls, snapshot.report.world_size
@@ -88,12 +88,12 @@ class Followed:
                 snapshot.evidence.derive(analysis)
         return snapshot
 
-    def _read(self) -> Snapshot:
+    def _read(self) -> Analysis:
         began = time.monotonic()
         try:
             files = find_segments(self._path)
             evidence = Evidence(self._follower.load(), self._options)
-            self._snapshot = Snapshot(evidence, judge(evidence))
+            self._snapshot = Analysis(evidence, judge(evidence))
         finally:
             self._rest(began)
         self._files, self.trouble = files, ""

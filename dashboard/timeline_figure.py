@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.describe import describe, duration, site
 from colltrace.analyzers.finding import Finding, Report
-from colltrace.analyzers.timing.timeline import Spans
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.queries.timeline import Spans
+from colltrace.analyzers.text import duration
+from colltrace.analyzers.wording.calls import describe
 from colltrace.report.overlaps import levels
 from colltrace.report.page.blocks import Node, box, legend
 from colltrace.report.page.plots import BLUE, GREY, ORANGE, VERMILION, axis, label, packed, plot

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from colltrace.analyzers.agreement import differences, site_code
-from colltrace.analyzers.edits import (
+from colltrace.analyzers.divergence.sequence import Sequence
+from colltrace.analyzers.model.edits import (
     agreement_after,
     agreement_but_for_order,
     run_around,
     skip_length,
     swap_length,
 )
-from colltrace.analyzers.history import continuation
-from colltrace.analyzers.sequence import Sequence
+from colltrace.analyzers.model.history import continuation
+from colltrace.analyzers.model.signatures import differences, site_code
 from colltrace.format.journal import Kind
 from colltrace.format.segment import Ints
 from colltrace.trace.log import Call

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from colltrace.analyzers.census import Calls, Camp, calls_at, camps_of, witness
-from colltrace.analyzers.diagnosis import Diagnosis, Edit, diagnose
+from colltrace.analyzers.divergence.classify import Diagnosis, Edit, diagnose
+from colltrace.analyzers.divergence.origin import Drift, first_drift, hidden_shift
+from colltrace.analyzers.divergence.sequence import Sequence, side_by_side
+from colltrace.analyzers.divergence.sides import Calls, Camp, calls_at, camps_of, witness
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.history import departs_at
-from colltrace.analyzers.majority import minority
-from colltrace.analyzers.origin import Drift, first_drift, hidden_shift
-from colltrace.analyzers.sequence import Sequence, side_by_side
+from colltrace.analyzers.model.history import departs_at
+from colltrace.analyzers.model.majority import minority
 from colltrace.format.ops import Lane
 from colltrace.trace.log import ABSENT, Call, LaneKey
 

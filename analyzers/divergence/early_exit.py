@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from colltrace.analyzers.census import Camp, calls_at, witness
-from colltrace.analyzers.diagnosis import Diagnosis, Edit
-from colltrace.analyzers.dispute import Dispute, compared, with_origin
-from colltrace.analyzers.edits import run_around
+from colltrace.analyzers.divergence.classify import Diagnosis, Edit
+from colltrace.analyzers.divergence.dispute import Dispute, compared, with_origin
+from colltrace.analyzers.divergence.sides import Camp, calls_at, witness
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.states import RankState, RankStates, all_groups
+from colltrace.analyzers.model.edits import run_around
+from colltrace.analyzers.model.rank_state import RankState, RankStates, all_groups
 from colltrace.format.ops import Lane
 from colltrace.trace.log import LaneKey
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from colltrace.analyzers.census import Camp, witness
-from colltrace.analyzers.consensus import Consensus, Differences
-from colltrace.analyzers.describe import site
-from colltrace.analyzers.dispute import Dispute, compared, examine
+from colltrace.analyzers.divergence.dispute import Dispute, compared, examine
+from colltrace.analyzers.divergence.early_exit import departures, examine_leaving
+from colltrace.analyzers.divergence.scan import Consensus, Differences
+from colltrace.analyzers.divergence.sides import Camp, witness
+from colltrace.analyzers.divergence.slip import slips
+from colltrace.analyzers.divergence.splits import examine_splits
+from colltrace.analyzers.divergence.swaps import find_swap
+from colltrace.analyzers.divergence.wording import verdict
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
-from colltrace.analyzers.leaving import departures, examine_leaving
-from colltrace.analyzers.slip import slips
-from colltrace.analyzers.splits import examine_splits
-from colltrace.analyzers.swaps import find_swap
-from colltrace.analyzers.verdicts import verdict
+from colltrace.analyzers.model.sites import site
 from colltrace.format.ops import Lane
 from colltrace.format.segment import Ints
 from colltrace.trace.log import LaneKey

@@ -1,8 +1,9 @@
 """What to try, for each way in which ranks can differ at a position."""
 
-from colltrace.analyzers.agreement import differences
-from colltrace.analyzers.diagnosis import Edit
-from colltrace.analyzers.dispute import Dispute
+from colltrace.analyzers.divergence.classify import Edit
+from colltrace.analyzers.divergence.dispute import Dispute
+from colltrace.analyzers.model.signatures import differences
+from colltrace.analyzers.wording.hints import CONDITION
 from colltrace.format.journal import Kind
 from colltrace.format.ops import Lane
 
@@ -46,10 +47,6 @@ _ORDER = (
 _LOOP = (
     "Every rank must make this call equally often. Base the loop's bounds, and any condition "
     "inside it, on values that all ranks share."
-)
-CONDITION = (
-    "A collective needs every rank of its group. Move it out of any condition that differs between "
-    "ranks, such as `if rank == 0`, or have the ranks agree on the condition first."
 )
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colltrace.analyzers.edits import skip_length
-from colltrace.analyzers.sequence import PASSES, Sequence
+from colltrace.analyzers.divergence.sequence import PASSES, Sequence
+from colltrace.analyzers.model.edits import skip_length
 from colltrace.format.journal import Kind
 from colltrace.format.segment import Ints
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.agreement import SITE, UNKNOWN, Codes, signature_codes
+from colltrace.analyzers.divergence.flows import balance
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.flows import balance
+from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
 from colltrace.format.ops import Lane
 from colltrace.format.segment import Ints
 from colltrace.trace.log import LaneKey, RankLog
@@ -98,7 +98,7 @@ class Consensus:
         for key, positions in log.lanes.items():
             size = len(log.groups_by_id[key.group].ranks)
             if key.lane <= Lane.CREATION and size > 1:
-                blocks = _blocks(log.seq[positions], log.issues.signature[positions], codes, sums)
+                blocks = _blocks(log.seq[positions], log.calls.signature[positions], codes, sums)
                 overlays.open[key] = _Overlay(size, 1, dict(blocks))
         return overlays
 

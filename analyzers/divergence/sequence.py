@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from colltrace.analyzers.agreement import UNKNOWN, site_code, thread_code
-from colltrace.analyzers.history import call_tokens
+from colltrace.analyzers.model.history import call_tokens
+from colltrace.analyzers.model.signatures import UNKNOWN, site_code, thread_code
 from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Signature
 from colltrace.format.segment import Ints
@@ -53,25 +53,25 @@ class Sequence:
 
     @cached_property
     def steps(self) -> Ints:
-        return self.log.issues.step[self.positions]
+        return self.log.calls.step[self.positions]
 
     def sites(self, depth: int | None) -> Ints:
         """Call sites by their innermost frames, or by all their frames and their thread."""
         log = self.log
         table = [site_at_depth(s, log.frames(s.stack), depth) for s in log.signatures]
-        return np.array(table, np.int64)[log.issues.signature[self.positions]]
+        return np.array(table, np.int64)[log.calls.signature[self.positions]]
 
     def done_before(self, kind: Kind) -> Ints:
         """For each call, how many of these the rank had made before it."""
         if kind is Kind.CALL:
             return self.positions - np.arange(len(self))
         times = np.sort(self.log.events_of(kind).time_ns)
-        return np.searchsorted(times, self.log.issues.issued_ns[self.positions], "right")
+        return np.searchsorted(times, self.log.calls.issued_ns[self.positions], "right")
 
     def breaks_off_after(self, at: int) -> bool:
         """Whether the record ends in a burst of asynchronous calls that began here or before."""
         log, since = self.log, int(self.positions[at])
-        issued = log.issues.issued_ns
+        issued = log.calls.issued_ns
         if log.end or log.is_snapshot or log.last_ns - issued[-1] > _BURST_NS:
             return False
         waited = any((log.events_of(k).time_ns >= issued[since]).any() for k in _ENDS_OF_BURSTS)

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from colltrace.analyzers.agreement import UNKNOWN, aspect_codes
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.states import RankStates, all_groups
+from colltrace.analyzers.model.rank_state import RankStates, all_groups
+from colltrace.analyzers.model.signatures import UNKNOWN, aspect_codes
 from colltrace.trace.log import Call, LaneKey, RankLog
 
 Calls = dict[int, Call]

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from colltrace.analyzers.census import Camp, calls_at
-from colltrace.analyzers.cycles import cycles
-from colltrace.analyzers.diagnosis import Diagnosis, Edit
-from colltrace.analyzers.dispute import Dispute, compared
+from colltrace.analyzers.divergence.classify import Diagnosis, Edit
+from colltrace.analyzers.divergence.dispute import Dispute, compared
+from colltrace.analyzers.divergence.origin import first_drift
+from colltrace.analyzers.divergence.sides import Camp, calls_at
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.origin import first_drift
+from colltrace.analyzers.model.cycles import cycles
+from colltrace.analyzers.model.gates import Gate
 from colltrace.format.ops import Lane
 
 _MAX_GATES = 64

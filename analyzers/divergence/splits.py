@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from colltrace.analyzers.census import Calls, calls_at
-from colltrace.analyzers.describe import describe, plural, sides_of
+from colltrace.analyzers.divergence.flows import flows, share_of
+from colltrace.analyzers.divergence.sides import Calls, calls_at
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.flows import flows, share_of
-from colltrace.analyzers.waiting import place
+from colltrace.analyzers.text import plural
+from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.format.records import Group
 from colltrace.trace.log import ABSENT, Call, LaneKey
 
@@ -87,7 +87,7 @@ def _blame(evidence: Evidence, calls: Calls, pairs: list[_Pair]) -> tuple[int, .
 def _is_first_use(evidence: Evidence, call: Call) -> bool:
     log = evidence.trace.log(call.rank)
     same = log.per_call([signature == call.signature for signature in log.signatures])
-    return bool(log.issues.call[same][0] == call.index)
+    return bool(log.calls.call[same][0] == call.index)
 
 
 def _tell(pair: _Pair) -> str:

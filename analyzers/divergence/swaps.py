@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colltrace.analyzers.agreement import SITE, signature_codes
-from colltrace.analyzers.census import Camp, calls_at
-from colltrace.analyzers.diagnosis import Diagnosis, Edit
-from colltrace.analyzers.dispute import Dispute, blame, compared, with_outcome
-from colltrace.analyzers.edits import swap_length
+from colltrace.analyzers.divergence.classify import Diagnosis, Edit
+from colltrace.analyzers.divergence.dispute import Dispute, blame, compared, with_outcome
+from colltrace.analyzers.divergence.sequence import Sequence, site_at_depth
+from colltrace.analyzers.divergence.sides import Camp, calls_at
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.sequence import Sequence, site_at_depth
-from colltrace.analyzers.states import all_groups
+from colltrace.analyzers.model.edits import swap_length
+from colltrace.analyzers.model.rank_state import all_groups
+from colltrace.analyzers.model.signatures import SITE, signature_codes
 from colltrace.format.columns import user_frames
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints
@@ -36,7 +36,7 @@ class _RoutesThrough:
     def map(self, log: RankLog) -> _Routes:
         own = log.lanes.get(self.key, np.empty(0, np.int64))
         own = own[np.isin(log.seq[own], self.positions)]
-        sites = signature_codes(log)[log.issues.signature[own], SITE]
+        sites = signature_codes(log)[log.calls.signature[own], SITE]
         return {hashlib.blake2b(sites.tobytes()).digest(): [log.rank]} if len(own) > 1 else {}
 
     def merge(self, left: _Routes, right: _Routes) -> _Routes:

@@ -1,14 +1,15 @@
 """A dispute in words."""
 
-from colltrace.analyzers.agreement import differences
-from colltrace.analyzers.describe import describe, located, plural, sides_of, site, verb
-from colltrace.analyzers.diagnosis import Edit
-from colltrace.analyzers.dispute import Dispute
+from colltrace.analyzers.divergence.classify import Edit
+from colltrace.analyzers.divergence.dispute import Dispute
+from colltrace.analyzers.divergence.hints import hint_for, swaps_models
+from colltrace.analyzers.divergence.sequence import PASSES
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
-from colltrace.analyzers.hints import hint_for, swaps_models
-from colltrace.analyzers.sequence import PASSES
-from colltrace.analyzers.waiting import place
+from colltrace.analyzers.model.signatures import differences
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.text import plural, verb
+from colltrace.analyzers.wording.calls import describe, located, place, sides_of
 from colltrace.format.ops import Lane
 from colltrace.format.ranks import from_ranges
 from colltrace.trace.log import ABSENT, Call
@@ -63,6 +64,7 @@ def verdict(evidence: Evidence, dispute: Dispute) -> Finding:
         details=(_where(evidence, dispute), *_origin(evidence, dispute)),
         group=dispute.key.group,
         seq=dispute.seq,
+        lane=dispute.key.lane,
         step=began.step,
         extra={"began_at": _began_at(dispute)},
         precedence=_precedence(dispute),

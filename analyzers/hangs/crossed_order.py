@@ -12,15 +12,16 @@ from itertools import combinations
 
 import numpy as np
 
-from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.cycles import components
-from colltrace.analyzers.describe import describe, sides_of, site
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.states import RankState, all_groups
-from colltrace.analyzers.waiting import outcome, place
-from colltrace.analyzers.waits import WaitGraph, wait_graph
+from colltrace.analyzers.model.cycles import components
+from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankState, all_groups
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.wording.calls import describe, place, sides_of
+from colltrace.analyzers.wording.waits import outcome
 from colltrace.format.ops import Lane
 from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.segment import Ints

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.cycles import Cycle, cycles
-from colltrace.analyzers.describe import describe, plural, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.history import departs
-from colltrace.analyzers.majority import minority
-from colltrace.analyzers.unmatched import nearest_candidate
-from colltrace.analyzers.waiting import awaited_calls, longest, outcome, waiting_sides
+from colltrace.analyzers.model.cycles import Cycle, cycles
+from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.history import departs
+from colltrace.analyzers.model.majority import minority
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.text import plural, verb
+from colltrace.analyzers.wording.calls import describe
+from colltrace.analyzers.wording.near_misses import nearest_candidate
+from colltrace.analyzers.wording.waits import awaited_calls, longest, outcome, waiting_sides
 from colltrace.format.ops import Lane
 
 _MAX_HOPS = 6
@@ -67,6 +69,7 @@ def _finding(evidence: Evidence, found: list[Cycle]) -> Finding:
         details=tuple(details),
         group=first.key.group,
         seq=None if first.is_message else first.call.seq,
+        lane=Lane.CREATION if creating else Lane.COLLECTIVE,
         step=first.call.step,
         precedence=Precedence.GROUPS if creating else Precedence.CYCLE,
         at={rank: wait.call.index for rank, wait in waits.items()},

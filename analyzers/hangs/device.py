@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.describe import describe, plural, sides_of, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
-from colltrace.analyzers.majority import minority
-from colltrace.analyzers.states import RankState, all_groups
-from colltrace.analyzers.waiting import place
-from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.majority import minority
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankState, all_groups
+from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.text import plural, verb
+from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.format.journal import Done, Kind
-from colltrace.format.ops import MEETINGS, Lane
+from colltrace.format.ops import Lane, synchronizes
 from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, LaneKey, RankLog
 
@@ -58,7 +58,12 @@ class _Measure:
             return _Lag(wait, 0)
         passed = lane[(log.seq[lane] >= wait.call.seq) & (log.seq[lane] < until)]
         # A broadcast's root, for one, may finish while its receivers are still busy elsewhere.
-        loose = log.per_call([s.op not in (*MEETINGS, "unknown") for s in log.signatures])
+        loose = log.per_call(
+            [
+                s.op != "unknown" and not synchronizes(s.op, s.nbytes, s.uneven)
+                for s in log.signatures
+            ]
+        )
         missed = max(until - wait.call.seq, 0) - int(loose[passed].sum())
         # A recorder reads its timing events with later calls, so a stall leaves some unread.
         started = (log.device_start_ns != ABSENT) & log.is_dump
@@ -69,9 +74,9 @@ class _Measure:
 def _was_asked_in_stall(log: RankLog, lane: Ints) -> bool:
     """Otherwise calls may look unfinished only because nobody has looked."""
     dones = log.events_of(Kind.DONE)
-    late = dones.time_ns >= log.issues.issued_ns.max() + _STALL_NS
+    late = dones.time_ns >= log.calls.issued_ns.max() + _STALL_NS
     told = dones.call[late & (dones.detail == Done.UPPER_BOUND)]
-    return bool(np.isin(told, log.issues.call[lane]).any())
+    return bool(np.isin(told, log.calls.call[lane]).any())
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:

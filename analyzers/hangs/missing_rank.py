@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.describe import describe, duration, first_line, sides_of, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
-from colltrace.analyzers.fates import Fate, fates, went_past
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.states import RankState
-from colltrace.analyzers.waiting import awaited_calls, longest, outcome, place, waiting_sides
-from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.fates import Fate, fates, went_past
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankState
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.text import duration, verb
+from colltrace.analyzers.wording.calls import describe, first_line, place, sides_of
+from colltrace.analyzers.wording.waits import awaited_calls, longest, outcome, waiting_sides
 from colltrace.format.journal import Failure
 from colltrace.format.ops import Lane
 from colltrace.format.records import Frame

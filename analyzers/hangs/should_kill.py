@@ -1,9 +1,9 @@
 """Whether a running job can be given up."""
 
-from colltrace.analyzers.cycles import cycles
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Report
-from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.cycles import cycles
+from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
 
 _STILL_NS = 2 * SECOND
 

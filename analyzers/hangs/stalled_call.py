@@ -3,58 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
-from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.states import LOST_PEER
-from colltrace.analyzers.waiting import longest, outcome, place, waiting_sides
-from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import LOST_PEER
+from colltrace.analyzers.model.stalls import stalled_gates, was_stopped
+from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.wording.calls import place
+from colltrace.analyzers.wording.waits import longest, outcome, waiting_sides
 from colltrace.format.journal import Failure
 from colltrace.format.ops import Lane
 
 
-def stalled_waits(evidence: Evidence) -> dict[int, Wait]:
-    graph = evidence.derive(wait_graph)
-    return {rank: wait for gate in _stalled_gates(graph) for rank, wait in gate.waits.items()}
-
-
-def fatal_waits(evidence: Evidence) -> dict[int, Wait]:
-    """Calls that all ranks made and in which some crashed, as a library does on bad settings."""
-    graph = evidence.derive(wait_graph)
-    crashed = (s for s in graph.states.values() if s.crashed and s.end and s.end.how != "exception")
-    return {state.rank: wait for state in crashed for wait in state.waits if wait.certain}
-
-
-def _stalled_gates(graph: WaitGraph) -> list[Gate]:
-    stopped = _was_stopped(graph)
-    return [
-        gate
-        for gate in graph.gates
-        if not gate.missing
-        and any(_is_stalled(graph, wait, stopped) for wait in gate.waits.values())
-    ]
-
-
-def _was_stopped(graph: WaitGraph) -> bool:
-    """Connections break when ranks are stopped, and that needs no explaining."""
-    return any(
-        state.interrupted or (state.end is None and not state.running and state.failure is None)
-        for state in graph.states.values()
-    )
-
-
-def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
-    if wait.call.failure is Failure.BROKEN and not graph.is_overdue(wait):
-        return not stopped
-    # A device's completions are seen only now and then, so only a timeout shows its stall.
-    known = wait.certain or wait.call.failure is not None or graph.states[wait.call.rank].is_dump
-    return known and graph.is_overdue(wait) and not graph.waits_for_others(wait.call.rank)
-
-
 def find(evidence: Evidence) -> Iterator[Finding]:
     graph = evidence.derive(wait_graph)
-    gates = _stalled_gates(graph)
+    gates = stalled_gates(graph)
     fileless = {rank for gate in gates for rank in gate.peers if rank not in graph.states}
     lacking = [gate for gate in gates if not fileless.isdisjoint(gate.peers)]
     if lacking:
@@ -67,7 +31,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 def _broken_without_cause(graph: WaitGraph) -> dict[int, Wait]:
     """A timeout or a lost connection must never pass for a healthy run."""
-    stopped = _was_stopped(graph)
+    stopped = was_stopped(graph)
     return {
         rank: wait
         for rank, state in graph.states.items()

@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from colltrace.analyzers.describe import describe, payload, sides_of, site
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.gates import are_halves
-from colltrace.analyzers.matching import Matching, calls_of, misfits
-from colltrace.analyzers.states import RankState, RankStates
-from colltrace.analyzers.waiting import place
+from colltrace.analyzers.model.messages import Matching, are_halves, calls_of, unpaired
+from colltrace.analyzers.model.rank_state import RankState, RankStates
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.wording.calls import describe, payload, place, sides_of
 from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    if any(misfit.unaligned for misfit in evidence.derive(misfits).values()):
+    if any(misfit.unaligned for misfit in evidence.derive(unpaired).values()):
         evidence.unchecked.append("some messages were not matched, as their history is incomplete")
     pairs = defaultdict(list)
     for send, recv in _mismatches(evidence):
@@ -25,7 +24,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 def _mismatches(evidence: Evidence) -> Iterator[tuple[Call, Call]]:
     states = evidence.survey(RankStates)
-    for channel, misfit in evidence.derive(misfits).items():
+    for channel, misfit in evidence.derive(unpaired).items():
         if misfit.mismatch:
             sends = calls_of(evidence, channel.sender, misfit.mismatch[:1])
             recvs = calls_of(evidence, channel.receiver, misfit.mismatch[1:])

@@ -3,20 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from colltrace.analyzers.describe import describe, located, sides_of, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.gates import are_halves
-from colltrace.analyzers.history import addressed_as_ever
-from colltrace.analyzers.matching import Matching, calls_of, misfits
-from colltrace.analyzers.states import RankStates
-from colltrace.analyzers.waiting import place
-from colltrace.analyzers.waits import wait_graph
+from colltrace.analyzers.model.messages import Matching, are_halves, calls_of, unpaired
+from colltrace.analyzers.model.rank_state import RankStates
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.text import verb
+from colltrace.analyzers.wording.calls import describe, place, sides_of
+from colltrace.analyzers.wording.near_misses import (
+    has_posted_half,
+    nearest_candidate,
+    unmatched_calls,
+)
 from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
-
-_MAX_CHANNELS = 256
-_MAX_CANDIDATES = 16  # each costs a reading of its rank
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -30,10 +31,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 def _addressed(evidence: Evidence, gone: set[int]) -> Iterator[Call]:
     """Halves whose other rank has finished, so that they can never be matched."""
-    for channel, misfit in evidence.derive(misfits).items():
+    for channel, misfit in evidence.derive(unpaired).items():
         if channel.receiver in gone:
             sends = calls_of(evidence, channel.sender, misfit.sends[:1])
-            yield from (send for send in sends if not _has_posted_half(evidence, send))
+            yield from (send for send in sends if not has_posted_half(evidence, send))
         if channel.sender in gone:
             recvs = calls_of(evidence, channel.receiver, misfit.recvs[:1])
             # One that completed had a sender, through some call that is not recorded.
@@ -55,55 +56,7 @@ def _takes_any(evidence: Evidence, call: Call) -> bool:
     """Whether it is a wildcard or a probe, and no message that was sent would do."""
     if ANY not in (call.signature.peer, call.signature.tag) and call.signature.op != "probe":
         return False
-    return not any(are_halves(call, other) for other in evidence.derive(_unmatched_calls))
-
-
-def _unmatched_calls(evidence: Evidence) -> list[Call]:
-    calls = []
-    for channel, misfit in list(evidence.derive(misfits).items())[:_MAX_CHANNELS]:
-        calls += calls_of(evidence, channel.sender, misfit.sends[:2])
-        calls += calls_of(evidence, channel.receiver, misfit.recvs[:2])
-    return calls
-
-
-def nearest_candidate(evidence: Evidence, call: Call) -> tuple[Call, str] | None:
-    """An unmatched call that would be this one's other half but for one argument."""
-    near = [
-        (wrong[0], other)
-        for other in evidence.derive(_unmatched_calls)
-        if (other.signature.op == "send") != (call.signature.op == "send")
-        and len(wrong := _disagreements(call, other)) == 1
-        and not _has_posted_half(evidence, other)
-    ]
-    near.sort(key=lambda pair: ("tag", "group", "peer").index(pair[0]))
-    for part, other in near[:_MAX_CANDIDATES]:
-        if not all(_is_habit(evidence, half, part) for half in (call, other)):
-            line = f"nearest candidate, with another {part}: rank {other.rank}'s {located(other)}"
-            return other, line
-    return None
-
-
-def _has_posted_half(evidence: Evidence, call: Call) -> bool:
-    """Counting leaves a send unmatched while its receive is a wildcard that has not returned."""
-    states, peer = evidence.survey(RankStates), call.signature.peer
-    return peer in states and any(are_halves(call, half) for half in states[peer].open_messages)
-
-
-def _is_habit(evidence: Evidence, call: Call, part: str) -> bool:
-    """Two calls that each found another partner in earlier steps were not meant for each other."""
-    return addressed_as_ever(evidence.trace.log(call.rank), call.index, with_tags=part == "tag")
-
-
-def _disagreements(one: Call, other: Call) -> list[str]:
-    send, recv = (one, other) if one.signature.op == "send" else (other, one)
-    checks = [
-        ("tag", recv.signature.tag in (send.signature.tag, ANY)),
-        ("group", bool(send.group and recv.group and send.group.id == recv.group.id)),
-        ("peer", send.signature.peer == recv.rank),
-        ("peer", recv.signature.peer in (send.rank, ANY)),
-    ]
-    wrong = [name for name, agrees in checks if not agrees]
-    return wrong if send.rank != recv.rank else ["peer", "peer"]
+    return not any(are_halves(call, other) for other in evidence.derive(unmatched_calls))
 
 
 def _unmatched(evidence: Evidence, calls: list[Call]) -> Finding:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
 
 # Ranks are read at different moments, and some calls return without their peers.
 _SETTLED_NS = 3 * SECOND // 2

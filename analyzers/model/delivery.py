@@ -6,8 +6,8 @@ MPI_Waitall and MPI_Sendrecv say nothing until all are done, so each of theirs l
 from collections import Counter
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.matching import Channel, Misfit, misfits
-from colltrace.analyzers.states import RankState
+from colltrace.analyzers.model.messages import Channel, Unpaired, unpaired
+from colltrace.analyzers.model.rank_state import RankState
 from colltrace.format.ops import ANY
 from colltrace.trace.log import Call, LaneKey
 
@@ -39,8 +39,8 @@ class Pairing:
             return None
         return self._misfit(channel).has_paired(call)
 
-    def _misfit(self, channel: Channel) -> Misfit:
-        return self._evidence.derive(misfits).get(channel, Misfit())
+    def _misfit(self, channel: Channel) -> Unpaired:
+        return self._evidence.derive(unpaired).get(channel, Unpaired())
 
 
 def _turns(state: RankState) -> dict[int, int]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import cache, partial
 
-from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.states import RankState
-from colltrace.analyzers.waits import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankState
+from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
 from colltrace.format.journal import Failure
 
 _OUTLIVED_NS = 2 * SECOND  # ranks that are stopped together end closer than this

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.pairing import Pairing
-from colltrace.analyzers.states import RankState, States
+from colltrace.analyzers.model.delivery import Pairing
+from colltrace.analyzers.model.messages import are_halves
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankState, States
 from colltrace.format.ops import ANY, Lane
 from colltrace.format.ranks import from_ranges
 from colltrace.trace.log import Call, LaneKey
@@ -104,15 +105,3 @@ def _is_answered(
         return True
     # After a failure, the other half may have come too late to count.
     return states[call.rank].failure is None and pairing.is_delivered(call, states[call.rank])
-
-
-def are_halves(one: Call, other: Call) -> bool:
-    """Whether one of the calls can receive what the other sends."""
-    send, recv = (one, other) if one.signature.op == "send" else (other, one)
-    return (
-        send.signature.op == "send" != recv.signature.op
-        and bool(send.group and recv.group and send.group.id == recv.group.id)
-        and send.signature.peer == recv.rank
-        and recv.signature.peer in (send.rank, ANY)
-        and recv.signature.tag in (send.signature.tag, ANY)
-    )

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from colltrace.analyzers.agreement import SITE, code, signature_codes
-from colltrace.analyzers.describe import site
+from colltrace.analyzers.model.signatures import SITE, code, signature_codes
+from colltrace.analyzers.model.sites import site
 from colltrace.format.segment import Ints
 from colltrace.trace.log import RankLog
 
@@ -14,7 +14,7 @@ _MAX_CONTEXT = 1 << 11
 def call_tokens(log: RankLog, *, with_sites: bool) -> Ints:
     """A number for each call, equal for calls that agree, on any rank."""
     rows = signature_codes(log)[:, : SITE + with_sites].tolist()
-    return np.array([code(row) for row in rows], np.int64)[log.issues.signature]
+    return np.array([code(row) for row in rows], np.int64)[log.calls.signature]
 
 
 def continuation(tokens: Ints, position: int) -> Ints:
@@ -40,7 +40,7 @@ def departs_at(tokens: Ints, position: int) -> bool | None:
 def departs(log: RankLog, index: int) -> bool | None:
     """Whether a call breaks the order of the rank's calls on all its groups."""
     position = int(log.positions_of(np.array([index]))[0])
-    groups = np.array([signature.group for signature in log.signatures])[log.issues.signature]
+    groups = np.array([signature.group for signature in log.signatures])[log.calls.signature]
     return departs_at(call_tokens(log, with_sites=True) ^ (groups << 32), position)
 
 
@@ -51,5 +51,5 @@ def addressed_as_ever(log: RankLog, index: int, *, with_tags: bool) -> bool:
         code((s.op, site(log.frames(s.stack)), s.group, s.peer, s.tag if with_tags else None))
         for s in log.signatures
     ]
-    tokens = np.array(addresses, np.int64)[log.issues.signature]
+    tokens = np.array(addresses, np.int64)[log.calls.signature]
     return tokens[position] in tokens[:position] and not departs_at(tokens, position)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from colltrace.analyzers.agreement import code
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.model.signatures import code
 from colltrace.format.journal import Kind, Release
 from colltrace.format.ops import ANY, Lane
 from colltrace.format.records import Signature
@@ -27,7 +27,7 @@ class Channel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Unpaired:
     """What is wrong on a channel, by the calls' indices on their own ranks."""
 
     mismatch: tuple[int, int] | None = None  # the first send and receive that do not fit
@@ -69,18 +69,20 @@ class _PackedEnd:
 class Messages:
     sends: dict[Channel, _PackedEnd] = field(default_factory=dict)  # the other end is yet to come
     recvs: dict[Channel, _PackedEnd] = field(default_factory=dict)
-    settled: dict[Channel, Misfit] = field(default_factory=dict)
+    settled: dict[Channel, Unpaired] = field(default_factory=dict)
 
     def settle(self, channels: list[Channel]) -> None:
         for channel in channels:
             if channel in self.sends and channel in self.recvs:
                 misfit = _pair(*(ends.pop(channel).unpacked() for ends in (self.sends, self.recvs)))
-                if misfit != Misfit():
+                if misfit != Unpaired():
                     self.settled[channel] = misfit
 
-    def misfits(self) -> dict[Channel, Misfit]:
-        lone = {key: Misfit(sends=_first(end.unpacked().rows)) for key, end in self.sends.items()}
-        lone |= {key: Misfit(recvs=_first(end.unpacked().rows)) for key, end in self.recvs.items()}
+    def unpaired(self) -> dict[Channel, Unpaired]:
+        lone = {key: Unpaired(sends=_first(end.unpacked().rows)) for key, end in self.sends.items()}
+        lone |= {
+            key: Unpaired(recvs=_first(end.unpacked().rows)) for key, end in self.recvs.items()
+        }
         return dict(sorted((self.settled | lone).items()))
 
 
@@ -103,8 +105,20 @@ class Matching:
         return left
 
 
-def misfits(evidence: Evidence) -> dict[Channel, Misfit]:
-    return evidence.survey(Matching).misfits()
+def unpaired(evidence: Evidence) -> dict[Channel, Unpaired]:
+    return evidence.survey(Matching).unpaired()
+
+
+def are_halves(one: Call, other: Call) -> bool:
+    """Whether one of the calls can receive what the other sends."""
+    send, recv = (one, other) if one.signature.op == "send" else (other, one)
+    return (
+        send.signature.op == "send" != recv.signature.op
+        and bool(send.group and recv.group and send.group.id == recv.group.id)
+        and send.signature.peer == recv.rank
+        and recv.signature.peer in (send.rank, ANY)
+        and recv.signature.tag in (send.signature.tag, ANY)
+    )
 
 
 def calls_of(evidence: Evidence, rank: int, indices: tuple[int, ...]) -> list[Call]:
@@ -128,8 +142,8 @@ def _add_ends(log: RankLog, messages: Messages) -> None:
             parts[lane, Channel(group, *pair)].append(own)
     for (lane, channel), found in parts.items():
         own = found[0] if len(found) == 1 else np.sort(np.concatenate(found))
-        rows = table.take(log.issues.signature[own], 0)
-        rows[:, _INDEX], rows[:, _SEQ] = log.issues.call[own], log.seq[own]
+        rows = table.take(log.calls.signature[own], 0)
+        rows[:, _INDEX], rows[:, _SEQ] = log.calls.call[own], log.seq[own]
         if len(tags):
             rows[:, _TAG] = np.where(rows[:, _TAG] == ANY, tags[own], rows[:, _TAG])
             rows = rows[rows[:, _TAG] != ANY]
@@ -161,13 +175,13 @@ def _cancelled(log: RankLog) -> Mask:
     return cancelled
 
 
-def _pair(sends: _End, recvs: _End) -> Misfit:
+def _pair(sends: _End, recvs: _End) -> Unpaired:
     keys = _keys(sends, recvs)
     if keys is None:
-        return Misfit(unaligned=True)
+        return Unpaired(unaligned=True)
     count = min(map(len, keys))
     if np.array_equal(*keys) and not _do_not_fit(sends.rows, recvs.rows).any():
-        return Misfit()
+        return Unpaired()
     if np.array_equal(keys[0][:count], keys[1][:count]):
         sent = received = np.arange(count)
     else:
@@ -181,9 +195,9 @@ def _pair(sends: _End, recvs: _End) -> Misfit:
         for end, key, paired in ((sends, keys[0], sent), (recvs, keys[1], received))
     ]
     if first is None:
-        return Misfit(None, spare_sends, spare_recvs)
+        return Unpaired(None, spare_sends, spare_recvs)
     indices = int(sends.rows[sent[first], _INDEX]), int(recvs.rows[received[first], _INDEX])
-    return Misfit(indices, spare_sends, spare_recvs)
+    return Unpaired(indices, spare_sends, spare_recvs)
 
 
 def _keys(sends: _End, recvs: _End) -> tuple[Ints, Ints] | None:

@@ -40,7 +40,7 @@ def unfinished(log: RankLog) -> Mask:
         releases = log.events_of(Kind.RELEASE)
         given_up = log.column(releases, releases.detail, releases.detail != Release.HANDED_OVER)
         pending &= (log.failure != Failure.REFUSED) & (given_up == ABSENT)
-        pending[log.sound_calls :] = False
+        pending[log.calls_before_failure :] = False
     return pending
 
 
@@ -80,7 +80,7 @@ def _units(log: RankLog, key: LaneKey, positions: Ints, certain: Mask) -> list[I
     """A lane's collectives make one wait. Messages with tags overtake each other, and cannot."""
     if certain[positions].any():
         positions = positions[certain[positions]]
-    if key.lane < Lane.SEND or log.signatures[log.issues.signature[positions[0]]].queued:
+    if key.lane < Lane.SEND or log.signatures[log.calls.signature[positions[0]]].queued:
         return [positions]
     return [positions[n : n + 1] for n in range(len(positions))[-_MAX_MESSAGES:]]
 
@@ -95,7 +95,7 @@ def _wait(
     if not certain[first]:
         since = max(since, call.issued_ns, active_ns) if call.failure is None else call.issued_ns
     elif since == ABSENT:
-        since = int(log.issues.issued_ns[calls[-1]])
+        since = int(log.calls.issued_ns[calls[-1]])
     until = log.broke_ns or log.ended_ns if call.failure is None else call.failed_ns
     return Wait(
         call=call,
@@ -113,11 +113,13 @@ def _in_open_wait(log: RankLog) -> Mask:
     waits = log.events_of(Kind.WAIT)
     how = log.column(waits, waits.detail)
     waiting: Mask = (log.wait_ns != ABSENT) & (log.returned_ns == ABSENT)
-    waiting &= how != journal.Wait.ANY
+    waiting &= how != journal.WaitFor.ANY
     for thread in {signature.thread for signature in log.signatures}:
         own = log.per_call([s.thread == thread for s in log.signatures])
         alone = own & log.per_call([not s.batched for s in log.signatures])
-        latest = log.issues.issued_ns[: log.sound_calls][alone[: log.sound_calls]].max(initial=0)
+        latest = log.calls.issued_ns[: log.calls_before_failure][
+            alone[: log.calls_before_failure]
+        ].max(initial=0)
         waiting &= ~own | (log.wait_ns >= latest)
     return waiting
 
@@ -125,7 +127,7 @@ def _in_open_wait(log: RankLog) -> Mask:
 def _awaited_among_others(log: RankLog, active_ns: int) -> Mask:
     """The calls of a wait for any, or of a polling loop, that the rank is in now."""
     waits, polls = log.events_of(Kind.WAIT), log.events_of(Kind.POLL)
-    for_any = waits.detail == journal.Wait.ANY
+    for_any = waits.detail == journal.WaitFor.ANY
     awaited = np.zeros(len(log), bool)
     if waits.time_ns[for_any].max(initial=ABSENT) >= active_ns:
         awaited |= log.column(waits, waits.time_ns, for_any) != ABSENT

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from colltrace.analyzers.blocking import Wait, find_waits, open_messages, unfinished
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.model.open_calls import Wait, find_waits, open_messages, unfinished
 from colltrace.format.journal import Failure, Kind
 from colltrace.format.ops import Lane
 from colltrace.format.records import Cut, End, Frame, Group, Process, Sample
@@ -130,7 +130,7 @@ def _state(log: RankLog) -> RankState:
         process=log.process,
         groups=log.groups_by_id,
         calls=len(log),
-        ignored_calls=len(log) - log.sound_calls,
+        ignored_calls=len(log) - log.calls_before_failure,
         reached={key: int(log.seq[where].max()) + 1 for key, where in log.lanes.items()},
         unfinished_from=_unfinished_from(log, pending),
         last_call=last_call,
@@ -176,7 +176,7 @@ def exited_in_finalize(log: RankLog) -> bool:
 
 def _last_call(log: RankLog) -> tuple[Call | None, bool]:
     """And whether it has finalized. Calls that a library made at exit have no line to show."""
-    last = log.call(log.sound_calls - 1) if log.sound_calls else None
+    last = log.call(log.calls_before_failure - 1) if log.calls_before_failure else None
     if last is None or last.signature.op != "finalize":
         return last, False
     if last.frames:
@@ -188,7 +188,7 @@ def _last_call(log: RankLog) -> tuple[Call | None, bool]:
 def _active_ns(log: RankLog) -> int:
     limit = log.broke_ns or log.last_ns
     times = log.events.time_ns[_PROGRESS[log.events.kind & 0xFF]]
-    issued = log.issues.issued_ns[: log.sound_calls]
+    issued = log.calls.issued_ns[: log.calls_before_failure]
     return int(
         max(times[times <= limit].max(initial=log.process.started_ns), issued.max(initial=0))
     )
@@ -219,7 +219,7 @@ def _absence_before_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[int,
     issued = [wait.call.issued_ns for wait in waits if wait.call.failure is not None]
     if not issued:
         return 0, 0
-    times = np.concatenate((log.issues.issued_ns, log.returned_ns))
+    times = np.concatenate((log.calls.issued_ns, log.returned_ns))
     before = int(times[times < min(issued)].max(initial=log.process.started_ns))
     if min(issued) - before < _SAMPLED_GAP_NS and _main_is_free(log, waits):
         return 0, 0  # a side thread's call, which says nothing of where the main thread stayed
@@ -248,7 +248,7 @@ def _main_is_free(log: RankLog, waits: tuple[Wait, ...]) -> bool:
 
 def _thread_stacks(log: RankLog) -> dict[str, tuple[Frame, ...]]:
     """Where each thread was last seen since the last call; nowhere, if it has ended."""
-    since = int(log.issues.issued_ns.max(initial=0))
+    since = int(log.calls.issued_ns.max(initial=0))
     return {s.thread: log.frames(s.stack) for s in log.notes_of(Sample) if s.time_ns >= since}
 
 
@@ -260,7 +260,7 @@ def _has_idle_user_threads(log: RankLog, waits: tuple[Wait, ...]) -> bool:
 
 def _longest_wait_ns(log: RankLog) -> int:
     """Waits for groups to form are start-up, and say nothing of the job's habits."""
-    since = np.where(log.wait_ns == ABSENT, log.issues.issued_ns, log.wait_ns)
+    since = np.where(log.wait_ns == ABSENT, log.calls.issued_ns, log.wait_ns)
     lengths = np.where(log.returned_ns == ABSENT, 0, log.returned_ns - since)
     lanes = (where for key, where in log.lanes.items() if key.lane is not Lane.CREATION)
     return max((int(lengths[where].max()) for where in lanes), default=0)
@@ -270,9 +270,9 @@ def _last_stack(
     log: RankLog, waits: tuple[Wait, ...], away_from_ns: int, away_ns: int
 ) -> tuple[Frame, ...]:
     """Of the thread that made the last call; for a rank that failed, from before that call."""
-    since = away_from_ns if away_ns else int(log.issues.issued_ns.max(initial=0))
+    since = away_from_ns if away_ns else int(log.calls.issued_ns.max(initial=0))
     until = away_from_ns + away_ns if away_ns else log.ended_ns
-    callers = {log.signatures[n].thread for n in log.issues.signature[-1:]}
+    callers = {log.signatures[n].thread for n in log.calls.signature[-1:]}
     for thread in (*callers - {wait.call.signature.thread for wait in waits}, ""):
         for sample in reversed(log.notes_of(Sample)):
             if sample.thread == thread and sample.stack and since <= sample.time_ns <= until:

@@ -9,26 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.format.columns import user_frames
+from colltrace.format.ops import operation
 from colltrace.format.records import Frame, Signature
 from colltrace.trace.log import RankLog
 
 Codes = NDArray[np.int32]
 UNKNOWN = 0  # matches anything
-
-_REDUCTION = ("size", "dtype", "shape", "reduce op")
-MUST_AGREE: dict[str, tuple[str, ...]] = {
-    "all_reduce": _REDUCTION,
-    "scan": _REDUCTION,
-    "exscan": _REDUCTION,
-    "reduce": (*_REDUCTION, "root"),
-    "reduce_scatter": ("size", "dtype", "reduce op"),
-    "broadcast": ("size", "dtype", "shape", "root"),
-    "all_gather": ("size", "dtype", "shape"),
-    "gather": ("size", "dtype", "shape", "root"),
-    "scatter": ("size", "dtype", "root"),
-    "all_to_all": ("size", "dtype"),
-    "new_group": ("members",),
-}
 
 
 def _operation(signature: Signature) -> object:
@@ -79,7 +65,7 @@ def code(value: object) -> int:
 
 @lru_cache(maxsize=1 << 14)
 def aspect_codes(signature: Signature, inter: bool = False) -> tuple[int, ...]:
-    compared = (*_ALWAYS, *(() if inter else MUST_AGREE.get(signature.op, ())))
+    compared = (*_ALWAYS, *(() if inter else operation(signature.op).must_agree))
     return tuple(code(of(signature) if name in compared else None) for name, of in ASPECTS.items())
 
 

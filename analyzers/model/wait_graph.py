@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from colltrace.analyzers.blocking import Wait
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.gates import Gate, are_halves, gates_of, is_known
-from colltrace.analyzers.pairing import Pairing
-from colltrace.analyzers.states import RankState, RankStates, States
+from colltrace.analyzers.model.delivery import Pairing
+from colltrace.analyzers.model.gates import Gate, gates_of, is_known
+from colltrace.analyzers.model.messages import are_halves
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankState, RankStates, States
 from colltrace.format.journal import Failure
 
 SECOND = 1_000_000_000

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from colltrace.analyzers.describe import describe, plural, sides_of, site
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
-from colltrace.analyzers.rendezvous import Replay, Scripts, script_of
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.mpi.strict_replay import Scripts, StrictReplay, script_of
+from colltrace.analyzers.text import plural
+from colltrace.analyzers.wording.calls import describe, sides_of
 from colltrace.format.ops import Lane
 from colltrace.trace.log import Call, RankLog
 
@@ -45,8 +47,8 @@ class _Starts:
         threads = {s.thread for s in log.signatures if s.op not in ("init", "finalize")}
         if log.rank >= _MAX_RANKS or len(threads) > 1 or not log.complete:
             return _Start(skipped=True)
-        count = min(log.sound_calls, self._limit)
-        return _Start({log.rank: script_of(log, count)}, shortened=count < log.sound_calls)
+        count = min(log.calls_before_failure, self._limit)
+        return _Start({log.rank: script_of(log, count)}, shortened=count < log.calls_before_failure)
 
     def merge(self, left: _Start, right: _Start) -> _Start:
         left.scripts.update(right.scripts)
@@ -72,7 +74,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         )
     if start.shortened:
         evidence.unchecked.append(f"{question} after each rank's first {_limit(evidence):,} calls")
-    replay = Replay(start.scripts)
+    replay = StrictReplay(start.scripts)
     alike = defaultdict(list)
     for cycle in replay.cycles():
         calls = [evidence.trace.log(rank).call(replay.step_of(rank).position) for rank in cycle]

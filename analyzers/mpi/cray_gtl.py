@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from colltrace.analyzers.describe import sides_of
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.states import RankStates
+from colltrace.analyzers.model.rank_state import RankStates
+from colltrace.analyzers.wording.calls import sides_of
 from colltrace.format.records import Process
 
 _SETTING = "MPICH_GPU_SUPPORT_ENABLED"

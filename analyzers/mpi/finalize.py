@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from colltrace.analyzers.describe import describe, first_line, sides_of, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.states import exited_in_finalize
+from colltrace.analyzers.model.rank_state import exited_in_finalize
+from colltrace.analyzers.text import verb
+from colltrace.analyzers.wording.calls import describe, first_line, sides_of
 from colltrace.format.records import End
 from colltrace.trace.log import Call, RankLog
 

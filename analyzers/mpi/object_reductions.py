@@ -8,14 +8,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from colltrace.analyzers.cycles import cycles
-from colltrace.analyzers.describe import describe, sides_of, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.hints import CONDITION
-from colltrace.analyzers.history import departs
-from colltrace.analyzers.majority import minority
-from colltrace.analyzers.states import RankState, RankStates
+from colltrace.analyzers.model.cycles import cycles
+from colltrace.analyzers.model.history import departs
+from colltrace.analyzers.model.majority import minority
+from colltrace.analyzers.model.rank_state import RankState, RankStates
+from colltrace.analyzers.text import verb
+from colltrace.analyzers.wording.calls import describe, sides_of
+from colltrace.analyzers.wording.hints import CONDITION
 from colltrace.format.ops import Lane
 from colltrace.format.records import Group, Signature
 from colltrace.trace.log import Call, RankLog

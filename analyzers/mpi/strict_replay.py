@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.format.journal import Kind, Release, Wait
+from colltrace.format.journal import Kind, Release, WaitFor
 from colltrace.format.ops import ANY, Lane, lane_of
 from colltrace.trace.log import ABSENT, RankLog
 
@@ -28,9 +28,9 @@ Scripts = dict[int, list[Step]]
 
 def script_of(log: RankLog, count: int) -> list[Step]:
     waits = log.events_of(Kind.WAIT)
-    one_of_many = log.column(waits, waits.detail) == Wait.ANY
+    one_of_many = log.column(waits, waits.detail) == WaitFor.ANY
     wait_ns = np.where(one_of_many, ABSENT, log.wait_ns)[:count].tolist()
-    issued_ns = log.issues.issued_ns[:count].tolist()
+    issued_ns = log.calls.issued_ns[:count].tolist()
     buffered = log.per_call([signature.send_mode == "buffered" for signature in log.signatures])
     completed = ((log.done_ns != ABSENT) & ~buffered)[:count].tolist()
     timed = []
@@ -51,7 +51,7 @@ def _issuing_steps(log: RankLog, count: int) -> Iterator[Step]:
     void = (log.column(releases, releases.detail) == Release.CANCELLED) | (log.failure != ABSENT)
     messages: Counter[Hashable] = Counter()
     for at in np.flatnonzero(~void[:count]).tolist():
-        signature = log.signatures[log.issues.signature[at]]
+        signature = log.signatures[log.calls.signature[at]]
         group, lane = log.groups.get(signature.group), lane_of(signature.op)
         if group and lane is Lane.COLLECTIVE and signature.op != "neighbor_exchange":
             yield Step((group.id, int(log.seq[at]), signature.op), at, False, False)
@@ -64,7 +64,7 @@ def _issuing_steps(log: RankLog, count: int) -> Iterator[Step]:
             yield Step(meeting, at, False, signature.peer == ANY)
 
 
-class Replay:
+class StrictReplay:
     """Runs every rank as far as it can get. A party with no script is never waited for."""
 
     def __init__(self, scripts: Scripts) -> None:

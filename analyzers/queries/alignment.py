@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from colltrace.analyzers.agreement import differences
-from colltrace.analyzers.edits import skip_length, swap_length
-from colltrace.analyzers.history import call_tokens
+from colltrace.analyzers.model.edits import skip_length, swap_length
+from colltrace.analyzers.model.history import call_tokens
+from colltrace.analyzers.model.signatures import differences
 from colltrace.format.ops import Lane
 from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colltrace.analyzers.history import call_tokens
+from colltrace.analyzers.model.history import call_tokens
 from colltrace.trace.log import ABSENT, Call, RankLog
 from colltrace.trace.trace import Trace
 
@@ -29,7 +29,7 @@ class Listing:
             ]
         )
         if self.step is not None:
-            chosen &= log.issues.step == self.step
+            chosen &= log.calls.step == self.step
         positions = np.flatnonzero(chosen)[-self.count :]
         calls = [log.call(position) for position in positions.tolist()]
         tokens = call_tokens(log, with_sites=True)[positions].tobytes()

@@ -4,13 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from colltrace.analyzers.cycles import cycles
-from colltrace.analyzers.describe import describe
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.gates import Gate
-from colltrace.analyzers.states import RankState, RankStates
-from colltrace.analyzers.waits import WaitGraph, wait_graph
+from colltrace.analyzers.model.cycles import cycles
+from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.rank_state import RankState, RankStates
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.wording.calls import describe
 from colltrace.format.records import Frame
 
 Status = Literal["culprit", "blocked", "finished", "dead", "running", "absent"]

@@ -5,25 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.analyzers.describe import site
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Members, group_median, ratio
-from colltrace.analyzers.timing.clocks import sampled_waits
-from colltrace.analyzers.timing.sample import sample
-from colltrace.analyzers.timing.survey import plan, timing_survey
-from colltrace.analyzers.timing.times import times_of
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.timing.arrays import Members, group_median, ratio
+from colltrace.analyzers.model.timing.clocks import sampled_waits
+from colltrace.analyzers.model.timing.sample import sample
+from colltrace.analyzers.model.timing.survey import plan, timing_survey
+from colltrace.analyzers.model.timing.times import times_of
 from colltrace.format.columns import user_frames
+from colltrace.format.ops import Traffic, operation
 from colltrace.format.records import Frame, Signature
 from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, RankLog
 
 _BINS_PER_OCTAVE = 32  # so a percentile is right to about 1%
-_ONE_SHARE_STAYS = ("all_gather", "all_to_all", "gather", "reduce_scatter", "scatter")
-_UNSCALED = ("broadcast", "recv", "reduce", "send")
 
 
 @dataclass(frozen=True)
-class Row:
+class LatencyRow:
     """Counts and latencies are of all members' calls. The last three come from the sample."""
 
     group: str
@@ -93,12 +92,12 @@ class _Latencies:
         self._plan = evidence.derive(plan)
 
     def map(self, log: RankLog) -> _Tallies:
-        if not log.sound_calls:
+        if not log.calls_before_failure:
             return {}
         keys: dict[_Key, int] = {}
         facts = [_classify(log, signature) for signature in log.signatures]
         table = [(keys.setdefault(key, len(keys)), nbytes, size) for key, nbytes, size in facts]
-        row, nbytes, size = np.array(table, np.int64)[log.issues.signature].T
+        row, nbytes, size = np.array(table, np.int64)[log.calls.signature].T
         times = times_of(log)
         latency = np.where(times.done == ABSENT, ABSENT, np.maximum(times.done - times.start, 1))
         sampled = self._plan.positions(self._plan.steps.bounds(log))
@@ -118,7 +117,7 @@ class _Latencies:
         return left
 
 
-def statistics(evidence: Evidence) -> list[Row]:
+def statistics(evidence: Evidence) -> list[LatencyRow]:
     """The rows that took most time come first."""
     evidence.gather([timing_survey, _Latencies])
     merged: dict[tuple[str, int, str, int, str], _Tally] = {}
@@ -133,16 +132,22 @@ def statistics(evidence: Evidence) -> list[Row]:
         bus = None if speed is None or factor is None else speed * factor
         p50, p90, p99, most = tally.percentiles()
         totals = tally.calls, tally.bytes, tally.total_ns
-        rows.append(Row(*name, *totals, p50, p90, p99, most, share, speed, bus))
+        rows.append(LatencyRow(*name, *totals, p50, p90, p99, most, share, speed, bus))
     return sorted(rows, key=lambda row: (-row.total_ns, -row.calls))
 
 
 def bus_factor(op: str, members: int) -> float | None:
     """What nccl-tests multiplies algorithm bandwidth by, so that it compares with a link's."""
-    if op in _UNSCALED:
-        return 1.0
+    traffic = operation(op).traffic
+    if traffic is None:
+        return None
     share = (members - 1) / max(members, 1)
-    return 2 * share if op == "all_reduce" else share if op in _ONE_SHARE_STAYS else None
+    factors = {
+        Traffic.WHOLE: 1.0,
+        Traffic.ALL_BUT_OWN_SHARE: share,
+        Traffic.TWICE_ALL_BUT_OWN_SHARE: 2 * share,
+    }
+    return factors[traffic]
 
 
 def _classify(log: RankLog, signature: Signature) -> tuple[_Key, int, int]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Floats, mixed
-from colltrace.analyzers.timing.clocks import Clocks, corrected_clocks
-from colltrace.analyzers.timing.delays import delays
-from colltrace.analyzers.timing.excerpt import Excerpt, excerpt, joined
-from colltrace.analyzers.timing.times import Times, times_of
-from colltrace.analyzers.timing.waiting import match
+from colltrace.analyzers.model.timing.arrays import Floats, mixed
+from colltrace.analyzers.model.timing.clocks import Clocks, corrected_clocks
+from colltrace.analyzers.model.timing.delays import delays
+from colltrace.analyzers.model.timing.excerpt import Excerpt, excerpt, joined
+from colltrace.analyzers.model.timing.times import Times, times_of
+from colltrace.analyzers.model.timing.waiting import match
 from colltrace.format.ops import ANY, Lane
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog

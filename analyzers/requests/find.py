@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from colltrace.analyzers.describe import describe, first_line, located, plural, sides_of, site, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Severity
-from colltrace.analyzers.gates import are_halves
-from colltrace.analyzers.misuse import Fault, Misuse, Misuses
-from colltrace.analyzers.states import RankStates
-from colltrace.analyzers.waiting import place
+from colltrace.analyzers.model.messages import are_halves
+from colltrace.analyzers.model.rank_state import RankStates
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.requests.scan import Fault, Misuse, Misuses
+from colltrace.analyzers.text import plural, verb
+from colltrace.analyzers.wording.calls import describe, first_line, located, place, sides_of
 
 _SUMMARIES = {
     Fault.REFUSED: "{who} make{s} an invalid {op} call",

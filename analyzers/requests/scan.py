@@ -54,15 +54,15 @@ class Misuses:
 
 def _by_site(log: RankLog, chosen: Mask) -> list[tuple[int, int]]:
     """For each call site among the chosen calls: the first position, and how many there are."""
-    positions = np.flatnonzero(chosen[: log.sound_calls])
-    stacks = np.array([s.stack for s in log.signatures])[log.issues.signature[positions]]
+    positions = np.flatnonzero(chosen[: log.calls_before_failure])
+    stacks = np.array([s.stack for s in log.signatures])[log.calls.signature[positions]]
     _, first, counts = np.unique(stacks, return_index=True, return_counts=True)
     return sorted(zip(positions[first].tolist(), counts.tolist(), strict=True))[:_MAX_SITES]
 
 
 def _went_on(log: RankLog, time_ns: int) -> bool:
     communicates = log.per_call([signature.op not in _LEAVING for signature in log.signatures])
-    later = communicates & (log.issues.issued_ns > time_ns) & (log.returned_ns != ABSENT)
+    later = communicates & (log.calls.issued_ns > time_ns) & (log.returned_ns != ABSENT)
     return bool(later.any() or (log.end and log.end.how == "exit" and not log.end.code))
 
 
@@ -90,9 +90,9 @@ def _endings(log: RankLog) -> Iterator[tuple[int, Mask]]:
     leaving = [signature.op in _LEAVING for signature in log.signatures]
     if not any(leaving):
         return
-    groups = np.array([signature.group for signature in log.signatures])[log.issues.signature]
+    groups = np.array([signature.group for signature in log.signatures])[log.calls.signature]
     for position in np.flatnonzero(log.per_call(leaving))[-_MAX_SITES:].tolist():
-        if log.signatures[log.issues.signature[position]].op == "finalize":
+        if log.signatures[log.calls.signature[position]].op == "finalize":
             yield position, np.isin(groups, groups[: position + 1])
         else:  # a request of MPI's keeps its communicator alive
             requests = log.events_of(Kind.REQUEST)
@@ -118,7 +118,7 @@ def _bad_handles(log: RankLog) -> list[Misuse]:
             log.rank,
             len(others) + 1,
             log.frames(bad.stack),
-            int(log.issues.call[log.issues.issued_ns <= bad.time_ns].max(initial=0)),
+            int(log.calls.call[log.calls.issued_ns <= bad.time_ns].max(initial=0)),
             call=None if bad.call is None else log.call_by_index(bad.call),
             handle=bad,
             went_on=_went_on(log, bad.time_ns),
@@ -140,9 +140,9 @@ def _leaked(log: RankLog) -> list[Misuse]:
     dropped_ns = log.column(releases, releases.time_ns, releases.detail == Release.DROPPED)
     # An exception drops every handle as it unwinds, and that is not their fault.
     working = log.per_call([signature.op not in _LEAVING for signature in log.signatures])
-    last_work_ns = log.issues.issued_ns[: log.sound_calls][working[: log.sound_calls]].max(
-        initial=0
-    )
+    last_work_ns = log.calls.issued_ns[: log.calls_before_failure][
+        working[: log.calls_before_failure]
+    ].max(initial=0)
     dropped = (dropped_ns != ABSENT) & (dropped_ns < last_work_ns)
     leaked = unseen & (dropped | _outlived_group(log))
     return [_leak(log, at, count, dropped_ns[at] != ABSENT) for at, count in _by_site(log, leaked)]

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from colltrace.analyzers.describe import describe, duration, verb
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Side
-from colltrace.analyzers.timing.arrays import (
+from colltrace.analyzers.model.timing.arrays import (
     Floats,
     group_max,
     group_mean,
@@ -14,14 +13,16 @@ from colltrace.analyzers.timing.arrays import (
     numbered,
     ratio,
 )
-from colltrace.analyzers.timing.bars import Bars
-from colltrace.analyzers.timing.delays import Delays, habitual
-from colltrace.analyzers.timing.excerpt import Needs
-from colltrace.analyzers.timing.gains import Gain, sampled_replay
-from colltrace.analyzers.timing.places import call_at
-from colltrace.analyzers.timing.replay import Replay
-from colltrace.analyzers.timing.sample import Sample, sample
-from colltrace.analyzers.timing.wording import slowness, times_slower, what_if
+from colltrace.analyzers.model.timing.delays import Delays, habitual
+from colltrace.analyzers.model.timing.excerpt import Needs
+from colltrace.analyzers.model.timing.gains import Gain, sampled_replay
+from colltrace.analyzers.model.timing.replay import Replay
+from colltrace.analyzers.model.timing.sample import StepSample, sample
+from colltrace.analyzers.stragglers.places import call_at
+from colltrace.analyzers.stragglers.thresholds import Thresholds
+from colltrace.analyzers.stragglers.wording import slowness, times_slower, what_if
+from colltrace.analyzers.text import duration, verb
+from colltrace.analyzers.wording.calls import describe
 from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT
 from colltrace.trace.symbols import resolve_frames
@@ -29,7 +30,7 @@ from colltrace.trace.symbols import resolve_frames
 _SLOW_TRANSFER = 3  # times that of like calls in other groups, or earlier
 
 
-def imbalance(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
+def imbalance(evidence: Evidence, found: Delays, bars: Thresholds) -> Finding | None:
     work = found.work_ns[:, found.judged]
     usual = found.roles.usual(work)
     moving = float(np.median(np.fmax(work - usual, 0).max(axis=0)))
@@ -61,7 +62,7 @@ def imbalance(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
     return slowness("uneven_stages", "note", summary, hint, whole, details=details)
 
 
-def _moving(found: Delays, bars: Bars, gain: Gain, stages: list[str], whole: Gain) -> Finding:
+def _moving(found: Delays, bars: Thresholds, gain: Gain, stages: list[str], whole: Gain) -> Finding:
     work = found.work_ns[:, found.judged]
     slowest = np.bincount(np.fmax(work - found.roles.usual(work), 0).argmax(axis=0))
     details = [
@@ -90,7 +91,7 @@ def _evened(replay: Replay, found: Delays) -> Floats:
     return np.where(replay.sample.judged[replay.step], means, replay.work)
 
 
-def slow_transfer(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
+def slow_transfer(evidence: Evidence, found: Delays, bars: Thresholds) -> Finding | None:
     """Even the rank that waits least spends long in its calls."""
     least = np.fmin.reduce(found.waiting_ns[:, found.judged], axis=0)
     if not _could_matter(evidence, found, bars, float(habitual(least).mean())):
@@ -125,7 +126,7 @@ def slow_transfer(evidence: Evidence, found: Delays, bars: Bars) -> Finding | No
     )
 
 
-def _transfers(sampled: Sample) -> Floats:
+def _transfers(sampled: StepSample) -> Floats:
     """For each whole operation, how long its last member was blocked: no clocks are compared."""
     calls = sampled.calls
     known = (calls.done != ABSENT) & sampled.judged[sampled.step]
@@ -133,7 +134,7 @@ def _transfers(sampled: Sample) -> Floats:
     return -group_max(sampled.op, np.where(known, calls.wait - calls.done, 0), sampled.ops)
 
 
-def _excess_transfer(evidence: Evidence, sampled: Sample, transfer: Floats) -> Floats:
+def _excess_transfer(evidence: Evidence, sampled: StepSample, transfer: Floats) -> Floats:
     """For each operation of a channel that is far slower than its like, or than it was at first."""
     calls, one = sampled.calls, np.empty(sampled.ops, np.int64)
     one[sampled.op] = np.arange(len(sampled.op))
@@ -154,7 +155,7 @@ def _excess_transfer(evidence: Evidence, sampled: Sample, transfer: Floats) -> F
     return excess
 
 
-def _crosses_hosts(evidence: Evidence, sampled: Sample) -> Ints:
+def _crosses_hosts(evidence: Evidence, sampled: StepSample) -> Ints:
     names = [evidence.trace.processes[rank].host for rank in sampled.ranks.tolist()]
     host = numbered(np.array(names))[0][sampled.row]
     highest, lowest = (group_max(sampled.op, h, sampled.ops) for h in (host, -host))
@@ -162,7 +163,7 @@ def _crosses_hosts(evidence: Evidence, sampled: Sample) -> Ints:
 
 
 def _transfer_side(
-    evidence: Evidence, sampled: Sample, lost: Floats, transfer: Floats, is_fault: bool
+    evidence: Evidence, sampled: StepSample, lost: Floats, transfer: Floats, is_fault: bool
 ) -> Side:
     """The ranks that lose much in the costliest kind of call."""
     kind, _ = numbered(sampled.calls.kind)
@@ -181,7 +182,7 @@ def _step_ns(found: Delays) -> float:
     return float(habitual(found.step_ns[found.judged]).mean()) / found.pooled
 
 
-def _could_matter(evidence: Evidence, found: Delays, bars: Bars, column_ns: float) -> bool:
+def _could_matter(evidence: Evidence, found: Delays, bars: Thresholds, column_ns: float) -> bool:
     columns = int(found.judged.sum())
     return (
         bars.worth_a_note(column_ns * columns, columns * found.pooled)
@@ -190,7 +191,7 @@ def _could_matter(evidence: Evidence, found: Delays, bars: Bars, column_ns: floa
     )
 
 
-def _matters(found: Delays, bars: Bars, gain: Gain) -> bool:
+def _matters(found: Delays, bars: Thresholds, gain: Gain) -> bool:
     steps = int(found.judged.sum()) * found.pooled
     return gain.slowdown >= bars.slowdown and bars.worth_a_note(gain.delay_ns * steps, steps)
 

@@ -4,17 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from colltrace.analyzers.describe import duration, located, plural, site, verb
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Side
-from colltrace.analyzers.patterns import compact
-from colltrace.analyzers.timing.arrays import any_row
-from colltrace.analyzers.timing.bars import Bars
-from colltrace.analyzers.timing.delays import Delays
-from colltrace.analyzers.timing.gains import mend, replay_covering
-from colltrace.analyzers.timing.places import Place, find_places, is_stage
-from colltrace.analyzers.timing.suspects import Habit, Suspects, find_suspects, habit_of
-from colltrace.analyzers.timing.wording import slowness, times_slower, what_if
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.timing.arrays import any_row
+from colltrace.analyzers.model.timing.delays import Delays
+from colltrace.analyzers.model.timing.gains import mend, replay_covering
+from colltrace.analyzers.rank_names import compact
+from colltrace.analyzers.stragglers.places import SlowSite, find_places, is_stage
+from colltrace.analyzers.stragglers.suspects import Habit, Suspects, find_suspects, habit_of
+from colltrace.analyzers.stragglers.thresholds import Thresholds
+from colltrace.analyzers.stragglers.wording import slowness, times_slower, what_if
+from colltrace.analyzers.text import duration, plural, verb
+from colltrace.analyzers.wording.calls import located
 from colltrace.trace.log import Call
 from colltrace.trace.symbols import resolve_frames
 
@@ -33,7 +35,7 @@ _HINTS = {
 }
 
 
-def blame(evidence: Evidence, found: Delays, bars: Bars) -> Finding | None:
+def blame(evidence: Evidence, found: Delays, bars: Thresholds) -> Finding | None:
     suspects = find_suspects(found, bars)
     if suspects is None:
         return None
@@ -75,7 +77,7 @@ def _host_or_rank(evidence: Evidence, ranks: tuple[int, ...]) -> str:
     return "host" if on_them == len(ranks) > len(hosts) else "rank"
 
 
-def _cause(habit: Habit, places: list[Place], ranks: tuple[int, ...]) -> str:
+def _cause(habit: Habit, places: list[SlowSite], ranks: tuple[int, ...]) -> str:
     if places[0].collecting >= 0.5:
         return "garbage"
     is_seldom = len(habit.steps) <= _CHORES or (habit.period or 0) >= _CHORE_PERIOD
@@ -107,7 +109,7 @@ def _which_steps(found: Delays, habit: Habit) -> list[str]:
     return lines
 
 
-def _sides(found: Delays, suspects: Suspects, places: list[Place]) -> list[Side]:
+def _sides(found: Delays, suspects: Suspects, places: list[SlowSite]) -> list[Side]:
     ranks = found.ranks[suspects.rows]
     sides, seen = [], set(ranks.tolist())
     for place in places:
@@ -131,7 +133,7 @@ def _sides(found: Delays, suspects: Suspects, places: list[Place]) -> list[Side]
     return sides
 
 
-def _where(place: Place) -> str:
+def _where(place: SlowSite) -> str:
     after, before = (_named(call) for call in (place.after, place.before))
     if place.is_wait:
         before = f"the wait for {before}"

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from colltrace.analyzers.describe import duration, verb
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
-from colltrace.analyzers.timing.arrays import group_median, mixed, numbered
-from colltrace.analyzers.timing.bars import Bars
-from colltrace.analyzers.timing.blameless import imbalance, slow_transfer
-from colltrace.analyzers.timing.clocks import clock_owners
-from colltrace.analyzers.timing.culprits import blame
-from colltrace.analyzers.timing.delays import Delays, delays, habitual
-from colltrace.analyzers.timing.excerpt import Needs
-from colltrace.analyzers.timing.sample import sample
-from colltrace.analyzers.timing.steps import MIN_REPEATS
-from colltrace.analyzers.timing.survey import timing_survey
-from colltrace.analyzers.timing.wording import slowness
+from colltrace.analyzers.model.timing.arrays import group_median, mixed, numbered
+from colltrace.analyzers.model.timing.clocks import clock_owners
+from colltrace.analyzers.model.timing.delays import Delays, delays, habitual
+from colltrace.analyzers.model.timing.excerpt import Needs
+from colltrace.analyzers.model.timing.sample import sample
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS
+from colltrace.analyzers.model.timing.survey import timing_survey
+from colltrace.analyzers.stragglers.blameless import imbalance, slow_transfer
+from colltrace.analyzers.stragglers.culprits import blame
+from colltrace.analyzers.stragglers.thresholds import Thresholds
+from colltrace.analyzers.stragglers.wording import slowness
+from colltrace.analyzers.text import duration, verb
 
 _ENQUEUE_ONLY = (
     "stragglers: the times show only when calls were enqueued, not who waited for whom "
@@ -26,7 +26,7 @@ _ENQUEUE_ONLY = (
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    found, bars = evidence.derive(delays), Bars.of(evidence.options)
+    found, bars = evidence.derive(delays), Thresholds.of(evidence.options)
     if len(found.ranks) < 2:
         return
     if found.enqueue_only:
@@ -43,7 +43,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         evidence.unchecked.append("stragglers: the calls repeat too few times to compare steps")
 
 
-def _pause(found: Delays, bars: Bars) -> Finding | None:
+def _pause(found: Delays, bars: Thresholds) -> Finding | None:
     """One long delay, such as a checkpoint."""
     delay = found.delay_ns * found.judged
     row, column = np.unravel_index(delay.argmax(), delay.shape)
@@ -57,7 +57,7 @@ def _pause(found: Delays, bars: Bars) -> Finding | None:
     return slowness("pause", "note", summary, hint, None)
 
 
-def _late_enqueuers(evidence: Evidence, bars: Bars) -> Iterator[Finding]:
+def _late_enqueuers(evidence: Evidence, bars: Thresholds) -> Iterator[Finding]:
     """Without ends of calls no clock can be set, so only ranks that share one are compared."""
     owners = clock_owners(evidence)
     if np.bincount(owners).max() < 2:

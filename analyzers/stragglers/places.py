@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Floats
-from colltrace.analyzers.timing.excerpt import Needs
-from colltrace.analyzers.timing.gains import Mending
-from colltrace.analyzers.timing.replay import Replay
-from colltrace.analyzers.timing.sample import Sample as Sampled
+from colltrace.analyzers.model.timing.arrays import Floats
+from colltrace.analyzers.model.timing.excerpt import Needs
+from colltrace.analyzers.model.timing.gains import Mending
+from colltrace.analyzers.model.timing.replay import Replay
+from colltrace.analyzers.model.timing.sample import StepSample
 from colltrace.format.columns import user_frames
 from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Sample
@@ -27,7 +27,7 @@ _CHORE = re.compile(
 
 
 @dataclass(frozen=True)
-class Place:
+class SlowSite:
     """A gap between two calls. What explains it comes from the first of its ranks."""
 
     ranks: tuple[int, ...]
@@ -43,7 +43,7 @@ class Place:
     waited_in: Call | None
 
 
-def find_places(evidence: Evidence, mending: Mending) -> list[Place]:
+def find_places(evidence: Evidence, mending: Mending) -> list[SlowSite]:
     """Each rank counts for the gap in which it loses most. The costliest come first."""
     replay = mending.replay
     nodes = np.flatnonzero(mending.less_work)
@@ -61,7 +61,7 @@ def find_places(evidence: Evidence, mending: Mending) -> list[Place]:
     return places
 
 
-def is_stage(sampled: Sampled, ranks: tuple[int, ...]) -> bool:
+def is_stage(sampled: StepSample, ranks: tuple[int, ...]) -> bool:
     """Whether these ranks reduce among themselves, and exchange messages only with others."""
     inside = np.bincount(sampled.op, np.isin(sampled.rank, ranks))
     members = np.bincount(sampled.op)
@@ -71,11 +71,11 @@ def is_stage(sampled: Sampled, ranks: tuple[int, ...]) -> bool:
     return bool(messages.any() and closed.any() and (closed != messages).all())
 
 
-def call_at(evidence: Evidence, sampled: Sampled, index: int) -> Call:
+def call_at(evidence: Evidence, sampled: StepSample, index: int) -> Call:
     return evidence.trace.log(int(sampled.rank[index])).call(int(sampled.calls.position[index]))
 
 
-def _place(evidence: Evidence, mending: Mending, nodes: Ints, share: float) -> Place:
+def _place(evidence: Evidence, mending: Mending, nodes: Ints, share: float) -> SlowSite:
     replay = mending.replay
     sampled, rows = replay.sample, np.unique(replay.row[nodes])
     own = nodes[replay.row[nodes] == rows[0]]
@@ -84,14 +84,14 @@ def _place(evidence: Evidence, mending: Mending, nodes: Ints, share: float) -> P
     gaps = np.array([ends - replay.work[own], ends], float)
     lost = mending.less_work[own]
     position = int(sampled.calls.position[calls[lost.argmax()]])
-    previous = max(int(log.issues.issued_ns.searchsorted(ends[lost.argmax()])) - 1, 0)
+    previous = max(int(log.calls.issued_ns.searchsorted(ends[lost.argmax()])) - 1, 0)
     is_wait = not replay.starts[own[0]]
     before, after = log.call(position), log.call(previous if is_wait else max(position - 1, 0))
     frames, samples = _sampled_frames(log, before, gaps, lost.sum() / replay.work[own].sum())
     pauses = log.events_of(Kind.PAUSE)
     paused = pauses.value[_within(gaps, pauses.time_ns - pauses.value / 2)].sum()
     waiting = _waiting_calls(replay, nodes, mending.gain.ranks)
-    return Place(
+    return SlowSite(
         ranks=tuple(sampled.ranks[rows].tolist()),
         after=after,
         before=before,

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from colltrace.analyzers.timing.arrays import any_row, ratio
-from colltrace.analyzers.timing.bars import Bars
-from colltrace.analyzers.timing.delays import Delays, habitual
-from colltrace.analyzers.timing.steps import MIN_REPEATS
+from colltrace.analyzers.model.timing.arrays import any_row, ratio
+from colltrace.analyzers.model.timing.delays import Delays, habitual
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS
+from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.format.segment import Ints, Mask
 
 _STANDS_OUT = 2.5  # times the delay of the ranks that are not blamed
@@ -32,7 +32,7 @@ class Suspects:
     habit: Habit  # of all together
 
 
-def find_suspects(found: Delays, bars: Bars) -> Suspects | None:
+def find_suspects(found: Delays, bars: Thresholds) -> Suspects | None:
     delay = found.delay_ns[:, found.judged]
     usual = habitual(delay)
     totals = np.minimum(delay, usual.max()).sum(axis=1)
@@ -73,7 +73,7 @@ def habit_of(found: Delays, columns: Mask) -> Habit:
     return Habit("intermittent", 0, tuple(steps.tolist()), gap if is_regular else None)
 
 
-def _could_matter(found: Delays, suspects: Suspects, bars: Bars) -> bool:
+def _could_matter(found: Delays, suspects: Suspects, bars: Thresholds) -> bool:
     """Not if, among many ranks that pause at random, these were only the unluckiest."""
     span = np.flatnonzero(found.judged)
     span = span[span >= suspects.habit.since]

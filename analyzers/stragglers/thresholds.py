@@ -7,12 +7,12 @@ from colltrace.analyzers.options import Options
 
 
 @dataclass(frozen=True)
-class Bars:
+class Thresholds:
     slowdown: float
     delay_ns: float
 
     @classmethod
-    def of(cls, options: Options) -> "Bars":
+    def of(cls, options: Options) -> "Thresholds":
         return cls(options.min_slowdown, options.min_delay * 1e9)
 
     def could_matter(self, delay_ns: float, step_ns: float) -> bool:

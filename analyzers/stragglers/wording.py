@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from colltrace.analyzers.describe import duration
 from colltrace.analyzers.finding import Finding, Severity, Side
-from colltrace.analyzers.timing.gains import Gain
+from colltrace.analyzers.model.timing.gains import Gain
+from colltrace.analyzers.text import duration
 
 
 def slowness(

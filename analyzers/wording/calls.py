@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
+from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Side
-from colltrace.analyzers.patterns import compact
-from colltrace.format.columns import site_of
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.rank_names import compact
+from colltrace.analyzers.text import plural
 from colltrace.format.ops import ANY
 from colltrace.format.ranks import from_ranges
 from colltrace.format.records import Frame, Shapes, Signature
@@ -55,15 +57,20 @@ def ownership(signature: Signature) -> str:
     return f"for {signature.owner}"
 
 
-def site(frames: tuple[Frame, ...]) -> str:
-    """Such as "train.py:32", or "" if there is no stack."""
-    return site_of(resolve_frames(frames)) or ""
-
-
 def located(call: Call) -> str:
     """The call, and where it is made."""
     where = site(call.frames)
     return describe(call.signature) + (f" at {where}" if where else "")
+
+
+def place(evidence: Evidence, call: Call) -> str:
+    """Such as "group default (ranks 0-3), call 14, step 3"."""
+    parts = [evidence.names.group(call.group)] if call.group else []
+    if call.seq >= 0 and call.signature.op not in ("init", "send", "recv"):
+        parts.append(f"call {call.seq:,}")
+    if call.step:
+        parts.append(f"step {call.step:,}")
+    return ", ".join(parts)
 
 
 def sides_of(parties: Iterable[tuple[int, str, tuple[Frame, ...]]]) -> tuple[Side, ...]:
@@ -77,24 +84,6 @@ def sides_of(parties: Iterable[tuple[int, str, tuple[Frame, ...]]]) -> tuple[Sid
         first = sides.get((what, site(frames)), Side((), what, resolve_frames(frames)))
         sides[what, site(frames)] = Side(tuple(sorted({*first.ranks, *ranks})), what, first.stack)
     return tuple(sides.values())
-
-
-def plural(count: int, noun: str, several: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else several or noun + 's'}"
-
-
-def verb(ranks: Collection[int], one: str, several: str) -> str:
-    return one if len(ranks) == 1 else several
-
-
-def duration(ns: float) -> str:
-    for unit, size in (("h", 3600e9), ("min", 60e9)):
-        if ns >= 2 * size:
-            return f"{ns / size:.3g} {unit}"
-    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
-        if ns >= size * 0.9995:
-            return f"{ns / size:.3g} {unit}"
-    return f"{ns:.0f} ns"
 
 
 def first_line(message: str, limit: int = 240) -> str:

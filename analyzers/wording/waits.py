@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
-from colltrace.analyzers.blocking import Wait
-from colltrace.analyzers.describe import describe, duration, first_line, sides_of, site
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Side
-from colltrace.analyzers.waits import WaitGraph, wait_graph
+from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.text import duration
+from colltrace.analyzers.wording.calls import describe, first_line, sides_of
 from colltrace.format.journal import Failure
 from colltrace.trace.log import Call
 
@@ -50,16 +52,6 @@ def _what(wait: Wait, call: Call) -> str:
         text += f" on group {call.group.name or call.group.id}"
     elsewhere = site(wait.frames)
     return text + (f", waiting at {elsewhere}" if elsewhere not in ("", site(call.frames)) else "")
-
-
-def place(evidence: Evidence, call: Call) -> str:
-    """Such as "group default (ranks 0-3), call 14, step 3"."""
-    parts = [evidence.names.group(call.group)] if call.group else []
-    if call.seq >= 0 and call.signature.op not in ("init", "send", "recv"):
-        parts.append(f"call {call.seq:,}")
-    if call.step:
-        parts.append(f"step {call.step:,}")
-    return ", ".join(parts)
 
 
 def longest(waits: Mapping[int, Wait]) -> Wait:

@@ -80,4 +80,4 @@ def _is_as_expected(trace: Path) -> bool:
     segment = read_segment(paths)
     process = last_process(segment.lines)
     is_native = process is not None and process.capture == "native"
-    return is_native and segment.issues.signature.tolist() == _TRIAL_SIGNATURES
+    return is_native and segment.calls.signature.tolist() == _TRIAL_SIGNATURES

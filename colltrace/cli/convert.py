@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from colltrace.analyzers.describe import plural
+from colltrace.analyzers.text import plural
 from colltrace.cli.common import progress_bar
 from colltrace.errors import ColltraceError
 from colltrace.report.text import plain
@@ -37,6 +37,6 @@ def command(dumps: Path, folder: Path) -> None:
         for source in progress.track(sources, "Writing ranks"):
             imported = source.noting(problems).in_memory()
             store(imported, folder)
-            calls += len(imported.segment.issues.call)
+            calls += len(imported.segment.calls.call)
     ranks = plural(len(sources), "rank")
     click.echo(f"Wrote {plural(calls, 'call')} of {ranks} to {plain(str(folder))}")

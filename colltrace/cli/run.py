@@ -13,8 +13,8 @@ from colltrace.cli.analyze import print_report
 from colltrace.cli.common import analysis_options, say
 from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
-from colltrace.live.monitor import Look
-from colltrace.live.supervisor import Outcome, Supervisor
+from colltrace.live.monitor import Snapshot
+from colltrace.live.supervisor import JobEnd, Supervisor
 from colltrace.trace.sealing import seal_folder
 
 _ENDED_ON_HANG = 1
@@ -60,19 +60,19 @@ class _Announcer:
         self._before: set[object] = set()
         self.told: set[object] = set()
 
-    def __call__(self, look: Look) -> None:
+    def __call__(self, look: Snapshot) -> None:
         errors = {(f.kind, f.culprits) for f in look.report.findings if f.severity == "error"}
         if (errors & self._before) - self.told:
             self.tell(look)
         self._before = set(errors)
 
-    def tell(self, look: Look) -> None:
+    def tell(self, look: Snapshot) -> None:
         self.told |= look.alarms
         click.echo(err=True)
         print_report(look.report, look.evidence, stderr=True)
 
 
-def _supervise(supervisor: Supervisor, job: Job, kill: bool, announcer: _Announcer) -> Outcome:
+def _supervise(supervisor: Supervisor, job: Job, kill: bool, announcer: _Announcer) -> JobEnd:
     try:
         return supervisor.supervise(job, kill_on_hang=kill, seen=announcer)
     except Exception:  # a fault in the analysis must not cost the job
@@ -80,12 +80,10 @@ def _supervise(supervisor: Supervisor, job: Job, kill: bool, announcer: _Announc
         traceback.print_exc()
     while (status := job.wait(_FOREVER_S)) is None:
         pass
-    return Outcome(status)
+    return JobEnd(status)
 
 
-def _conclude(
-    supervisor: Supervisor, folder: Path, outcome: Outcome, announcer: _Announcer
-) -> None:
+def _conclude(supervisor: Supervisor, folder: Path, outcome: JobEnd, announcer: _Announcer) -> None:
     look = outcome.hung or supervisor.look()
     if look is None:
         say(f"nothing was recorded in {folder}. If the job made calls, run `colltrace doctor`.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from colltrace.analyzers.describe import plural
+from colltrace.analyzers.text import plural
 from colltrace.cli.common import path_argument, progress_bar, say
 from colltrace.errors import ColltraceError
 from colltrace.trace.catalog import find_segments

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from colltrace.analyzers.alignment import align
 from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.listing import Listing
-from colltrace.analyzers.states import RankStates, all_groups
+from colltrace.analyzers.model.rank_state import RankStates, all_groups
+from colltrace.analyzers.queries.alignment import align
+from colltrace.analyzers.queries.listing import Listing
 from colltrace.cli.common import path_argument, progress_bar, run_option
 from colltrace.errors import ColltraceError
 from colltrace.format.ops import Lane

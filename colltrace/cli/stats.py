@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.statistics import statistics
-from colltrace.analyzers.timing.survey import plan
+from colltrace.analyzers.model.timing.survey import plan
+from colltrace.analyzers.queries.statistics import statistics
 from colltrace.cli.common import path_argument, progress_bar, run_option
 from colltrace.report import stats
 from colltrace.report.terminal import console

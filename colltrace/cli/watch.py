@@ -11,9 +11,9 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from colltrace.analyzers.options import Options
-from colltrace.analyzers.overview import rank_statuses
+from colltrace.analyzers.queries.overview import rank_statuses
 from colltrace.cli.common import analysis_options, path_argument, run_option, say
-from colltrace.live.monitor import Look, Monitor
+from colltrace.live.monitor import Monitor, Snapshot
 from colltrace.report.live import rank_table
 from colltrace.report.terminal import console, render
 from colltrace.trace.loading import NoTraceError
@@ -50,7 +50,7 @@ def command(path: Path, run: str | None, **options: Any) -> None:
     sys.exit(1 if look.report.alarms else 0)
 
 
-def _first_look(monitor: Monitor, path: Path) -> Look:
+def _first_look(monitor: Monitor, path: Path) -> Snapshot:
     deadline, told = time.monotonic() + _WAIT_FOR_FOLDER_S, False
     while True:
         try:
@@ -65,7 +65,7 @@ def _first_look(monitor: Monitor, path: Path) -> Look:
         time.sleep(monitor.pause_s)
 
 
-def _view(look: Look) -> RenderableType:
+def _view(look: Snapshot) -> RenderableType:
     names = look.evidence.names
     table = rank_table(rank_statuses(look.evidence, look.report), names)
     return Group(table, "", render(look.report, names))

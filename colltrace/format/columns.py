@@ -7,7 +7,7 @@ from typing import Any
 from colltrace.format.ranks import from_ranges
 from colltrace.format.records import Frame, Group, Signature, Stack
 
-# Names and types, beside `run`, `process`, `rank` and the columns of `Issues`.
+# Names and types, beside `run`, `process`, `rank` and the columns of `CallColumns`.
 SIGNATURE_COLUMNS: dict[str, type] = {
     "group": str,
     "op": str,

@@ -16,7 +16,7 @@ class Kind(IntEnum):
     """What a slot says. Fields that a kind does not name are zero."""
 
     CALL = 1  # about to be made. call: index; ref: signature; value: seq + 1, or 0 for none
-    WAIT = 2  # a thread starts to wait for `call`. ref: stack, or 0; detail: Wait
+    WAIT = 2  # a thread starts to wait for `call`. ref: stack, or 0; detail: WaitFor
     DONE = 3  # detail: Done. For a wildcard receive, value: source + 1; ref: tag
     FAILED = 4  # detail: Failure. An Error record holds the message
     POLL = 5  # `value` more polls found `call` unfinished. ref: stack, or 0
@@ -32,7 +32,7 @@ class Kind(IntEnum):
     TEXT = 255  # a piece of a line of JSON
 
 
-class Wait(IntEnum):
+class WaitFor(IntEnum):
     """What ends a wait."""
 
     THIS = 0  # this call's completion

@@ -1,6 +1,7 @@
-"""The vocabulary of operations that torch and MPI calls share."""
+"""The operations that torch and MPI calls share, and all that is known of each."""
 
-from enum import IntEnum
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
 
 ANY = -1  # as a peer or a tag
 
@@ -15,34 +16,91 @@ class Lane(IntEnum):
     NONE = 4
 
 
-LANES = {
-    "all_gather": Lane.COLLECTIVE,
-    "all_reduce": Lane.COLLECTIVE,
-    "all_to_all": Lane.COLLECTIVE,
-    "barrier": Lane.COLLECTIVE,
-    "broadcast": Lane.COLLECTIVE,
-    "exscan": Lane.COLLECTIVE,
-    "gather": Lane.COLLECTIVE,
-    "neighbor_exchange": Lane.COLLECTIVE,
-    "reduce": Lane.COLLECTIVE,
-    "reduce_scatter": Lane.COLLECTIVE,
-    "scan": Lane.COLLECTIVE,
-    "scatter": Lane.COLLECTIVE,
-    "split_group": Lane.COLLECTIVE,  # makes groups by communicating on their parent, as MPI does
-    "init": Lane.CREATION,
-    "new_group": Lane.CREATION,
-    "send": Lane.SEND,
-    "recv": Lane.RECV,
-    "probe": Lane.NONE,
-    "destroy": Lane.NONE,  # of one group
-    "finalize": Lane.NONE,  # of all groups
-    "abort": Lane.NONE,
-}
+class Flow(Enum):
+    """Which way an operation's data moves, and so who cannot finish without whom."""
 
-# Collectives that no member can finish before every member has begun.
-MEETINGS = frozenset({"all_gather", "all_reduce", "barrier", "reduce_scatter"})
+    ALL_TO_ALL = auto()  # every member needs something of every other
+    FROM_ROOT = auto()
+    TO_ROOT = auto()
+    OTHER = auto()
+
+
+class Traffic(Enum):
+    """How much of a call's buffer crosses the busiest link, as nccl-tests counts it."""
+
+    WHOLE = auto()
+    ALL_BUT_OWN_SHARE = auto()
+    TWICE_ALL_BUT_OWN_SHARE = auto()
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What holds for every call of one operation.
+
+    `reduce`, for example, is numbered among its group's collectives; its ranks must agree on size,
+    dtype, shape, reduce op and root; and as data flows to the root, the others may leave early.
+    """
+
+    lane: Lane = Lane.COLLECTIVE
+    must_agree: tuple[str, ...] = ()  # the arguments that all members must share
+    flow: Flow = Flow.OTHER
+    traffic: Traffic | None = None
+
+
+_SIZE = ("size", "dtype")
+_SHAPE = (*_SIZE, "shape")
+_REDUCTION = (*_SHAPE, "reduce op")
+_SHARES = Traffic.ALL_BUT_OWN_SHARE
+
+
+def _collective(must_agree: tuple[str, ...], flow: Flow, traffic: Traffic | None) -> Operation:
+    return Operation(Lane.COLLECTIVE, must_agree, flow, traffic)
+
+
+OPERATIONS = {
+    "all_gather": _collective(_SHAPE, Flow.ALL_TO_ALL, _SHARES),
+    "all_reduce": _collective(_REDUCTION, Flow.ALL_TO_ALL, Traffic.TWICE_ALL_BUT_OWN_SHARE),
+    "all_to_all": _collective(_SIZE, Flow.ALL_TO_ALL, _SHARES),
+    "barrier": _collective((), Flow.ALL_TO_ALL, None),
+    "broadcast": _collective((*_SHAPE, "root"), Flow.FROM_ROOT, Traffic.WHOLE),
+    "exscan": _collective(_REDUCTION, Flow.OTHER, None),
+    "gather": _collective((*_SHAPE, "root"), Flow.TO_ROOT, _SHARES),
+    "neighbor_exchange": _collective((), Flow.OTHER, None),
+    "reduce": _collective((*_REDUCTION, "root"), Flow.TO_ROOT, Traffic.WHOLE),
+    "reduce_scatter": _collective((*_SIZE, "reduce op"), Flow.ALL_TO_ALL, _SHARES),
+    "scan": _collective(_REDUCTION, Flow.OTHER, None),
+    "scatter": _collective((*_SIZE, "root"), Flow.FROM_ROOT, _SHARES),
+    # Makes groups by communicating on their parent, as MPI does.
+    "split_group": _collective((), Flow.OTHER, None),
+    "init": Operation(Lane.CREATION),
+    "new_group": Operation(Lane.CREATION, must_agree=("members",)),
+    "send": Operation(Lane.SEND, traffic=Traffic.WHOLE),
+    "recv": Operation(Lane.RECV, traffic=Traffic.WHOLE),
+    "probe": Operation(Lane.NONE),
+    "destroy": Operation(Lane.NONE),  # of one group
+    "finalize": Operation(Lane.NONE),  # of all groups
+    "abort": Operation(Lane.NONE),
+}
+_UNLISTED = Operation()
+
+
+def operation(op: str) -> Operation:
+    """The facts of an operation. One that is not in the table is taken for a collective."""
+    return OPERATIONS.get(op, _UNLISTED)
 
 
 def lane_of(op: str) -> Lane:
-    """An operation that is not in the table is taken for a collective."""
-    return LANES.get(op, Lane.COLLECTIVE)
+    """The counter that numbers an operation's calls."""
+    return operation(op).lane
+
+
+def synchronizes(op: str, nbytes: int | None, uneven: bool) -> bool:
+    """Whether no member can finish a call before every member has begun it.
+
+    A library may return at once from a call with nothing to move, or with an empty share.
+    """
+    if op == "barrier":
+        return True
+    if nbytes == 0 or uneven:
+        return False
+    return operation(op).flow is Flow.ALL_TO_ALL

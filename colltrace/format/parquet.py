@@ -22,9 +22,9 @@ from colltrace.format.lines import to_line
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.records import Group, Process, Signature, Stack
 from colltrace.format.segment import (
+    CallColumns,
     Events,
     Ints,
-    Issues,
     NewerFormatError,
     Segment,
     last_process,
@@ -53,13 +53,13 @@ def write_segment(segment: Segment, process: Process, paths: SegmentPaths, mode:
 
 def read_segment(paths: SegmentPaths) -> Segment:
     try:
-        calls, _ = _read(paths.calls, Issues._fields)
+        calls, _ = _read(paths.calls, CallColumns._fields)
         events, footer = _read(paths.events, (*Events._fields, "text"))
         damaged_slots, truncated = json.loads(footer[_DAMAGE_KEY])
         text = events["text"]
         count = len(text) - text.null_count
         return Segment(
-            Issues(*(_to_numpy(calls[name]) for name in Issues._fields)),
+            CallColumns(*(_to_numpy(calls[name]) for name in CallColumns._fields)),
             Events(*(_to_numpy(events[name])[count:] for name in Events._fields)),
             [line.encode() for line in text.slice(0, count).to_pylist()],
             int(damaged_slots),
@@ -161,7 +161,7 @@ def _calls_table(segment: Segment, process: Process) -> Any:
     groups = {record.ref: record for record in records if isinstance(record, Group)}
     stacks = {record.ref: record for record in records if isinstance(record, Stack)}
     signatures = {record.ref: record for record in records if isinstance(record, Signature)}
-    refs, positions = np.unique(segment.issues.signature, return_inverse=True)
+    refs, positions = np.unique(segment.calls.signature, return_inverse=True)
     rows = [
         signature_row(signatures.get(ref) or Signature(ref, "unknown"), groups, stacks)
         for ref in refs.tolist()
@@ -174,9 +174,11 @@ def _calls_table(segment: Segment, process: Process) -> Any:
     }
     for name, kind in SIGNATURE_COLUMNS.items():
         columns[name] = _spread([row[name] for row in rows], kind, positions)
-    columns |= {name: _from_numpy(values) for name, values in segment.issues._asdict().items()}
+    columns |= {name: _from_numpy(values) for name, values in segment.calls._asdict().items()}
     leading = ["run", "rank", "group", "seq", "op", "nbytes", "step", "site"]
-    return _table({name: columns[name] for name in (*leading, *columns)}, required=Issues._fields)
+    return _table(
+        {name: columns[name] for name in (*leading, *columns)}, required=CallColumns._fields
+    )
 
 
 def _table(columns: dict[str, Any], required: Sequence[str]) -> Any:

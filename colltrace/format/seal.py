@@ -40,7 +40,7 @@ def seal_segment(
 
 
 def _same_events(written: Segment, read: Segment) -> bool:
-    columns = zip((*written.issues, *written.events), (*read.issues, *read.events), strict=True)
+    columns = zip((*written.calls, *written.events), (*read.calls, *read.events), strict=True)
     return len(written.lines) <= len(read.lines) and all(np.array_equal(*pair) for pair in columns)
 
 

@@ -33,7 +33,7 @@ _SLOT = np.dtype(
 )
 
 
-class Issues(NamedTuple):
+class CallColumns(NamedTuple):
     """The CALL events, a column each."""
 
     call: Ints
@@ -56,7 +56,7 @@ class Events(NamedTuple):
 
 @dataclass(frozen=True)
 class Segment:
-    issues: Issues
+    calls: CallColumns
     events: Events
     lines: list[bytes]  # records, as JSON
     damaged_slots: int = 0
@@ -137,7 +137,7 @@ def decode(data: bytes) -> Segment:
     events = Events(*(others[name].astype(np.int64) for name in Events._fields))
     process = last_process(lines)
     steps = _steps(slots, whole, process.step if process else 0)[is_call]
-    return Segment(_issues(slots[is_call], steps), events, lines, damaged, truncated)
+    return Segment(_calls(slots[is_call], steps), events, lines, damaged, truncated)
 
 
 def _whole(slots: NDArray[Any]) -> Mask:
@@ -159,6 +159,6 @@ def _steps(slots: NDArray[Any], whole: Mask, first: int) -> Ints:
     return steps
 
 
-def _issues(slots: NDArray[Any], steps: Ints) -> Issues:
+def _calls(slots: NDArray[Any], steps: Ints) -> CallColumns:
     call, ref, time_ns = (slots[name].astype(np.int64) for name in ("call", "ref", "time_ns"))
-    return Issues(call, ref, slots["value"] - 1, steps, time_ns)
+    return CallColumns(call, ref, slots["value"] - 1, steps, time_ns)

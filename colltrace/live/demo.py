@@ -14,7 +14,7 @@ from colltrace.analyzers.options import Options
 from colltrace.errors import ColltraceError
 from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
-from colltrace.live.monitor import Look
+from colltrace.live.monitor import Snapshot
 from colltrace.live.supervisor import Supervisor
 from colltrace.record.mpi import library_path
 from colltrace.trace.sealing import seal_folder
@@ -41,7 +41,7 @@ _ON_THIS_HOST = {
 }
 
 
-def run_demo(name: str, folder: Path) -> tuple[Look, bool]:
+def run_demo(name: str, folder: Path) -> tuple[Snapshot, bool]:
     """The verdict, and whether the job hung and was ended."""
     job, supervisor = Job(), Supervisor(folder, Options(stall_limit=_STALL_LIMIT_S.get(name)))
     env = recording_environment(folder) | _ON_THIS_HOST

@@ -15,7 +15,7 @@ _PAUSE_PER_WORK = 2  # the monitor may share its host with the job
 
 
 @dataclass(frozen=True)
-class Look:
+class Snapshot:
     evidence: Evidence
     report: Report
 
@@ -31,10 +31,10 @@ class Monitor:
         self._options = options
         self.pause_s = _MIN_PAUSE_S  # until the next look
 
-    def look(self) -> Look:
+    def look(self) -> Snapshot:
         """Raises NoTraceError while nothing has been recorded."""
         started = time.monotonic()
         evidence = Evidence(self._follower.load(), self._options)
         report = judge(evidence)
         self.pause_s = max(_MIN_PAUSE_S, (time.monotonic() - started) * _PAUSE_PER_WORK)
-        return Look(evidence, report)
+        return Snapshot(evidence, report)

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from colltrace.analyzers.hang import is_hopeless
+from colltrace.analyzers.hangs.should_kill import is_hopeless
 from colltrace.analyzers.options import Options
 from colltrace.errors import ColltraceError
 from colltrace.live.job import Job
-from colltrace.live.monitor import Look, Monitor
+from colltrace.live.monitor import Monitor, Snapshot
 from colltrace.trace.loading import load
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobEnd:
     status: int | None  # None: it hung, and was ended
-    hung: Look | None = None  # the look that showed it
+    hung: Snapshot | None = None  # the look that showed it
 
 
 class Supervisor:
@@ -25,7 +25,7 @@ class Supervisor:
         self._monitor = Monitor(folder, options)
         self._older = _processes_of_newest_run(folder)
 
-    def look(self) -> Look | None:
+    def look(self) -> Snapshot | None:
         """None while the job has recorded nothing."""
         try:
             look = self._monitor.look()
@@ -34,7 +34,9 @@ class Supervisor:
         names = {process.name for process in look.evidence.trace.processes.values()}
         return look if names - self._older else None
 
-    def supervise(self, job: Job, *, kill_on_hang: bool, seen: Callable[[Look], None]) -> Outcome:
+    def supervise(
+        self, job: Job, *, kill_on_hang: bool, seen: Callable[[Snapshot], None]
+    ) -> JobEnd:
         hopeless_at = None
         while (status := job.wait(self._monitor.pause_s)) is None:
             look = self.look()
@@ -45,9 +47,9 @@ class Supervisor:
             # Ranks are read one after another, so it takes two looks with no call between them.
             if hopeless and hopeless_at == look.report.calls:
                 job.end()
-                return Outcome(None, look)
+                return JobEnd(None, look)
             hopeless_at = look.report.calls if hopeless else None
-        return Outcome(status)
+        return JobEnd(status)
 
 
 def _processes_of_newest_run(folder: Path) -> set[str]:

@@ -6,9 +6,10 @@ from itertools import zip_longest
 from rich.table import Table
 from rich.text import Text
 
-from colltrace.analyzers.alignment import Alignment, Cell
-from colltrace.analyzers.describe import describe, site
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.queries.alignment import Alignment, Cell
+from colltrace.analyzers.rank_names import RankNamer
+from colltrace.analyzers.wording.calls import describe
 from colltrace.report.terminal import line
 from colltrace.trace.log import ABSENT, Call
 

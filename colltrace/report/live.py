@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
-from colltrace.analyzers.describe import duration, plural, site
-from colltrace.analyzers.overview import RankStatus
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.queries.overview import RankStatus
+from colltrace.analyzers.rank_names import RankNamer
+from colltrace.analyzers.text import duration, plural
 from colltrace.report.terminal import line
 
 _STYLES = {"culprit": "bold red", "blocked": "yellow", "dead": "magenta", "absent": "dim"}

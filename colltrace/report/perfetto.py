@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from colltrace.analyzers.describe import describe, site
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.timing.clocks import corrected_clocks
-from colltrace.analyzers.timing.timeline import Spans, timeline
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.timing.clocks import corrected_clocks
+from colltrace.analyzers.queries.timeline import Spans, timeline
+from colltrace.analyzers.wording.calls import describe
 from colltrace.format.records import Signature
 from colltrace.report.overlaps import levels
 from colltrace.report.places import position_of_finding
@@ -59,7 +60,7 @@ def _names(log: RankLog, pid: int, tids: list[int]) -> Iterator[Event]:
 
 def _slices(log: RankLog, spans: Spans, pid: int, tids: list[int]) -> Iterator[Event]:
     described = [_described(log, signature) for signature in log.signatures]
-    columns = (log.issues.signature, log.seq, log.issues.step)
+    columns = (log.calls.signature, log.seq, log.calls.step)
     rows = zip(
         *(column[spans.position].tolist() for column in columns),
         *map(_rounded, (spans.start_ns, spans.ready_ns, spans.end_ns)),
@@ -86,7 +87,7 @@ def _marks(evidence: Evidence, report: Report, log: RankLog, pid: int) -> Iterat
         position = position_of_finding(finding, log)
         if position is not None:
             time_ns = evidence.derive(corrected_clocks).shared(
-                log.rank, log.issues.issued_ns[position]
+                log.rank, log.calls.issued_ns[position]
             )
             yield {
                 "ph": "i",

@@ -9,10 +9,10 @@ from dataclasses import fields
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from colltrace.analyzers.describe import duration, plural
 from colltrace.analyzers.finding import SCHEMA
-from colltrace.analyzers.timing.statistics import Row
-from colltrace.analyzers.timing.survey import Plan
+from colltrace.analyzers.model.timing.survey import Plan
+from colltrace.analyzers.queries.statistics import LatencyRow
+from colltrace.analyzers.text import duration, plural
 from colltrace.report.terminal import Trimmed, line
 from colltrace.report.text import plain
 
@@ -23,15 +23,15 @@ _NUMBERS = ("size", "calls", "bytes", "p50", "p99", "waiting", "algbw", "busbw")
 _SPARE = ("bytes", "algbw", "p99")
 
 
-def as_json(rows: Sequence[Row], plan: Plan) -> str:
+def as_json(rows: Sequence[LatencyRow], plan: Plan) -> str:
     steps = {"steps": len(plan.steps), "sampled_steps": len(plan.sample)}
     return json.dumps({"schema": SCHEMA, **steps, "rows": [vars(row) for row in rows]})
 
 
-def as_csv(rows: Sequence[Row]) -> str:
+def as_csv(rows: Sequence[LatencyRow]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(field.name for field in fields(Row))
+    writer.writerow(field.name for field in fields(LatencyRow))
     writer.writerows(map(_cell, vars(row).values()) for row in rows)
     return text.getvalue()
 
@@ -44,7 +44,7 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def as_table(rows: Sequence[Row], plan: Plan, width: int) -> RenderableType:
+def as_table(rows: Sequence[LatencyRow], plan: Plan, width: int) -> RenderableType:
     if not rows:
         return line("The trace holds no calls.")
     columns = zip(*map(_texts, rows[:_MAX_ROWS]), strict=True)
@@ -74,7 +74,7 @@ def _drop_to_fit(columns: dict[str, tuple[str, ...]], width: int) -> list[str]:
     return dropped
 
 
-def _texts(row: Row) -> list[str]:
+def _texts(row: LatencyRow) -> list[str]:
     return [
         *(row.group, row.op, row.site),
         *(_size(row.size_class), f"{row.calls:,}", _size(row.bytes)),
@@ -90,7 +90,7 @@ def _size(nbytes: int) -> str:
     return f"{nbytes / 1024**power:.4g} {unit}" if nbytes else "-"
 
 
-def _notes(rows: Sequence[Row], plan: Plan) -> list[str]:
+def _notes(rows: Sequence[LatencyRow], plan: Plan) -> list[str]:
     notes = [
         "Sizes are upper bounds. Bandwidths are in GB/s, over the transfer without the waiting."
     ]

@@ -10,9 +10,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from colltrace.analyzers.describe import plural, verb
 from colltrace.analyzers.finding import Finding, Report, Side
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.rank_names import RankNamer
+from colltrace.analyzers.text import plural, verb
 from colltrace.format.columns import location, user_frames
 from colltrace.format.records import Frame
 from colltrace.report.text import plain

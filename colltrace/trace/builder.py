@@ -11,7 +11,7 @@ from colltrace.format.lines import to_line
 from colltrace.format.ops import ANY, Lane, lane_of
 from colltrace.format.ranks import to_ranges
 from colltrace.format.records import Frame, Group, Note, Process, Signature, Stack
-from colltrace.format.segment import Events, Ints, Issues, Segment
+from colltrace.format.segment import CallColumns, Events, Ints, Segment
 from colltrace.trace.sources import MemorySource
 
 
@@ -22,7 +22,7 @@ class SegmentBuilder:
         self.process = process
         self.step = process.step
         self._lines = [to_line(process)]
-        self._issues: list[tuple[int, ...]] = []
+        self._calls: list[tuple[int, ...]] = []
         self._events: list[tuple[int, ...]] = []
         self._refs: dict[tuple[Any, ...], int] = {}
         self._lanes: dict[int, tuple[int, Lane, int | None] | None] = {}
@@ -58,8 +58,8 @@ class SegmentBuilder:
         if lane:
             self._counts[lane] = seq + 1
         if index is None:
-            index = self._issues[-1][0] + 1 if self._issues else 0
-        self._issues.append((index, signature, seq, self.step, time_ns))
+            index = self._calls[-1][0] + 1 if self._calls else 0
+        self._calls.append((index, signature, seq, self.step, time_ns))
         return index
 
     def event(
@@ -73,9 +73,9 @@ class SegmentBuilder:
         self._lines.append(to_line(note))
 
     def source(self) -> MemorySource:
-        issues = Issues(*_transposed(self._issues, len(Issues._fields)))
+        calls = CallColumns(*_transposed(self._calls, len(CallColumns._fields)))
         events = Events(*_transposed(self._events, len(Events._fields)))
-        return MemorySource(self.process, Segment(issues, events, list(self._lines)))
+        return MemorySource(self.process, Segment(calls, events, list(self._lines)))
 
     @property
     def _next_ref(self) -> int:

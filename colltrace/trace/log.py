@@ -9,7 +9,7 @@ import numpy as np
 from colltrace.format.journal import Done, Failure, Kind
 from colltrace.format.ops import Lane, lane_of
 from colltrace.format.records import End, Error, Frame, Group, Note, Process, Signature, Stack
-from colltrace.format.segment import Events, Ints, Issues, Mask
+from colltrace.format.segment import CallColumns, Events, Ints, Mask
 
 ABSENT = -1
 _N = TypeVar("_N", bound=Note)
@@ -46,7 +46,7 @@ class RankLog:
     """Columns are indexed by position, 0 for the oldest call that is kept. ABSENT marks a gap."""
 
     process: Process
-    issues: Issues  # its `signature` holds positions in `signatures`, not refs
+    calls: CallColumns  # its `signature` holds positions in `signatures`, not refs
     events: Events
     signatures: list[Signature]
     groups: dict[int, Group]
@@ -58,7 +58,7 @@ class RankLog:
     lost_end: bool = False  # the newest events may be missing
 
     def __len__(self) -> int:
-        return len(self.issues.call)
+        return len(self.calls.call)
 
     @property
     def rank(self) -> int:
@@ -77,7 +77,7 @@ class RankLog:
     @property
     def complete(self) -> bool:
         """Whether every call from the process's first on is here."""
-        return not len(self) or int(self.issues.call[-1]) == len(self) - 1
+        return not len(self) or int(self.calls.call[-1]) == len(self) - 1
 
     @property
     def end(self) -> End | None:
@@ -86,7 +86,7 @@ class RankLog:
     @cached_property
     def last_ns(self) -> int:
         """The last sign of life."""
-        times = (self.issues.issued_ns.max(initial=0), self.events.time_ns.max(initial=0))
+        times = (self.calls.issued_ns.max(initial=0), self.events.time_ns.max(initial=0))
         return int(max(*times, self.process.started_ns, *(note.time_ns for note in self.notes)))
 
     @property
@@ -102,7 +102,7 @@ class RankLog:
 
     def per_call(self, values: list[bool]) -> Mask:
         """Spread a truth about each signature over the calls."""
-        return np.array(values, bool)[self.issues.signature]
+        return np.array(values, bool)[self.calls.signature]
 
     def events_of(self, kind: Kind) -> Events:
         if kind not in self._kinds:
@@ -114,8 +114,8 @@ class RankLog:
         """Where these call indices are; ABSENT for those that are not kept."""
         if self.complete:
             return np.where((calls >= 0) & (calls < len(self)), calls, ABSENT)
-        found = np.searchsorted(self.issues.call, calls).clip(max=len(self) - 1)
-        return np.where(self.issues.call[found] == calls, found, ABSENT)
+        found = np.searchsorted(self.calls.call, calls).clip(max=len(self) - 1)
+        return np.where(self.calls.call[found] == calls, found, ABSENT)
 
     def column(self, events: Events, values: Ints, chosen: Mask | None = None) -> Ints:
         """For each call, the value at the first of these events that concerns it."""
@@ -132,7 +132,7 @@ class RankLog:
         """When a thread began to wait for the call. A blocking call waits from its issue."""
         waits = self.events_of(Kind.WAIT)
         blocking = self.per_call([signature.mode == "blocking" for signature in self.signatures])
-        return np.where(blocking, self.issues.issued_ns, self.column(waits, waits.time_ns))
+        return np.where(blocking, self.calls.issued_ns, self.column(waits, waits.time_ns))
 
     @cached_property
     def returned_ns(self) -> Ints:
@@ -169,8 +169,8 @@ class RankLog:
     def seq(self) -> Ints:
         """ABSENT for a call that has no number, or that was refused and gave its number back."""
         if Kind.FAILED not in self._kinds:
-            return self.issues.seq
-        return np.where(self.failure == Failure.REFUSED, ABSENT, self.issues.seq)
+            return self.calls.seq
+        return np.where(self.failure == Failure.REFUSED, ABSENT, self.calls.seq)
 
     @cached_property
     def broke_ns(self) -> int | None:
@@ -184,21 +184,21 @@ class RankLog:
         return int(times.min()) if len(times) else None
 
     @cached_property
-    def sound_calls(self) -> int:
+    def calls_before_failure(self) -> int:
         """How many calls were made before `broke_ns`."""
         if self.broke_ns is None:
             return len(self)
-        return int(np.flatnonzero(self.issues.issued_ns <= self.broke_ns).max(initial=-1)) + 1
+        return int(np.flatnonzero(self.calls.issued_ns <= self.broke_ns).max(initial=-1)) + 1
 
     @cached_property
     def lanes(self) -> dict[LaneKey, Ints]:
         """The positions of each lane's calls, without refused ones and any after `broke_ns`."""
         numbers: dict[LaneKey | None, int] = {None: 0}
         table = [numbers.setdefault(self.lane_key(s), len(numbers)) for s in self.signatures]
-        codes = np.array(table, np.min_scalar_type(len(numbers)))[self.issues.signature]
+        codes = np.array(table, np.min_scalar_type(len(numbers)))[self.calls.signature]
         if Kind.FAILED in self._kinds:
             codes[self.failure == Failure.REFUSED] = 0
-            codes[self.sound_calls :] = 0
+            codes[self.calls_before_failure :] = 0
         order = np.argsort(codes, kind="stable")
         ends = np.bincount(codes, minlength=len(numbers)).cumsum().tolist()
         parts = {key: order[ends[n - 1] : ends[n]] for key, n in numbers.items() if key}
@@ -224,8 +224,8 @@ class RankLog:
         return None if position == ABSENT else self.call(position)
 
     def call(self, position: int) -> Call:
-        index = int(self.issues.call[position])
-        signature = self.signatures[self.issues.signature[position]]
+        index = int(self.calls.call[position])
+        signature = self.signatures[self.calls.signature[position]]
         failure = int(self.failure[position]) if Kind.FAILED in self._kinds else ABSENT
         return Call(
             rank=self.rank,
@@ -233,9 +233,9 @@ class RankLog:
             signature=signature,
             group=self.groups.get(signature.group),
             seq=int(self.seq[position]),
-            step=int(self.issues.step[position]),
+            step=int(self.calls.step[position]),
             frames=self.frames(signature.stack),
-            issued_ns=int(self.issues.issued_ns[position]),
+            issued_ns=int(self.calls.issued_ns[position]),
             done_ns=int(self.done_ns[position]),
             failed_ns=ABSENT if failure == ABSENT else int(self.failed_ns[position]),
             failure=None if failure == ABSENT else _FAILURES.get(failure, Failure.BROKEN),

@@ -68,7 +68,7 @@ class FollowingReader(SegmentReader):
         if paths in self._sealed:
             return self._sealed[paths]
         segment = super()._read_sealed(paths)
-        if self._reserve(paths, sum(c.nbytes for c in (*segment.issues, *segment.events))):
+        if self._reserve(paths, sum(c.nbytes for c in (*segment.calls, *segment.events))):
             self._sealed[paths] = segment
         return segment
 

@@ -46,12 +46,12 @@ def _columns(log: RankLog, first_row: int) -> dict[str, Ints]:
     only_enqueued = (log.done_ns == ABSENT) & (log.returned_ns != ABSENT)
     how = np.where(only_enqueued, Done.ENQUEUED, log.done_how)
     return {
-        "row": log.issues.signature + first_row,
+        "row": log.calls.signature + first_row,
         "rank": np.full(len(log), log.rank),
         "seq": log.seq,
-        "call": log.issues.call,
-        "step": log.issues.step,
-        "issued_ns": log.issues.issued_ns,
+        "call": log.calls.call,
+        "step": log.calls.step,
+        "issued_ns": log.calls.issued_ns,
         "wait_ns": log.wait_ns,
         "done_ns": log.done_ns,
         "completion": np.where((how < 0) | (how >= len(Done)), ABSENT, how),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Snapshot
+from colltrace.dashboard.shelf import Analysis
 from colltrace.dashboard.views import (
     alignment,
     calls,
@@ -19,7 +19,7 @@ from colltrace.report.page.blocks import Node
 
 class View(NamedTuple):
     title: str
-    draw: Callable[[Snapshot, Place], Node]
+    draw: Callable[[Analysis, Place], Node]
 
 
 VIEWS = {

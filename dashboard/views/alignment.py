@@ -4,11 +4,11 @@ from functools import partial
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Report
-from colltrace.analyzers.patterns import compact
-from colltrace.analyzers.states import all_groups
+from colltrace.analyzers.model.rank_state import all_groups
+from colltrace.analyzers.rank_names import compact
 from colltrace.dashboard.controls import buttons, choice, entry
 from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Snapshot
+from colltrace.dashboard.shelf import Analysis
 from colltrace.errors import ColltraceError
 from colltrace.format.ops import Lane
 from colltrace.report.page.alignment import ABOUT, LEGIBLE_WIDTH, AlignmentTable
@@ -22,7 +22,7 @@ _MAX_CHOICES = 3000
 _CREATION = "creation"
 
 
-def draw(snapshot: Snapshot, place: Place) -> Node:
+def draw(snapshot: Analysis, place: Place) -> Node:
     evidence = snapshot.evidence
     lengths = evidence.derive(lane_lengths)
     if not lengths:

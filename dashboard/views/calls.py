@@ -9,11 +9,11 @@ from dash import html
 from dash_ag_grid import AgGrid
 
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.patterns import compact
+from colltrace.analyzers.rank_names import compact
 from colltrace.dashboard.call_index import MAX_CALLS, NUMBER_FILTERS, TEXT_FILTERS, CallIndex
 from colltrace.dashboard.controls import chosen_ranks, entry
 from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Snapshot
+from colltrace.dashboard.shelf import Analysis
 from colltrace.report.page.blocks import Node, box, card, span
 from colltrace.report.page.call_detail import call_detail
 from colltrace.report.places import position_of_finding
@@ -42,7 +42,7 @@ _DECIMALS = {"issued": 4, "took": 3}
 _FIELDS = [field for field, *_ in _COLUMNS]
 
 
-def draw(snapshot: Snapshot, place: Place) -> Node:
+def draw(snapshot: Analysis, place: Place) -> Node:
     place = _at_finding(place, snapshot.report)
     wanted = chosen_ranks(place.ranks, snapshot.evidence.trace.ranks)
     held = _index(snapshot, wanted).ranks
@@ -58,7 +58,7 @@ def draw(snapshot: Snapshot, place: Place) -> Node:
     return [_disputed_calls(snapshot, place), box("with-detail", grid, opened)]
 
 
-def rows(snapshot: Snapshot, place: Place, request: dict[str, Any]) -> dict[str, Any]:
+def rows(snapshot: Analysis, place: Place, request: dict[str, Any]) -> dict[str, Any]:
     """The answer to one of AG Grid's requests."""
     ranks = chosen_ranks(_at_finding(place, snapshot.report).ranks, snapshot.evidence.trace.ranks)
     start = max(int(request["startRow"]), 0)
@@ -69,7 +69,7 @@ def rows(snapshot: Snapshot, place: Place, request: dict[str, Any]) -> dict[str,
     return {"rowData": data, "rowCount": count}
 
 
-def detail(snapshot: Snapshot, place: Place) -> Node:
+def detail(snapshot: Analysis, place: Place) -> Node:
     trace = snapshot.evidence.trace
     if place.rank is None or place.call is None or place.rank not in trace.processes:
         return None
@@ -82,7 +82,7 @@ def detail(snapshot: Snapshot, place: Place) -> Node:
     )
 
 
-def _disputed_calls(snapshot: Snapshot, place: Place) -> Node:
+def _disputed_calls(snapshot: Analysis, place: Place) -> Node:
     """The call at which the finding begins, for up to two of its sides."""
     finding, trace = place.finding_in(snapshot.report), snapshot.evidence.trace
     if finding is None:
@@ -113,7 +113,7 @@ def _at_finding(place: Place, report: Report) -> Place:
     return replace(place, filter=place.filter or (json.dumps(near) if first > 0 else ""))
 
 
-def _index(snapshot: Snapshot, ranks: list[int]) -> CallIndex:
+def _index(snapshot: Analysis, ranks: list[int]) -> CallIndex:
     """Keeps the index of all ranks, and that of the last choice among them."""
     slot = "all calls" if ranks == snapshot.evidence.trace.ranks else "some calls"
     kept: tuple[list[int], CallIndex] | None = snapshot.memo.get(slot)

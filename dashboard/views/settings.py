@@ -2,13 +2,13 @@
 
 from dash import html
 
-from colltrace.analyzers.describe import plural
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.patterns import compact
-from colltrace.analyzers.states import all_groups
+from colltrace.analyzers.model.rank_state import all_groups
+from colltrace.analyzers.rank_names import compact
+from colltrace.analyzers.text import plural
 from colltrace.dashboard.controls import buttons
 from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Snapshot
+from colltrace.dashboard.shelf import Analysis
 from colltrace.format.ops import Lane
 from colltrace.report.page.blocks import Node, anchor, box, card, folded, table
 from colltrace.report.page.settings import settings_panel
@@ -19,7 +19,7 @@ _GROUPS_A_PAGE = 25
 _MAX_OWN_SETTINGS = 150
 
 
-def draw(snapshot: Snapshot, place: Place) -> Node:
+def draw(snapshot: Analysis, place: Place) -> Node:
     evidence = snapshot.evidence
     return [settings_panel(evidence), _groups(evidence, place), _first_rank(evidence)]
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from colltrace.analyzers.describe import duration, plural
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.timing.clocks import corrected_clocks
-from colltrace.analyzers.timing.timeline import timeline
+from colltrace.analyzers.model.timing.clocks import corrected_clocks
+from colltrace.analyzers.queries.timeline import timeline
+from colltrace.analyzers.text import duration, plural
 from colltrace.dashboard.controls import buttons, chosen_ranks, entry
 from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Snapshot
+from colltrace.dashboard.shelf import Analysis
 from colltrace.dashboard.timeline_figure import timeline_figure
 from colltrace.format.ops import Lane
 from colltrace.report.page.blocks import Node, box, card, span
@@ -20,7 +20,7 @@ _MAX_CALLS = 1_000_000  # of one rank
 _MIN_WINDOW_S = 1e-6
 
 
-def draw(snapshot: Snapshot, place: Place) -> Node:
+def draw(snapshot: Analysis, place: Place) -> Node:
     evidence, report = snapshot.evidence, snapshot.report
     clocks = evidence.derive(corrected_clocks)
     wanted = chosen_ranks(place.ranks, evidence.trace.ranks)
@@ -71,7 +71,7 @@ def _last_calls(evidence: Evidence, ranks: list[int]) -> tuple[float, float]:
         lanes = [own[-count:] for key, own in log.lanes.items() if key.lane != Lane.CREATION]
         if lanes:
             last = np.sort(np.concatenate(lanes))[-count:]
-            times.append(clocks.shared(rank, log.issues.issued_ns[last[[0, -1]]]))
+            times.append(clocks.shared(rank, log.calls.issued_ns[last[[0, -1]]]))
     if not times or np.ptp(times) == 0:
         return 0.0, float(clocks.end_ns) / 1e9
     first, last_issue = float(np.min(times)) / 1e9, float(np.max(times)) / 1e9

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.matching import Matching
+from colltrace.analyzers.model.messages import Matching
 from colltrace.format.ops import ANY
 from support import programs as p
 from support.mesh import Job, simulate

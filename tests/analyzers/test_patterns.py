@@ -1,6 +1,6 @@
 import pytest
 
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.rank_names import RankNamer
 from colltrace.format.ranks import to_ranges
 from colltrace.format.records import Group
 from support.programs import builder_for

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import colltrace
-from colltrace.analyzers.consensus import Consensus
+from colltrace.analyzers.divergence.scan import Consensus
 from colltrace.analyzers.evidence import Evidence
 from colltrace.trace.folding import merge_all
 from support import programs as p

@@ -1,6 +1,6 @@
 import colltrace
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.overview import folded_waits
+from colltrace.analyzers.queries.overview import folded_waits
 from colltrace.format.journal import Kind
 from colltrace.format.records import Cut
 from support import programs as p

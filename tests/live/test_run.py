@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 import colltrace
-from colltrace.analyzers.hang import is_hopeless
+from colltrace.analyzers.hangs.should_kill import is_hopeless
+from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.options import Options
-from colltrace.analyzers.states import RankStates
 from colltrace.live.monitor import Monitor
 from support.cli import COLLTRACE
 from support.launch import DEADLINE_S, Job, free_port, job_environment, wait_until, write_script

@@ -1,7 +1,7 @@
 """The warning for code that relies on buffering, on traces written call by call."""
 
 import colltrace
-from colltrace.analyzers import buffering
+from colltrace.analyzers.mpi import buffering
 from colltrace.format.journal import Kind
 from colltrace.format.ops import ANY
 from colltrace.format.records import End, Process

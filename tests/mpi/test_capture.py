@@ -89,7 +89,7 @@ def test_each_start_is_a_call_and_all_complete(everything):
     log = colltrace.load(everything[1]).log(0)
     releases = log.events_of(Kind.RELEASE)
     assert releases.detail.tolist() == [Release.FREED, Release.CANCELLED]
-    assert log.issues.call[log.done_ns == ABSENT].tolist() == releases.call.tolist()
+    assert log.calls.call[log.done_ns == ABSENT].tolist() == releases.call.tolist()
 
 
 def test_wildcards_say_what_they_matched(everything):

@@ -81,7 +81,7 @@ def test_a_rank_that_obeys_a_stop_signal_is_not_blamed_by_those_that_cannot(name
 
 
 def _idle_ns(log):
-    return log.last_ns - log.issues.issued_ns[-1]
+    return log.last_ns - log.calls.issued_ns[-1]
 
 
 def test_a_signal_handlers_exception_reaches_the_job(tmp_path):

@@ -108,9 +108,9 @@ def test_the_cap_keeps_the_newest_calls_with_their_definitions(tmp_path):
         }
         signatures = [record for record in records if isinstance(record, Signature)]
         assert (segment.closed, segment.damaged_slots, bad) == (True, 0, 0)
-        assert set(segment.issues.signature) <= refs[Signature]
+        assert set(segment.calls.signature) <= refs[Signature]
         assert all(s.group in refs[Group] and s.stack in refs[Stack] for s in signatures)
-    calls = colltrace.load(tmp_path).log(0).issues.call
+    calls = colltrace.load(tmp_path).log(0).calls.call
     assert calls.tolist() == list(range(calls[0], 100 * 1001 + 2))
 
 
@@ -210,7 +210,7 @@ def test_times_follow_the_monotonic_clock(tmp_path):
     after = np.loadtxt(tmp_path / "times", np.int64)
     log, slack_ns = colltrace.load(tmp_path / "trace").log(0), 2000
     assert (log.done_ns[1:-1] < after + slack_ns).all()
-    assert (log.issues.issued_ns[2:] > after - slack_ns).all()
+    assert (log.calls.issued_ns[2:] > after - slack_ns).all()
 
 
 def test_settings_and_secrets_follow_the_python_recorder(tmp_path):

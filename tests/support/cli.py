@@ -32,7 +32,7 @@ def journal_bytes(builder):
     segment = builder.source().segment
     calls = [
         (time_ns, journal.event(Kind.CALL, time_ns, call, seq + 1, ref))
-        for call, ref, seq, _, time_ns in zip(*(c.tolist() for c in segment.issues), strict=True)
+        for call, ref, seq, _, time_ns in zip(*(c.tolist() for c in segment.calls), strict=True)
     ]
     rows = zip(*(column.tolist() for column in segment.events), strict=True)
     events = sorted(calls + [(row[1], journal.event(*row)) for row in rows], key=lambda e: e[0])

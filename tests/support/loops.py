@@ -1,9 +1,9 @@
 """Traces of loops in which all ranks meet, timed call by call, in each style of recording."""
 
-from colltrace.analyzers import stragglers
 from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.options import Options
+from colltrace.analyzers.stragglers import find as stragglers
 from colltrace.format.journal import Done, Kind
 from colltrace.format.records import Frame, Sample
 from support.programs import MS, builder_for, trace_of

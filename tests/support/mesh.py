@@ -10,7 +10,7 @@ import numpy as np
 
 from colltrace.format.journal import Kind
 from colltrace.format.records import End, Frame, Process
-from colltrace.format.segment import Events, Issues
+from colltrace.format.segment import CallColumns, Events
 from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.folding import usable_cores
 from colltrace.trace.runs import find_runs
@@ -217,7 +217,9 @@ class Simulation:
             last = [len(calls), self._last_signature(builder, rank), 0, job.steps * job.marks, end]
             issues = np.column_stack([issues, last])
             events = np.column_stack([events, [Kind.HEARTBEAT, end + 600 * 10**9, 0, 0, 0, 0]])
-        segment = replace(builder.source().segment, issues=Issues(*issues), events=Events(*events))
+        segment = replace(
+            builder.source().segment, calls=CallColumns(*issues), events=Events(*events)
+        )
         return MemorySource(builder.process, segment)
 
     def _on_clock(self, rank: int, times):

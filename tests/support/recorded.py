@@ -52,7 +52,7 @@ class Recorded:
         self.records += records
         defined = {(type(r), r.ref): r for r in records if hasattr(r, "ref")}
         self.stacks |= {r.ref: r.frames for r in records if isinstance(r, Stack)}
-        for index, ref, seq, step, time_ns in _rows(segment.issues):
+        for index, ref, seq, step, time_ns in _rows(segment.calls):
             signature = defined[Signature, ref]
             group = defined[Group, signature.group] if signature.group else None
             frames = defined[Stack, signature.stack].frames if signature.stack else ()

@@ -56,10 +56,10 @@ def test_a_journal_truncated_at_every_offset(tmp_path):
         if size % journal.SLOT_SIZE > 1 and size > journal.HEADER.size:
             start = size - size % journal.SLOT_SIZE
             cut, same = (decode(data[journal.HEADER.size : end]) for end in (size, start))
-            assert (cut.truncated, cut.lines, len(cut.issues.call)) == (
+            assert (cut.truncated, cut.lines, len(cut.calls.call)) == (
                 True,
                 same.lines,
-                len(same.issues.call),
+                len(same.calls.call),
             )
             continue
         path.write_bytes(data[:size])

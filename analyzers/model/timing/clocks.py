@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import (
+from colltrace.analyzers.model.timing.arrays import (
     Floats,
     Members,
     group_max,
@@ -16,9 +16,9 @@ from colltrace.analyzers.timing.arrays import (
     numbered,
     ratio,
 )
-from colltrace.analyzers.timing.excerpt import Excerpt, Needs
-from colltrace.analyzers.timing.sample import Sample, sample
-from colltrace.analyzers.timing.waiting import Waits, split
+from colltrace.analyzers.model.timing.excerpt import Excerpt, Needs
+from colltrace.analyzers.model.timing.sample import StepSample, sample
+from colltrace.analyzers.model.timing.waiting import Waits, split
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT
 
@@ -94,7 +94,7 @@ def clock_owners(evidence: Evidence) -> Ints:
     return owners
 
 
-def _meetings(sampled: Sample) -> _Meetings:
+def _meetings(sampled: StepSample) -> _Meetings:
     calls = sampled.calls
     usable = np.flatnonzero((calls.done != ABSENT) & (np.bincount(sampled.op) > 1)[sampled.op])
     channel, _ = numbered(calls.channel[usable])

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import (
+from colltrace.analyzers.model.timing.arrays import (
     Floats,
     Members,
     column_median,
     column_quantile,
     numbered,
 )
-from colltrace.analyzers.timing.steps import MIN_REPEATS
-from colltrace.analyzers.timing.survey import plan, timing_survey
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS
+from colltrace.analyzers.model.timing.survey import plan, timing_survey
 from colltrace.format.segment import Ints, Mask
 
 # Stages rightly differ. How far a third of the ranks may exceed the rest, and how far half may.

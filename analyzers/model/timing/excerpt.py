@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.analyzers.timing.arrays import mixed
-from colltrace.analyzers.timing.times import Times
+from colltrace.analyzers.model.timing.arrays import mixed
+from colltrace.analyzers.model.timing.times import Times
 from colltrace.format.journal import Kind
-from colltrace.format.ops import ANY, Lane, lane_of
+from colltrace.format.ops import ANY, Flow, Lane, lane_of, operation, synchronizes
 from colltrace.format.records import Signature
 from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, RankLog
 
-_SYNCHRONIZING = ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")
 _PER_TAG = 0x2545F4914F6CDD1D
 
 
@@ -57,7 +56,7 @@ def excerpt(log: RankLog, times: Times, positions: Ints) -> Ints:
     rows = [_describe(log, signature, sites) for signature in log.signatures]
     table = np.array(rows, np.int64).reshape(-1, _OF_SIGNATURE).T
     matrix = np.empty((len(Excerpt._fields), len(positions)), np.int64)
-    matrix[:_OF_SIGNATURE] = table[:, log.issues.signature[positions]]
+    matrix[:_OF_SIGNATURE] = table[:, log.calls.signature[positions]]
     calls, ordinals = Excerpt(*matrix), log.seq
     if _needs_counting(log):
         channels, ordinals = _count_messages(log, table[1])
@@ -93,7 +92,7 @@ def _describe(log: RankLog, signature: Signature, sites: dict[int, int]) -> tupl
 
 def _needs(signature: Signature, rank: int) -> Needs:
     op = signature.op
-    if op == "barrier" or (op in _SYNCHRONIZING and signature.nbytes != 0 and not signature.uneven):
+    if synchronizes(op, signature.nbytes, signature.uneven):
         return Needs.ALL
     if op == "recv":
         return Needs.SENDER
@@ -101,7 +100,7 @@ def _needs(signature: Signature, rank: int) -> Needs:
         gives = signature.send_mode not in (None, "synchronous")
     else:
         gives = signature.root is not None and (signature.root == rank) != (
-            op in ("reduce", "gather")
+            operation(op).flow is Flow.TO_ROOT
         )
     return Needs.NOBODY if gives else Needs.SOME
 
@@ -130,7 +129,7 @@ def _needs_counting(log: RankLog) -> bool:
 
 def _count_messages(log: RankLog, table: Ints) -> tuple[Ints, Ints]:
     """The k-th send on a channel meets the k-th receive."""
-    channels, ordinals = table[log.issues.signature], log.seq.copy()
+    channels, ordinals = table[log.calls.signature], log.seq.copy()
     is_send, is_recv = (
         log.per_call([s.op == op for s in log.signatures]) for op in ("send", "recv")
     )
@@ -151,7 +150,7 @@ def _resolve_wildcards(log: RankLog, wild: Ints, channels: Ints) -> Ints:
     dones = log.events_of(Kind.DONE)
     sources, tags = (log.column(dones, values)[wild] for values in (dones.value - 1, dones.ref))
     known = sources >= 0
-    facts = np.array([log.issues.signature[wild], sources, tags])[:, known]
+    facts = np.array([log.calls.signature[wild], sources, tags])[:, known]
     distinct, which = np.unique(facts, axis=1, return_inverse=True)
     found = []
     for signature, source, tag in distinct.T.tolist():

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Floats, any_row, group_mean, ratio
-from colltrace.analyzers.timing.clocks import corrected_clocks, sampled_waits
-from colltrace.analyzers.timing.delays import Delays, delays, habitual
-from colltrace.analyzers.timing.replay import Replay
-from colltrace.analyzers.timing.sample import sample, sample_among
-from colltrace.analyzers.timing.steps import MIN_REPEATS
+from colltrace.analyzers.model.timing.arrays import Floats, any_row, group_mean, ratio
+from colltrace.analyzers.model.timing.clocks import corrected_clocks, sampled_waits
+from colltrace.analyzers.model.timing.delays import Delays, delays, habitual
+from colltrace.analyzers.model.timing.replay import Replay
+from colltrace.analyzers.model.timing.sample import sample, sample_among
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS
 from colltrace.format.segment import Ints, Mask
 
 _RANKED = 8

@@ -8,17 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from colltrace.analyzers.timing.arrays import Floats, group_max, mixed, numbered
-from colltrace.analyzers.timing.clocks import Clocks
-from colltrace.analyzers.timing.sample import Sample
-from colltrace.analyzers.timing.waiting import EVERYONE, NO_ONE, Waits
+from colltrace.analyzers.model.timing.arrays import Floats, group_max, mixed, numbered
+from colltrace.analyzers.model.timing.clocks import Clocks
+from colltrace.analyzers.model.timing.sample import StepSample
+from colltrace.analyzers.model.timing.waiting import EVERYONE, NO_ONE, Waits
 from colltrace.format.segment import Ints, Mask
 
 
 class Replay:
     """`call`, `row`, `step`, `starts`, `ends`, `work` and `transfer` have a row for each node."""
 
-    def __init__(self, sample: Sample, clocks: Clocks, waits: Waits) -> None:
+    def __init__(self, sample: StepSample, clocks: Clocks, waits: Waits) -> None:
         self.sample, self.waits = sample, waits
         track = sample.row * len(sample.window) + sample.window[sample.step]
         self.call, self.starts, self.ends = _nodes(track, waits)

@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from colltrace.analyzers.describe import plural
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.excerpt import joined
-from colltrace.analyzers.timing.survey import Plan, RankTiming, plan, timing_survey
-from colltrace.analyzers.timing.waiting import match
+from colltrace.analyzers.model.timing.excerpt import joined
+from colltrace.analyzers.model.timing.survey import Plan, RankTiming, plan, timing_survey
+from colltrace.analyzers.model.timing.waiting import match
+from colltrace.analyzers.text import plural
 from colltrace.format.segment import Ints, Mask
 
 
-class Sample:
+class StepSample:
     def __init__(self, plan: Plan, timings: list[RankTiming]) -> None:
         self.plan, self.timings = plan, timings
         self.ranks = np.array([timing.rank for timing in timings], np.int64)
@@ -39,13 +39,13 @@ class Sample:
         return f"a replay of {'' if count == total else f'{count:,} of '}{plural(total, 'step')}"
 
 
-def sample(evidence: Evidence) -> Sample:
-    return Sample(evidence.derive(plan), evidence.survey(timing_survey))
+def sample(evidence: Evidence) -> StepSample:
+    return StepSample(evidence.derive(plan), evidence.survey(timing_survey))
 
 
-def sample_among(evidence: Evidence, steps: Ints) -> Sample:
+def sample_among(evidence: Evidence, steps: Ints) -> StepSample:
     """Read the files again, for as large a sample of these steps."""
     first = evidence.derive(plan)
     count = min(len(first.sample), len(steps))
     again = replace(first, sample=steps[(np.arange(count) * 2 + 1) * len(steps) // (2 * count)])
-    return Sample(again, evidence.trace.fold(again))
+    return StepSample(again, evidence.trace.fold(again))

@@ -39,7 +39,7 @@ class Steps:
 
     def bounds(self, log: RankLog) -> Ints:
         """The position at which each step begins, and the one at which the last ends."""
-        count, marks = log.sound_calls, log.issues.step
+        count, marks = log.calls_before_failure, log.calls.step
         if self.marked and marks[-1] > marks[0] and self._counts_alike(log):
             edges = np.append(self.numbers, self.numbers[-1] + 1)
             return np.maximum.accumulate(marks[:count]).searchsorted(edges)
@@ -55,19 +55,19 @@ class Steps:
 
     def _counts_alike(self, log: RankLog) -> bool:
         """A rank with two optimizers counts twice as fast. One that died early only counts less."""
-        return bool(log.issues.step[-1] <= _ALIKE * self.numbers[-1] + 2)
+        return bool(log.calls.step[-1] <= _ALIKE * self.numbers[-1] + 2)
 
 
 def find_steps(evidence: Evidence) -> Steps:
     """As the longest of three ranks has them."""
     trace = evidence.trace
     logs = [trace.log(trace.ranks[n]) for n in (0, len(trace.ranks) // 2, -1)]
-    log = max(logs, key=lambda log: log.sound_calls)
-    marks = np.maximum.accumulate(log.issues.step[: log.sound_calls])
+    log = max(logs, key=lambda log: log.calls_before_failure)
+    marks = np.maximum.accumulate(log.calls.step[: log.calls_before_failure])
     numbers = marks[np.flatnonzero(np.diff(marks, prepend=-1))]
     marked = len(numbers) >= _MIN_STEPS
     count = len(numbers) if marked else len(_period_starts(log))
-    calls = max(1, -(-log.sound_calls // (count or _PARTS)))
+    calls = max(1, -(-log.calls_before_failure // (count or _PARTS)))
     return Steps(numbers if marked else np.arange(count or _PARTS), marked, count > 0, calls)
 
 
@@ -76,7 +76,7 @@ def _period_starts(log: RankLog) -> Ints:
     for tier in range(3):
         keys: dict[object, int] = {None: 0}
         table = [keys.setdefault(_beat_key(s, tier), len(keys)) for s in log.signatures]
-        codes = np.array(table, np.int64)[log.issues.signature[: log.sound_calls]]
+        codes = np.array(table, np.int64)[log.calls.signature[: log.calls_before_failure]]
         positions = np.flatnonzero(codes)
         beats = _beats(codes[positions])
         if len(beats) and 4 * (positions[beats[-1]] - positions[beats[0]]) >= len(codes):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing.arrays import Floats, spread
-from colltrace.analyzers.timing.excerpt import excerpt, op_code
-from colltrace.analyzers.timing.steps import Steps, find_steps
-from colltrace.analyzers.timing.times import Times, times_of
+from colltrace.analyzers.model.timing.arrays import Floats, spread
+from colltrace.analyzers.model.timing.excerpt import excerpt, op_code
+from colltrace.analyzers.model.timing.steps import Steps, find_steps
+from colltrace.analyzers.model.timing.times import Times, times_of
 from colltrace.format.ops import ANY
 from colltrace.format.segment import Ints
 from colltrace.trace.log import RankLog
@@ -46,7 +46,7 @@ class Plan:
     share: float = 1.0  # of each of those that fits in memory
 
     def map(self, log: RankLog) -> list[RankTiming]:
-        if not log.sound_calls:
+        if not log.calls_before_failure:
             return []
         times, bounds = times_of(log), self.steps.bounds(log)
         moments = times.before(bounds)
@@ -60,7 +60,7 @@ class Plan:
             role=_role(log, bounds),
             dynamic=any(signature.peer == ANY for signature in log.signatures),
             untimed=0 if times.untimed is None else int(times.untimed.sum()),
-            first_ns=int(log.issues.issued_ns[0]),
+            first_ns=int(log.calls.issued_ns[0]),
             last_ns=log.last_ns,
             columns=columns,
             sampled_work=spent[0, self.sample],
@@ -126,4 +126,4 @@ def _work_and_waiting(times: Times, bounds: Ints, moments: Ints) -> Floats:
 def _role(log: RankLog, bounds: Ints) -> int:
     middle = (len(bounds) - 1) // 2
     codes = np.array([op_code(signature.op) for signature in log.signatures])
-    return zlib.crc32(codes[log.issues.signature[bounds[middle] : bounds[middle + 1]]].tobytes())
+    return zlib.crc32(codes[log.calls.signature[bounds[middle] : bounds[middle + 1]]].tobytes())

@@ -43,7 +43,7 @@ class Times(NamedTuple):
 
 
 def times_of(log: RankLog) -> Times:
-    start, done = log.issues.issued_ns, log.done_ns
+    start, done = log.calls.issued_ns, log.done_ns
     blocking = all(signature.mode == "blocking" for signature in log.signatures)
     wait = start if blocking else _waits(log)
     if len({signature.thread for signature in log.signatures}) > 1:
@@ -64,7 +64,7 @@ def _waits(log: RankLog) -> Ints:
     unseen = wait == ABSENT
     if not unseen.any():
         return wait
-    guess = _last_start(log.issues.issued_ns, log.done_ns)
+    guess = _last_start(log.calls.issued_ns, log.done_ns)
     return np.where(unseen, np.where(log.done_how == Done.UPPER_BOUND, guess, log.done_ns), wait)
 
 
@@ -80,7 +80,7 @@ def _on_device(log: RankLog, host_wait: Ints) -> Times:
     started, dones = queued & (log.device_start_ns != ABSENT), log.events_of(Kind.DONE)
     ended = log.column(dones, dones.time_ns, dones.detail != Done.ENQUEUED) != ABSENT
     untimed = queued & ~(started & ended)
-    start = np.where(started, log.device_start_ns, log.issues.issued_ns)
+    start = np.where(started, log.device_start_ns, log.calls.issued_ns)
     done = np.where(untimed, ABSENT, log.done_ns)
     wait = np.where(log.done_how == Done.UPPER_BOUND, _last_start(start, done), start)
     return Times(start, np.minimum(np.where(queued, wait, host_wait), done), done, untimed)
@@ -90,7 +90,7 @@ def _on_busiest_thread(log: RankLog) -> Mask:
     """The rank goes on working while a helper thread is blocked."""
     threads = [signature.thread for signature in log.signatures]
     calls = dict.fromkeys(threads, 0)
-    for thread, count in zip(threads, np.bincount(log.issues.signature).tolist(), strict=False):
+    for thread, count in zip(threads, np.bincount(log.calls.signature).tolist(), strict=False):
         calls[thread] += count
     busiest = max(calls, key=calls.__getitem__)
     return log.per_call([thread == busiest for thread in threads])

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.analyzers.timing.arrays import Floats, group_max, mixed, numbered
-from colltrace.analyzers.timing.excerpt import Excerpt, Needs
+from colltrace.analyzers.model.timing.arrays import Floats, group_max, mixed, numbered
+from colltrace.analyzers.model.timing.excerpt import Excerpt, Needs
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT
 

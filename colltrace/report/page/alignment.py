@@ -6,11 +6,12 @@ from functools import cached_property
 
 from dash import html
 
-from colltrace.analyzers.alignment import Cell, Row
-from colltrace.analyzers.describe import describe, located, payload, site
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.states import all_groups
+from colltrace.analyzers.model.rank_state import all_groups
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.queries.alignment import Cell, Row
+from colltrace.analyzers.wording.calls import describe, located, payload
 from colltrace.report.page.blocks import Link, Node, anchor, box, card, legend, more, span
 from colltrace.report.page.stretch import Spot, Stretch, lane_lengths
 from colltrace.report.places import lane_of_finding

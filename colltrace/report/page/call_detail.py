@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dash import html
 
-from colltrace.analyzers.describe import duration
+from colltrace.analyzers.text import duration
 from colltrace.format.columns import signature_row
 from colltrace.report.page.blocks import Node, box, span, table
 from colltrace.report.page.stacks import stack_lines

@@ -6,9 +6,9 @@ from typing import Any
 
 from dash import html
 
-from colltrace.analyzers.describe import plural, verb
 from colltrace.analyzers.finding import Finding, Report, Side
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.rank_names import RankNamer
+from colltrace.analyzers.text import plural, verb
 from colltrace.format.columns import user_frames
 from colltrace.report.page.blocks import (
     Link,

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 from dash import html
 
-from colltrace.analyzers.describe import plural
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.overview import rank_statuses
+from colltrace.analyzers.queries.overview import rank_statuses
+from colltrace.analyzers.text import plural
 from colltrace.report.page.blocks import Link, Node, anchor, box, card, span
 from colltrace.report.page.findings import MAX_SIDES, side_letter
 from colltrace.report.page.plots import label, packed, plot

@@ -3,8 +3,8 @@
 from dash import html
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.setting_rules import Rule
-from colltrace.analyzers.settings import Setting, differing_settings
+from colltrace.analyzers.model.setting_rules import Rule
+from colltrace.analyzers.model.settings import Setting, differing_settings
 from colltrace.report.page.blocks import Node, box, card, folded, more, span, table
 
 _MAX_SETTINGS, _MAX_VALUES, _MAX_LENGTH = 30, 5, 300

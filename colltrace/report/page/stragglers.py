@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.describe import duration, plural
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.timing.delays import Delays, delays
-from colltrace.analyzers.timing.gains import Gain, gains
-from colltrace.analyzers.timing.statistics import Row, statistics
+from colltrace.analyzers.model.timing.delays import Delays, delays
+from colltrace.analyzers.model.timing.gains import Gain, gains
+from colltrace.analyzers.queries.statistics import LatencyRow, statistics
+from colltrace.analyzers.text import duration, plural
 from colltrace.report.page.blocks import Node, box, card, empty, span, table
 from colltrace.report.page.plots import SERIES, axis, label, packed, plot
 
@@ -130,7 +130,7 @@ def _ranking(evidence: Evidence, ranking: Sequence[Gain], culprits: set[int]) ->
     )
 
 
-def _speed_panels(rows: Sequence[Row]) -> Node:
+def _speed_panels(rows: Sequence[LatencyRow]) -> Node:
     sized = [row for row in rows if row.size_class][:_MAX_POINTS]
     latency = _against_size("latency", sized, "s", lambda row: (row.p50_ns or 0) / 1e9)
     bandwidth = _against_size("bandwidth", sized, "B/s", lambda row: (row.busbw_gb_s or 0) * 1e9)
@@ -148,8 +148,10 @@ def _speed_panels(rows: Sequence[Row]) -> Node:
     )
 
 
-def _against_size(name: str, rows: Sequence[Row], unit: str, value: Callable[[Row], float]) -> Node:
-    by_op: defaultdict[str, list[Row]] = defaultdict(list)
+def _against_size(
+    name: str, rows: Sequence[LatencyRow], unit: str, value: Callable[[LatencyRow], float]
+) -> Node:
+    by_op: defaultdict[str, list[LatencyRow]] = defaultdict(list)
     for row in rows:
         if value(row):
             by_op[row.op].append(row)

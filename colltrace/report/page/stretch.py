@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from colltrace.analyzers.alignment import Row, align
-from colltrace.analyzers.describe import located, site
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Report
-from colltrace.analyzers.overview import RankStatus, rank_statuses
-from colltrace.analyzers.states import RankStates
+from colltrace.analyzers.model.rank_state import RankStates
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.queries.alignment import Row, align
+from colltrace.analyzers.queries.overview import RankStatus, rank_statuses
+from colltrace.analyzers.wording.calls import located
 from colltrace.format.ops import Lane
 from colltrace.report.page.blocks import Node, card
 from colltrace.report.page.call_detail import call_detail

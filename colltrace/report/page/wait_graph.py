@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from dash import html
 
-from colltrace.analyzers.overview import FoldedWaits, WaitNode
-from colltrace.analyzers.patterns import RankNamer
+from colltrace.analyzers.queries.overview import FoldedWaits, WaitNode
+from colltrace.analyzers.rank_names import RankNamer
 from colltrace.format.columns import user_frames
 from colltrace.report.page.blocks import Node, box, more, span
 from colltrace.report.page.plots import GREY, VERMILION

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.overview import folded_waits, rank_statuses
-from colltrace.analyzers.patterns import compact
+from colltrace.analyzers.queries.overview import folded_waits, rank_statuses
+from colltrace.analyzers.rank_names import compact
 from colltrace.report.page.blocks import Node, box, card, span
 from colltrace.report.page.stacks import stack_tree
 from colltrace.report.page.wait_graph import wait_graph

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from colltrace.format.segment import Ints, Mask
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, Kind
+from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, EntryType
 from colltrace.trace.flight_recorder.entries import Entries
 from colltrace.trace.flight_recorder.vocabulary import BATCH
 
@@ -45,9 +45,9 @@ def _batches(entries: Entries, groups: Ints) -> Iterator[list[int]]:
 
 
 def _fold(
-    calls: Calls, rows: list[int], kinds: list[Kind], numbers: dict[Kind, int], keep: Mask
+    calls: Calls, rows: list[int], kinds: list[EntryType], numbers: dict[EntryType, int], keep: Mask
 ) -> None:
-    def assign(row: int, kind: Kind) -> None:
+    def assign(row: int, kind: EntryType) -> None:
         calls.kind[row] = numbers.setdefault(kind, len(kinds))
         if calls.kind[row] == len(kinds):
             kinds.append(kind)
@@ -72,7 +72,7 @@ def _fold(
         assign(collectives[-1], _merged([of_row[row] for row in collectives]))
 
 
-def _merged(parts: list[Kind]) -> Kind:
+def _merged(parts: list[EntryType]) -> EntryType:
     """Sizes are left unknown: a ring may have cut the batch, and its parts may rightly differ."""
     last = parts[-1]
     named = last.api.endswith(BATCH) or all(part.op == last.op for part in parts)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from colltrace.format.ops import synchronizes
 from colltrace.format.ranks import Ranges
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints
@@ -15,7 +16,7 @@ UNKNOWN = -1
 UNFINISHED = -2
 
 
-class Kind(NamedTuple):
+class EntryType(NamedTuple):
     """What calls from one line have in common."""
 
     group: str  # its name
@@ -30,6 +31,12 @@ class Kind(NamedTuple):
     @property
     def is_message(self) -> bool:
         return self.peer is not None
+
+    @property
+    def synchronizes(self) -> bool:
+        """Whether no member can finish such a call before every member has begun it."""
+        sizes = dict(self.sizes)
+        return synchronizes(self.op, sizes.get("nbytes"), sizes.get("uneven", False))
 
 
 class Calls(NamedTuple):
@@ -91,7 +98,7 @@ class Dump:
     versions: dict[str, str]
     groups: dict[str, GroupUse]  # by name
     status: dict[int, Status]
-    kinds: list[Kind]
+    kinds: list[EntryType]
     calls: PackedCalls
     unplaced_entries: int = 0
     is_filtered: bool = False  # gaps show that it holds only the entries that were unfinished

@@ -11,7 +11,7 @@ import numpy as np
 
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.flight_recorder import vocabulary
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, GroupUse, Kind
+from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, EntryType, GroupUse
 from colltrace.trace.flight_recorder.vocabulary import natural, text
 
 Entry = dict[str, Any]
@@ -29,7 +29,7 @@ class Entries:
 
     calls: Calls  # `seq` is still torch's counter, less one, for messages too
     message_seq: Ints
-    kinds: list[Kind]  # `calls.kind` is UNKNOWN for an entry that has no place
+    kinds: list[EntryType]  # `calls.kind` is UNKNOWN for an entry that has no place
     backend: str
     taken_ns: int
 
@@ -38,7 +38,7 @@ class Entries:
 class _Kinds:
     groups: dict[str, GroupUse]
     backend: str = ""
-    numbers: dict[Kind, int] = field(default_factory=dict)
+    numbers: dict[EntryType, int] = field(default_factory=dict)
     stacks: dict[tuple[int, ...], Any] = field(default_factory=dict)
 
     def number(self, entry: Entry, stack: tuple[int, ...]) -> int:
@@ -62,7 +62,7 @@ class _Kinds:
             self.stacks[stack] = vocabulary.frames(entry.get("frames") or [])
         timeout_ns = min(natural(entry.get("timeout_ms") or 0), _MAX_TIMEOUT_MS) * 1_000_000
         sizes = vocabulary.sizes(op, entry)
-        kind = Kind(name, op, api, peer, False, sizes, self.stacks[stack], timeout_ns)
+        kind = EntryType(name, op, api, peer, False, sizes, self.stacks[stack], timeout_ns)
         return self.numbers.setdefault(kind, len(self.numbers))
 
 

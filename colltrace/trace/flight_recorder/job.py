@@ -6,7 +6,7 @@ from colltrace.format.records import Process
 from colltrace.trace.flight_recorder.dump import Dump, Dumps
 from colltrace.trace.flight_recorder.files import skipped
 from colltrace.trace.flight_recorder.groups import JobGroup, join_groups, world_size
-from colltrace.trace.flight_recorder.moment import Snapshot
+from colltrace.trace.flight_recorder.moment import DumpSummary
 from colltrace.trace.flight_recorder.source import DumpSource, OwnGroup
 from colltrace.trace.flight_recorder.status import read_status
 
@@ -22,7 +22,7 @@ def job_sources(name: str, dumps: Dumps, problems: list[str]) -> list[DumpSource
     world = world_size(dumps)
     groups = join_groups(dumps, world)
     counted = read_status(dumps, groups)
-    snapshot = Snapshot(dumps, groups, counted)
+    snapshot = DumpSummary(dumps, groups, counted)
     if outdated := snapshot.outdated():
         reason = "it is older than the other dumps, and from another run or moment"
         problems += [skipped(dumps[rank].name, reason) for rank in outdated]

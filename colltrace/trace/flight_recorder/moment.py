@@ -10,7 +10,6 @@ from statistics import median_low
 
 import numpy as np
 
-from colltrace.format.ops import MEETINGS
 from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Dump, Dumps
 from colltrace.trace.flight_recorder.groups import Groups, JobGroup
 from colltrace.trace.flight_recorder.status import Counted
@@ -41,7 +40,7 @@ class Moment:
     settled_to: dict[str, int] = field(default_factory=dict)  # by group: finished up to this seq
 
 
-class Snapshot:
+class DumpSummary:
     def __init__(self, dumps: Dumps, groups: Groups, counted: dict[int, Counted]) -> None:
         self._dumps, self._groups = dumps, groups
         self._newest_ns = max(dump.newest_ns for dump in dumps.values())
@@ -125,7 +124,7 @@ class Snapshot:
         timeout_ns = kinds[0].timeout_ns or never
         if calls.finished_after_ns[rows[0]] >= timeout_ns:  # an abort completes NCCL's kernels
             return _Lead.TIMED_OUT
-        meetings = sum(kind.op in MEETINGS for kind in kinds)
+        meetings = sum(kind.synchronizes for kind in kinds)
         if dump.queued:
             return _Lead.DUMPED_LATER if meetings else None
         pauses = np.diff(calls.issued_ns[rows[0] :])

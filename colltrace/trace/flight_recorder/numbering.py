@@ -92,7 +92,7 @@ def _fits(dump: Dump, rank: int) -> bool:
 
 
 def _apply(rule: Rule, dumps: Sequence[Dump]) -> Numbering:
-    result, claims, misfits = Numbering(), defaultdict(list), []
+    result, claims, unpaired = Numbering(), defaultdict(list), []
     for dump in dumps:
         rank = rule(dump)
         if rank is not None and _fits(dump, rank):
@@ -101,12 +101,12 @@ def _apply(rule: Rule, dumps: Sequence[Dump]) -> Numbering:
         reason = "nothing tells its rank"
         if rank is not None:
             reason = f"its name says rank {rank}, which does not fit its groups"
-            misfits.append(f"{dump.name}: {reason}")
+            unpaired.append(f"{dump.name}: {reason}")
         result.problems.append(skipped(dump.name, reason))
         result.left_out += 1
     result.dumps = {rank: _newest_copy(rank, claims[rank]) for rank in sorted(claims)}
-    if misfits and 0 not in claims:  # such as numbers that count from 1
-        raise AmbiguousError(misfits[0])
+    if unpaired and 0 not in claims:  # such as numbers that count from 1
+        raise AmbiguousError(unpaired[0])
     if claims and rule is not _labelled and rule is not _by_content:
         top = result.dumps[max(claims)]
         if top.world_size is None and max(claims) >= _SPARSEST * (len(claims) + 1):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from colltrace.errors import DamagedFileError
-from colltrace.format.ops import MEETINGS
 from colltrace.format.ranks import MAX_RANKS, Ranges, to_ranges
 from colltrace.trace.flight_recorder.batches import fold_batches
 from colltrace.trace.flight_recorder.dump import (
@@ -17,8 +16,8 @@ from colltrace.trace.flight_recorder.dump import (
     UNKNOWN,
     Calls,
     Dump,
+    EntryType,
     GroupUse,
-    Kind,
     PackedCalls,
     Status,
 )
@@ -113,10 +112,10 @@ def _status(item: tuple[Any, dict[str, Any]]) -> tuple[int, Status]:
     return int(key), Status(*(natural(max(count, 0)) - 1 for count in counts))
 
 
-def _note_progress(calls: Calls, kinds: list[Kind], groups: dict[str, GroupUse]) -> None:
+def _note_progress(calls: Calls, kinds: list[EntryType], groups: dict[str, GroupUse]) -> None:
     numbers = {name: number for number, name in enumerate(groups)}
     group_of = np.array([numbers[kind.group] for kind in kinds], np.int64)[calls.kind]
-    meets = np.array([kind.op in MEETINGS for kind in kinds], bool)[calls.kind]
+    meets = np.array([kind.synchronizes for kind in kinds], bool)[calls.kind]
     finished = calls.finished_after_ns != UNFINISHED
     for name in {kind.group for kind in kinds}:
         rows = (group_of == numbers[name]) & (calls.seq >= 0)

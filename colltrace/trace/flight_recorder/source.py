@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.format.journal import Done, Failure
-from colltrace.format.journal import Kind as Event
+from colltrace.format.journal import Done, Failure, Kind
 from colltrace.format.lines import to_line
 from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.records import Group, Process
-from colltrace.format.segment import Events, Ints, Issues, Mask, Segment
+from colltrace.format.segment import CallColumns, Events, Ints, Mask, Segment
 from colltrace.trace.builder import SegmentBuilder
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, Dump, Kind
+from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, Dump, EntryType
 from colltrace.trace.flight_recorder.moment import Moment
 from colltrace.trace.flight_recorder.status import Counted
 from colltrace.trace.log import RankLog
@@ -52,14 +51,16 @@ class DumpSource:
         groups = {name: ref for ref, name in enumerate(self.groups, 1)}
         refs = np.array([self._signature(builder, kind, groups) for kind in kinds], np.int64)
         seq = _with_message_numbers(calls, kinds) if self.numbers_messages else calls.seq
-        issues = Issues(calls.call, refs[calls.kind], seq, np.zeros_like(seq), calls.issued_ns)
+        columns = CallColumns(
+            calls.call, refs[calls.kind], seq, np.zeros_like(seq), calls.issued_ns
+        )
         lines = builder.source().segment.lines + [
             to_line(Group(groups[name], own.id, own.members, own.name, self.dump.backend))
             for name, own in self.groups.items()
         ]
-        return MemorySource(self.process, Segment(issues, self._events(calls, kinds), lines))
+        return MemorySource(self.process, Segment(columns, self._events(calls, kinds), lines))
 
-    def _signature(self, builder: SegmentBuilder, kind: Kind, groups: dict[str, int]) -> int:
+    def _signature(self, builder: SegmentBuilder, kind: EntryType, groups: dict[str, int]) -> int:
         group, peer = groups.get(kind.group, 0), None
         if group and kind.peer is not None:
             own = self.groups[kind.group]
@@ -77,7 +78,7 @@ class DumpSource:
             **dict(kind.sizes),
         )
 
-    def _with_stand_ins(self) -> tuple[Calls, list[Kind]]:
+    def _with_stand_ins(self) -> tuple[Calls, list[EntryType]]:
         """They go before the entries, unless they are newer than their group's."""
         dump, calls = self.dump, self.dump.calls.unpack()
         kinds = list(dump.kinds)
@@ -88,7 +89,7 @@ class DumpSource:
             time_ns = dump.newest_ns if is_newer else dump.oldest_ns or self.process.started_ns
             row = (len(kinds), seq, time_ns, UNKNOWN if finished else UNFINISHED, UNKNOWN)
             (after if is_newer else before).append(row)
-            kinds.append(Kind(name, "unknown"))
+            kinds.append(EntryType(name, "unknown"))
         if not before and not after:
             return calls, kinds
         calls = calls._replace(call=calls.call + len(before) + 1)
@@ -98,7 +99,7 @@ class DumpSource:
         ends = [np.array(rows, np.int64).reshape(-1, len(Calls._fields)).T for rows in (head, tail)]
         return Calls(*np.concatenate([ends[0], np.array(calls), ends[1]], axis=1)), kinds
 
-    def _events(self, calls: Calls, kinds: list[Kind]) -> Events:
+    def _events(self, calls: Calls, kinds: list[EntryType]) -> Events:
         def limit(by_group: dict[str, int], default: int) -> Ints:
             return np.array([by_group.get(k.group, default) for k in kinds], np.int64)[calls.kind]
 
@@ -111,19 +112,19 @@ class DumpSource:
         done_ns = np.where(after >= 0, calls.issued_ns + after, end_ns)
         timeout_ns = np.array([kind.timeout_ns for kind in kinds], np.int64)[calls.kind]
         parts = [
-            _rows(Event.DEVICE_START, calls, started, calls.issued_ns + calls.started_after_ns),
-            _rows(Event.DONE, calls, done & started & (after >= 0), done_ns, Done.DEVICE),
-            _rows(Event.DONE, calls, done & ~(started & (after >= 0)), done_ns, Done.UPPER_BOUND),
+            _rows(Kind.DEVICE_START, calls, started, calls.issued_ns + calls.started_after_ns),
+            _rows(Kind.DONE, calls, done & started & (after >= 0), done_ns, Done.DEVICE),
+            _rows(Kind.DONE, calls, done & ~(started & (after >= 0)), done_ns, Done.UPPER_BOUND),
         ]
         if moment.timed_out:
             failed_ns = calls.issued_ns + timeout_ns
-            parts.append(_rows(Event.FAILED, calls, failed, failed_ns, Failure.TIMEOUT))
+            parts.append(_rows(Kind.FAILED, calls, failed, failed_ns, Failure.TIMEOUT))
         if moment.alive_ns:
-            parts.append(np.array([[Event.HEARTBEAT, moment.alive_ns, 0, 0, 0, 0]], np.int64).T)
+            parts.append(np.array([[Kind.HEARTBEAT, moment.alive_ns, 0, 0, 0, 0]], np.int64).T)
         return Events(*np.concatenate(parts, axis=1))
 
 
-def _rows(kind: Event, calls: Calls, chosen: Mask, times: Ints, detail: int = 0) -> Ints:
+def _rows(kind: Kind, calls: Calls, chosen: Mask, times: Ints, detail: int = 0) -> Ints:
     """A row for each column of Events."""
     columns = np.zeros((len(Events._fields), int(chosen.sum())), np.int64)
     events = Events(*columns)
@@ -132,7 +133,7 @@ def _rows(kind: Event, calls: Calls, chosen: Mask, times: Ints, detail: int = 0)
     return columns
 
 
-def _with_message_numbers(calls: Calls, kinds: list[Kind]) -> Ints:
+def _with_message_numbers(calls: Calls, kinds: list[EntryType]) -> Ints:
     lanes = [(kind.group, kind.op, kind.peer) if kind.is_message else None for kind in kinds]
     seq = calls.seq.copy()
     for lane in set(lanes) - {None}:

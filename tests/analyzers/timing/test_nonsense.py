@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from colltrace.analyzers import stragglers
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.model.timing.gains import gains
 from colltrace.analyzers.options import Options
-from colltrace.analyzers.timing.gains import gains
-from colltrace.analyzers.timing.statistics import statistics
-from colltrace.analyzers.timing.timeline import timeline
+from colltrace.analyzers.queries.statistics import statistics
+from colltrace.analyzers.queries.timeline import timeline
+from colltrace.analyzers.stragglers import find as stragglers
 from colltrace.format.journal import Kind
 from colltrace.format.ops import ANY
 from support.loops import Loop

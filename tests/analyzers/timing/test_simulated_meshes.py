@@ -8,11 +8,11 @@ import pytest
 import colltrace
 from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing import survey
-from colltrace.analyzers.timing.clocks import corrected_clocks
-from colltrace.analyzers.timing.delays import delays
-from colltrace.analyzers.timing.gains import gains, sampled_replay
-from colltrace.analyzers.timing.sample import sample
+from colltrace.analyzers.model.timing import survey
+from colltrace.analyzers.model.timing.clocks import corrected_clocks
+from colltrace.analyzers.model.timing.delays import delays
+from colltrace.analyzers.model.timing.gains import gains, sampled_replay
+from colltrace.analyzers.model.timing.sample import sample
 from support.loops import slowness_in
 from support.mesh import Job, Slow, simulate
 
@@ -158,7 +158,7 @@ def test_clocks_are_recovered(layout, one_clock):
     run = simulate(replace(layout, steps=60, one_clock=one_clock, slow=[Slow([1])]))
     trace = run.trace()
     clocks = Evidence(trace).derive(corrected_clocks)
-    own = [trace.log(rank).issues.issued_ns for rank in trace.ranks]
+    own = [trace.log(rank).calls.issued_ns for rank in trace.ranks]
     errors = [
         clocks.shared(r, own[r])[[0, -1]] - run.true_issued_ns(r)[[0, -1]] for r in trace.ranks
     ]

@@ -1,8 +1,8 @@
 import pytest
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.timing import timeline as module
-from colltrace.analyzers.timing.timeline import timeline
+from colltrace.analyzers.queries import timeline as module
+from colltrace.analyzers.queries.timeline import timeline
 from colltrace.format.journal import Kind
 from support.loops import Loop
 from support.mesh import Job, Slow, simulate

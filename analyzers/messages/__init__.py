@@ -1,0 +1,1 @@
+"""Does every send have its receive, and do the two fit?"""

@@ -1,0 +1,1 @@
+"""Facts that several checks share. Nothing here builds a finding."""

@@ -1,0 +1,1 @@
+"""Did a rank pass an invalid argument, or misuse a request?"""

@@ -1,0 +1,1 @@
+"""Do variables, versions and libraries differ between ranks?"""

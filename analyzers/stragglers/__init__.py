@@ -1,0 +1,1 @@
+"""Who slows the job, and by how much?"""

@@ -1,0 +1,1 @@
+"""Calls, sizes, times and waits in words."""
