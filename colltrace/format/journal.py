@@ -29,6 +29,7 @@ class Kind(IntEnum):
     PAUSE = 12  # garbage collection ended, after `value` nanoseconds
     HEARTBEAT = 13  # the process is alive, and had nothing else to say
     CLOSE = 14  # nothing more will be written to this segment
+    PENDING = 15  # the device was asked at this time, and had not finished `call`. detail: Pending
     TEXT = 255  # a piece of a line of JSON
 
 
@@ -46,6 +47,14 @@ class Done(IntEnum):
     UPPER_BOUND = 1  # the call completed at this time or earlier
     ENQUEUED = 2  # the host went on; the device may not even have begun
     DEVICE = 3  # the device finished the call at this time
+
+
+class Pending(IntEnum):
+    """How far the device had come with a call that it had not finished."""
+
+    UNFINISHED = 0  # nothing more is known
+    UNREACHED = 1  # its stream was still busy with earlier work
+    REACHED = 2  # all earlier work on its stream was done
 
 
 class Failure(IntEnum):

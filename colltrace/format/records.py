@@ -32,6 +32,7 @@ class Process:
     libraries: tuple[str, ...] = ()  # the file names of the communication libraries it has loaded
     settings: dict[str, str] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # checks that this source cannot support, for `unchecked`
+    may_be_moving: bool = False  # a snapshot with no date, and no sign that the job stood still
 
     def __post_init__(self) -> None:
         if not (0 <= (self.rank or 0) < MAX_RANKS and 0 <= (self.world_size or 0) <= MAX_RANKS):
@@ -91,6 +92,9 @@ class Signature:
     # Who waits. "blocking": the call itself. "handle": the caller must. "managed": the framework.
     mode: str = "blocking"
     queued: bool = False  # runs on a device's queue, so that a return does not mean completion
+    backend: str = ""  # the one that carries it, such as "nccl" or "gloo"; a group may have several
+    device: str = ""  # such as "cuda:0"; "" for the host
+    stream: int | None = None  # the device's stream that the caller was on
     dtype: str | None = None  # for mixed elements, their shortest repeating list, joined by ","
     shapes: Shapes | None = None
     nbytes: int | None = None  # this rank's input; the buffer of a broadcast or a receive
