@@ -5,10 +5,10 @@ READY := .venv/.ready
 INSTALLED_FROM := pyproject.toml constraints.txt colltrace.pth hatch_build.py \
 	$(wildcard colltrace/record/mpi/src/*)
 
-.PHONY: help setup demo test unit lint format bench samples browser
+.PHONY: help setup demo test test-gpu test-frameworks unit lint format bench samples browser
 
 help:  ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
 
 setup: $(READY)  ## Build .venv with colltrace, torch, MPICH and the development tools
 
@@ -26,6 +26,12 @@ test: setup browser  ## Run all tests: real gloo and MPI jobs, and a real browse
 
 unit: setup  ## Run the tests that launch nothing
 	$(BIN)/pytest -n 2 -m 'not job and not browser'
+
+test-gpu:  ## Run NCCL jobs on a GPU, or on a stand-in for one; installs a CUDA build of torch
+	tests/gpu/run
+
+test-frameworks:  ## Run real Lightning, Accelerate and Transformers jobs; installs them
+	tests/frameworks/run
 
 # Without a browser its tests say that they were skipped; in CI they fail.
 browser: setup
