@@ -5,49 +5,82 @@ from collections.abc import Iterator
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.model.messages import Matching, are_halves, calls_of, unpaired
-from colltrace.analyzers.model.rank_state import RankState, RankStates
+from colltrace.analyzers.model.messages import (
+    Channel,
+    Matching,
+    Unpaired,
+    are_halves,
+    calls_of,
+    has_wildcard,
+    unpaired,
+)
+from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.wording.calls import describe, payload, place, sides_of
-from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    if any(misfit.unaligned for misfit in evidence.derive(unpaired).values()):
-        evidence.unchecked.append("some messages were not matched, as their history is incomplete")
-    pairs = defaultdict(list)
-    for send, recv in _mismatches(evidence):
-        pairs[site(send.frames), site(recv.frames)].append((send, recv))
-    yield from (_mismatch(evidence, alike) for alike in pairs.values())
+    """One finding for each pair of lines at which a send does not fit its receive."""
+    by_sites = defaultdict(list)
+    for channel, fault in evidence.derive(unpaired).items():
+        if fault.unaligned:
+            evidence.unchecked.append(
+                "some messages were not matched, as their history is incomplete"
+            )
+        for send, recv in _unfit_pair(evidence, channel, fault):
+            by_sites[site(send.frames), site(recv.frames)].append((send, recv))
+    for pairs in by_sites.values():
+        yield _finding(evidence, pairs)
 
 
-def _mismatches(evidence: Evidence) -> Iterator[tuple[Call, Call]]:
-    states = evidence.survey(RankStates)
-    for channel, misfit in evidence.derive(unpaired).items():
-        if misfit.mismatch:
-            sends = calls_of(evidence, channel.sender, misfit.mismatch[:1])
-            recvs = calls_of(evidence, channel.receiver, misfit.mismatch[1:])
-            yield from zip(sends, recvs, strict=False)
-        elif misfit.sends and (recv := _failed_wildcard(states.get(channel.receiver))):
-            room = recv.signature.nbytes or 0
-            for send in calls_of(evidence, channel.sender, misfit.sends[:1]):
-                if are_halves(send, recv) and (send.signature.nbytes or 0) > room:
-                    yield send, recv
+def _unfit_pair(
+    evidence: Evidence, channel: Channel, fault: Unpaired
+) -> Iterator[tuple[Call, Call]]:
+    """The first send and receive of a channel that do not fit, if it has such a pair."""
+    if fault.mismatch:
+        sends = calls_of(evidence, channel.sender, fault.mismatch[:1])
+        recvs = calls_of(evidence, channel.receiver, fault.mismatch[1:])
+        yield from zip(sends, recvs, strict=False)
+        return
+    # A wildcard that dies of too large a message never says whose it was.
+    recv = _wildcard_at_death(evidence, channel.receiver)
+    if recv is None:
+        return
+    for send in calls_of(evidence, channel.sender, fault.sends[:1]):
+        if are_halves(send, recv) and _size(send) > _size(recv):
+            yield send, recv
 
 
-def _failed_wildcard(state: RankState | None) -> Call | None:
-    """A receive that dies of too large a message never says whose it was."""
-    if state is None or state.running or len(state.open_messages) != 1 or not state.complete:
+def _wildcard_at_death(evidence: Evidence, rank: int) -> Call | None:
+    """The wildcard receive that was a rank's only open message when it ended."""
+    state = evidence.survey(RankStates).get(rank)
+    if state is None or state.running:
+        return None
+    if not state.complete or len(state.open_messages) != 1:
         return None
     call = state.open_messages[0]
-    return call if ANY in (call.signature.peer, call.signature.tag) else None
+    return call if has_wildcard(call.signature) else None
 
 
-def _mismatch(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
+def _size(call: Call) -> int:
+    """The bytes of a call's buffer; 0 if they are not known."""
+    return call.signature.nbytes or 0
+
+
+def _finding(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
+    """The finding for unfit sends and receives that are all made at the same two lines."""
     send, recv = pairs[0]
-    calls = {call.rank: call for pair in reversed(pairs) for call in pair}
-    more = f", and {len(pairs) - 1:,} more pairs alike" if len(pairs) > 1 else ""
+    calls = {}  # each rank's first
+    for one, other in reversed(pairs):
+        calls[one.rank] = one
+        calls[other.rank] = other
+    where = place(evidence, send)
+    if len(pairs) > 1:
+        where += f", and {len(pairs) - 1:,} more pairs alike"
+    stopped_at = {}
+    if recv.done_ns == ABSENT:
+        stopped_at = {rank: call.index for rank, call in calls.items()}
     return Finding(
         kind="argument_mismatch",
         severity="error",
@@ -56,11 +89,11 @@ def _mismatch(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
         hint="A receive must be prepared for the dtype and size that are sent. Where sizes vary, "
         "send the size first. The trace cannot tell which of the two is wrong.",
         sides=sides_of((rank, describe(c.signature), c.frames) for rank, c in calls.items()),
-        details=(place(evidence, send) + more,),
+        details=(where,),
         group=send.group.id if send.group else None,
         step=send.step,
         precedence=Precedence.DIVERGENCE,
-        at={rank: call.index for rank, call in calls.items()} if recv.done_ns == ABSENT else {},
+        at=stopped_at,
     )
 
 

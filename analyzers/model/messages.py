@@ -1,4 +1,8 @@
-"""Pairing each send with its receive, and keeping only what does not fit."""
+"""Which send meets which receive.
+
+`channel_ends` says it for one rank: the peer, tag and ordinal of each of its messages. `Matching`
+then joins the two ends of every channel, and keeps only what does not fit.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -8,225 +12,368 @@ import numpy as np
 import pyarrow as pa
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.signatures import code
+from colltrace.analyzers.model.signatures import UNKNOWN, code
 from colltrace.format.journal import Kind, Release
 from colltrace.format.ops import ANY, Lane
 from colltrace.format.records import Signature
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, Call, RankLog
 
-_INDEX, _SEQ, _TAG, _NBYTES, _DTYPE, _AT_MOST, _MIXED = range(7)  # of an end's rows
-_MAX_UNMATCHED = 16
+# Of a channel's spare calls only the first are listed. The rest follow from the same fault.
+_MAX_SPARE = 16
 _CODEC = pa.Codec("zstd")
 
 
 class Channel(NamedTuple):
+    """The messages from one rank to another on one group."""
+
     group: str
     sender: int
     receiver: int
 
 
+class ChannelEnd(NamedTuple):
+    """One rank's sends, or its receives, on one channel, in the order in which it made them.
+
+    A send meets the receive that has the same channel, tag and ordinal. If rank 0 sends tags 7, 7
+    and 9 to rank 1, which takes them as 9, 7 and 7, then the two ends hold
+
+        sends     tags 7 7 9   ordinals 0 1 0
+        receives  tags 9 7 7   ordinals 0 0 1
+
+    A wildcard receive is listed under the source and tag that it matched, and nowhere until then.
+    Calls that were refused or cancelled, or came after the rank's first failure, are left out.
+
+    Where the rank's first calls were dropped, an ordinal counts the messages of all tags, and is
+    ABSENT if even that is not known.
+    """
+
+    channel: Channel
+    lane: Lane  # SEND or RECV
+    positions: Ints  # in the rank's log
+    tags: Ints
+    ordinals: Ints  # how many messages with this tag came before
+
+
 @dataclass(frozen=True)
 class Unpaired:
-    """What is wrong on a channel, by the calls' indices on their own ranks."""
+    """What is wrong on a channel, by the calls' indices on their own ranks.
+
+    If rank 0 sends as its calls 4, 5 and 6, and rank 1 receives twice, that is `sends=(6,)`.
+    """
 
     mismatch: tuple[int, int] | None = None  # the first send and receive that do not fit
     sends: tuple[int, ...] = ()  # the first that have no receive
-    recvs: tuple[int, ...] = ()
+    recvs: tuple[int, ...] = ()  # the first that have no send
     unaligned: bool = False  # history is missing, and tags hide which message is which
 
     def has_paired(self, call: Call) -> bool | None:
-        """None where that is not known."""
+        """Whether a call on this channel has met its other half; None where that is not known."""
+        if self.unaligned:
+            return None
         spare = self.sends if call.signature.op == "send" else self.recvs
-        beyond_the_list = len(spare) == _MAX_UNMATCHED and call.index > spare[-1]
-        return None if self.unaligned or beyond_the_list else call.index not in spare
-
-
-@dataclass(frozen=True)
-class _End:
-    rows: Ints
-    complete: bool
-
-
-class _PackedEnd:
-    """A pipeline's ends wait for ranks that are a whole stage away, so thousands are held at once.
-
-    The differences between a loop's rows repeat, and compress to next to nothing.
-    """
-
-    def __init__(self, end: _End) -> None:
-        differences = end.rows.copy()
-        differences[1:] -= end.rows[:-1]
-        self._data: bytes = _CODEC.compress(differences.tobytes("F"), asbytes=True)
-        self._shape, self._size, self._complete = end.rows.shape, end.rows.nbytes, end.complete
-
-    def unpacked(self) -> _End:
-        differences = np.frombuffer(_CODEC.decompress(self._data, self._size), np.int64)
-        return _End(differences.reshape(self._shape, order="F").cumsum(axis=0), self._complete)
-
-
-@dataclass
-class Messages:
-    sends: dict[Channel, _PackedEnd] = field(default_factory=dict)  # the other end is yet to come
-    recvs: dict[Channel, _PackedEnd] = field(default_factory=dict)
-    settled: dict[Channel, Unpaired] = field(default_factory=dict)
-
-    def settle(self, channels: list[Channel]) -> None:
-        for channel in channels:
-            if channel in self.sends and channel in self.recvs:
-                misfit = _pair(*(ends.pop(channel).unpacked() for ends in (self.sends, self.recvs)))
-                if misfit != Unpaired():
-                    self.settled[channel] = misfit
-
-    def unpaired(self) -> dict[Channel, Unpaired]:
-        lone = {key: Unpaired(sends=_first(end.unpacked().rows)) for key, end in self.sends.items()}
-        lone |= {
-            key: Unpaired(recvs=_first(end.unpacked().rows)) for key, end in self.recvs.items()
-        }
-        return dict(sorted((self.settled | lone).items()))
-
-
-class Matching:
-    def __init__(self, evidence: Evidence) -> None:
-        pass
-
-    def map(self, log: RankLog) -> Messages:
-        messages = Messages()
-        if any(key.lane >= Lane.SEND for key in log.lanes):
-            _add_ends(log, messages)
-            messages.settle(list(messages.sends))
-        return messages
-
-    def merge(self, left: Messages, right: Messages) -> Messages:
-        left.sends.update(right.sends)
-        left.recvs.update(right.recvs)
-        left.settled.update(right.settled)
-        left.settle([*right.sends, *right.recvs])
-        return left
+        if len(spare) == _MAX_SPARE and call.index > spare[-1]:
+            return None
+        return call.index not in spare
 
 
 def unpaired(evidence: Evidence) -> dict[Channel, Unpaired]:
+    """The channels on which something is wrong, in order."""
     return evidence.survey(Matching).unpaired()
+
+
+def calls_of(evidence: Evidence, rank: int, indices: tuple[int, ...]) -> list[Call]:
+    """The calls of a rank that have these indices, as far as its log still holds them."""
+    calls = []
+    for index in indices:
+        call = evidence.trace.log(rank).call_by_index(index)
+        if call:
+            calls.append(call)
+    return calls
+
+
+def has_wildcard(signature: Signature) -> bool:
+    """Whether a receive or a probe takes any source or any tag."""
+    return ANY in (signature.peer, signature.tag)
 
 
 def are_halves(one: Call, other: Call) -> bool:
     """Whether one of the calls can receive what the other sends."""
-    send, recv = (one, other) if one.signature.op == "send" else (other, one)
+    return disagreements(one, other) == []
+
+
+def disagreements(one: Call, other: Call) -> list[str] | None:
+    """The parts of their addresses, of "tag", "group" and "peer", that keep two calls apart.
+
+    "peer" is there twice if each names a wrong rank. None unless exactly one of them is a send.
+    """
+    send, recv = one, other
+    if recv.signature.op == "send":
+        send, recv = other, one
+    if send.signature.op != "send" or recv.signature.op == "send":
+        return None
+    wrong = []
+    if recv.signature.tag not in (send.signature.tag, ANY):
+        wrong.append("tag")
+    if not _share_group(send, recv):
+        wrong.append("group")
+    if send.signature.peer != recv.rank:
+        wrong.append("peer")
+    if recv.signature.peer not in (send.rank, ANY):
+        wrong.append("peer")
+    return wrong
+
+
+def _share_group(one: Call, other: Call) -> bool:
+    """Whether two calls are on the same valid group."""
+    if one.group is None or other.group is None:
+        return False
+    return one.group.id == other.group.id
+
+
+# One rank's ends
+
+
+def channel_ends(log: RankLog) -> list[ChannelEnd]:
+    """All sends and receives of a rank, by channel."""
+    if not any(key.lane in (Lane.SEND, Lane.RECV) for key in log.lanes):
+        return []
+    peers, tags = _addresses(log)
+    releases = log.events_of(Kind.RELEASE)
+    cancelled = log.column(releases, releases.call, releases.detail == Release.CANCELLED) != ABSENT
+    ends = []
+    for (channel, lane), posted in _positions_by_channel(log, peers).items():
+        positions = posted[~cancelled[posted] & (tags[posted] != ANY)]
+        if log.complete:
+            ordinals = _count_earlier_equals(tags[positions])
+        elif cancelled[posted].any():
+            # A cancelled call uses up a `seq`, and those in the dropped history cannot be counted.
+            ordinals = np.full(len(positions), ABSENT)
+        else:
+            ordinals = log.seq[positions]
+        ends.append(ChannelEnd(channel, lane, positions, tags[positions], ordinals))
+    return ends
+
+
+def _addresses(log: RankLog) -> tuple[Ints, Ints]:
+    """The peer and the tag of each call. A wildcard has those that it matched, or else ANY."""
+    table = np.array([(s.peer or 0, s.tag or 0) for s in log.signatures], np.int64)
+    peers, tags = table[:, 0][log.calls.signature], table[:, 1][log.calls.signature]
+    if not (table == ANY).any():
+        return peers, tags
+    dones = log.events_of(Kind.DONE)
+    names_source = dones.value > 0  # which is stored plus one
+    sources = log.column(dones, dones.value - 1, names_source)
+    matched_tags = log.column(dones, dones.ref, names_source)
+    matched = sources != ABSENT
     return (
-        send.signature.op == "send" != recv.signature.op
-        and bool(send.group and recv.group and send.group.id == recv.group.id)
-        and send.signature.peer == recv.rank
-        and recv.signature.peer in (send.rank, ANY)
-        and recv.signature.tag in (send.signature.tag, ANY)
+        np.where(matched & (peers == ANY), sources, peers),
+        np.where(matched & (tags == ANY), matched_tags, tags),
     )
 
 
-def calls_of(evidence: Evidence, rank: int, indices: tuple[int, ...]) -> list[Call]:
-    calls = (evidence.trace.log(rank).call_by_index(index) for index in indices)
-    return [call for call in calls if call]
-
-
-def _add_ends(log: RankLog, messages: Messages) -> None:
-    table = np.array([_arguments(signature) for signature in log.signatures], np.int64)
-    sources, tags = _wildcard_matches(log)
-    cancelled = _cancelled(log)
-    parts: defaultdict[tuple[Lane, Channel], list[Ints]] = defaultdict(list)
+def _positions_by_channel(log: RankLog, peers: Ints) -> dict[tuple[Channel, Lane], Ints]:
+    """Where a rank's sends and receives on each channel are in its log, in rising order."""
+    parts: defaultdict[tuple[Channel, Lane], list[Ints]] = defaultdict(list)
     for (group, lane, peer), positions in log.lanes.items():
-        if lane < Lane.SEND or peer is None:
+        if peer is None:
             continue
-        positions = positions[~cancelled[positions]]
-        peers = np.unique(sources[positions]).tolist() if peer == ANY else [peer]
-        for other in (rank for rank in peers if rank >= 0):
-            pair = (log.rank, other) if lane is Lane.SEND else (other, log.rank)
-            own = positions[sources[positions] == other] if peer == ANY else positions
-            parts[lane, Channel(group, *pair)].append(own)
-    for (lane, channel), found in parts.items():
-        own = found[0] if len(found) == 1 else np.sort(np.concatenate(found))
-        rows = table.take(log.calls.signature[own], 0)
-        rows[:, _INDEX], rows[:, _SEQ] = log.calls.call[own], log.seq[own]
-        if len(tags):
-            rows[:, _TAG] = np.where(rows[:, _TAG] == ANY, tags[own], rows[:, _TAG])
-            rows = rows[rows[:, _TAG] != ANY]
-        ends = messages.sends if lane is Lane.SEND else messages.recvs
-        ends[channel] = _PackedEnd(_End(rows, log.complete))
+        if lane is Lane.SEND:
+            parts[Channel(group, log.rank, peer), lane].append(positions)
+        elif peer != ANY:
+            parts[Channel(group, peer, log.rank), lane].append(positions)
+        else:
+            sources = peers[positions]
+            for source in np.unique(sources[sources != ANY]).tolist():
+                parts[Channel(group, source, log.rank), lane].append(positions[sources == source])
+    return {key: np.sort(np.concatenate(found), kind="stable") for key, found in parts.items()}
 
 
-def _arguments(signature: Signature) -> tuple[int, ...]:
+def _count_earlier_equals(values: Ints) -> Ints:
+    """For each value, how often it came before: 7 7 9 7 gives 0 1 0 2."""
+    counts = np.arange(len(values))
+    if (values != values[:1]).any():
+        order = np.argsort(values, kind="stable")
+        counts[order] = counts - np.searchsorted(values[order], values[order])
+    return counts
+
+
+# Joining the two ends of a channel
+
+
+class _Halves(NamedTuple):
+    """What is compared of the calls at one end of a channel. Each field is a column."""
+
+    call: Ints  # its index on its rank
+    tag: Ints
+    ordinal: Ints
+    nbytes: Ints  # ABSENT if not known
+    at_most: Ints  # 1 for a receive that may be larger than its message
+    first_dtype: Ints  # a code, or UNKNOWN
+    mixed_dtypes: Ints  # a code of the whole list where elements are mixed, or UNKNOWN
+
+    def take(self, rows: Ints) -> "_Halves":
+        """The same columns, for some of the calls."""
+        return _Halves(*(column[rows] for column in self))
+
+
+class _PackedEnd:
+    """One end of a channel, compressed while it waits for the other.
+
+    A pipeline's ends wait for ranks that are a whole stage away, so thousands are held at once.
+    The differences between a loop's calls repeat, and compress to next to nothing.
+    """
+
+    def __init__(self, halves: _Halves, complete: bool) -> None:
+        columns = np.array(halves, np.int64)
+        differences = columns.copy()
+        differences[:, 1:] -= columns[:, :-1]
+        self.complete = complete  # no call of its rank was dropped
+        self._data: bytes = _CODEC.compress(differences.tobytes(), asbytes=True)
+        self._shape, self._size = columns.shape, columns.nbytes
+
+    def unpacked(self) -> _Halves:
+        """The columns as they were given."""
+        differences = np.frombuffer(_CODEC.decompress(self._data, self._size), np.int64)
+        return _Halves(*differences.reshape(self._shape).cumsum(axis=1))
+
+
+@dataclass
+class MatchedChannels:
+    """The channels of some ranks: the ends that await their other, and the faults of the rest."""
+
+    sends: dict[Channel, _PackedEnd] = field(default_factory=dict)
+    recvs: dict[Channel, _PackedEnd] = field(default_factory=dict)
+    faults: dict[Channel, Unpaired] = field(default_factory=dict)
+
+    def join(self, channels: list[Channel]) -> None:
+        """Pair those of the channels whose two ends are here, and let go of the ends."""
+        for channel in channels:
+            if channel in self.sends and channel in self.recvs:
+                fault = _pair(self.sends.pop(channel), self.recvs.pop(channel))
+                if fault != Unpaired():
+                    self.faults[channel] = fault
+
+    def unpaired(self) -> dict[Channel, Unpaired]:
+        """The faults, once all ranks are in: an end that is still alone has only spare calls."""
+        found = dict(self.faults)
+        for channel, end in self.sends.items():
+            found[channel] = Unpaired(sends=_first(end.unpacked().call))
+        for channel, end in self.recvs.items():
+            found[channel] = Unpaired(recvs=_first(end.unpacked().call))
+        return dict(sorted(found.items()))
+
+
+class Matching:
+    """The survey that pairs every send with its receive."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        pass
+
+    def map(self, log: RankLog) -> MatchedChannels:
+        """The ends of one rank. Its messages to itself are paired at once."""
+        matched = MatchedChannels()
+        ends = channel_ends(log)
+        if not ends:
+            return matched
+        payloads = np.array(list(map(_payload, log.signatures)), np.int64).T
+        for end in ends:
+            payload = payloads.take(log.calls.signature[end.positions], axis=1)
+            halves = _Halves(log.calls.call[end.positions], end.tags, end.ordinals, *payload)
+            waiting = matched.sends if end.lane is Lane.SEND else matched.recvs
+            waiting[end.channel] = _PackedEnd(halves, log.complete)
+        matched.join(list(matched.sends))
+        return matched
+
+    def merge(self, left: MatchedChannels, right: MatchedChannels) -> MatchedChannels:
+        """The channels of two sets of ranks, with those between them paired."""
+        left.sends.update(right.sends)
+        left.recvs.update(right.recvs)
+        left.faults.update(right.faults)
+        left.join([*right.sends, *right.recvs])
+        return left
+
+
+def _payload(signature: Signature) -> tuple[int, int, int, int]:
+    """The last four columns of `_Halves`, which follow from a call's signature."""
     nbytes = ABSENT if signature.nbytes is None else signature.nbytes
+    if signature.dtype is None or "," not in signature.dtype:
+        return nbytes, signature.at_most, code(signature.dtype), UNKNOWN
+    return nbytes, signature.at_most, code(signature.dtype.partition(",")[0]), code(signature.dtype)
+
+
+def _pair(send_end: _PackedEnd, recv_end: _PackedEnd) -> Unpaired:
+    """What is wrong between the two ends of a channel."""
+    sends, recvs = send_end.unpacked(), recv_end.unpacked()
+    complete = send_end.complete and recv_end.complete
+    if not complete and not _can_align(sends, recvs):
+        return Unpaired(unaligned=True)
+    send_keys, recv_keys = _keys(sends), _keys(recvs)
+    if np.array_equal(send_keys, recv_keys) and not _do_not_fit(sends, recvs).any():
+        return Unpaired()
+    sent, received = _rows_that_meet(send_keys, recv_keys)
+    oldest = 0
+    if not complete:  # a call before the other end's oldest may have met one that was dropped
+        oldest = np.concatenate((sends.ordinal[:1], recvs.ordinal[:1])).max()
+    return Unpaired(
+        mismatch=_first_mismatch(sends.take(sent), recvs.take(received)),
+        sends=_spare(sends, sent, oldest),
+        recvs=_spare(recvs, received, oldest),
+    )
+
+
+def _can_align(sends: _Halves, recvs: _Halves) -> bool:
+    """Whether ordinals tell the messages apart in spite of dropped history: all have one tag."""
+    if (sends.ordinal == ABSENT).any() or (recvs.ordinal == ABSENT).any():
+        return False
+    tags = np.concatenate((sends.tag, recvs.tag))
+    return bool((tags == tags[:1]).all())
+
+
+def _keys(halves: _Halves) -> Ints:
+    """Tag and ordinal as one number, which is equal for the two halves of a message."""
+    return (halves.tag & 0x7FFFFFFF) << 32 | halves.ordinal
+
+
+def _rows_that_meet(send_keys: Ints, recv_keys: Ints) -> tuple[Ints, Ints]:
+    """The rows of the sends that have a receive, and the rows of those receives."""
+    count = min(len(send_keys), len(recv_keys))
+    if np.array_equal(send_keys[:count], recv_keys[:count]):  # the usual case, which needs no sort
+        return np.arange(count), np.arange(count)
+    _, sent, received = np.intersect1d(send_keys, recv_keys, return_indices=True)
+    return sent, received
+
+
+def _first_mismatch(sends: _Halves, recvs: _Halves) -> tuple[int, int] | None:
+    """Of sends and receives that meet row by row, the first pair to be received that is unfit."""
+    unfit = np.flatnonzero(_do_not_fit(sends, recvs))
+    if not len(unfit):
+        return None
+    row = unfit[np.argmin(recvs.call[unfit])]
+    return int(sends.call[row]), int(recvs.call[row])
+
+
+def _do_not_fit(sends: _Halves, recvs: _Halves) -> Mask:
+    """Row by row, whether the receive is not prepared for the size or the dtype that is sent."""
+    sizes_known = (sends.nbytes != ABSENT) & (recvs.nbytes != ABSENT)
+    wrong_size = np.where(recvs.at_most, sends.nbytes > recvs.nbytes, sends.nbytes != recvs.nbytes)
+    dtypes_known = (sends.first_dtype != UNKNOWN) & (recvs.first_dtype != UNKNOWN)
+    wrong_dtype = sends.first_dtype != recvs.first_dtype
     # A message may fill only the start of a list of mixed elements, so the whole list is compared
     # only where it fills the buffer.
-    dtype = signature.dtype and signature.dtype.partition(",")[0]
-    whole = code(signature.dtype) if dtype != signature.dtype else 0
-    return 0, 0, signature.tag or 0, nbytes, code(dtype), signature.at_most, whole
-
-
-def _wildcard_matches(log: RankLog) -> tuple[Ints, Ints]:
-    """The source and the tag that each receive turned out to have; ANY while it has none."""
-    if not any(ANY in (signature.peer, signature.tag) for signature in log.signatures):
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    dones = log.events_of(Kind.DONE)
-    told = dones.value > 0
-    return log.column(dones, dones.value - 1, told), log.column(dones, dones.ref, told)
-
-
-def _cancelled(log: RankLog) -> Mask:
-    releases = log.events_of(Kind.RELEASE)
-    cancelled: Mask = log.column(releases, releases.call, releases.detail == Release.CANCELLED) >= 0
-    return cancelled
-
-
-def _pair(sends: _End, recvs: _End) -> Unpaired:
-    keys = _keys(sends, recvs)
-    if keys is None:
-        return Unpaired(unaligned=True)
-    count = min(map(len, keys))
-    if np.array_equal(*keys) and not _do_not_fit(sends.rows, recvs.rows).any():
-        return Unpaired()
-    if np.array_equal(keys[0][:count], keys[1][:count]):
-        sent = received = np.arange(count)
-    else:
-        _, sent, received = np.intersect1d(*keys, return_indices=True)
-    unfit = np.flatnonzero(_do_not_fit(sends.rows[sent], recvs.rows[received]))
-    first = unfit[np.argmin(received[unfit])] if len(unfit) else None
-    # What lies before the other end's oldest kept call may have met a call that was dropped.
-    oldest = 0 if sends.complete and recvs.complete else max(key[:1].sum() for key in keys)
-    spare_sends, spare_recvs = [
-        _first(np.delete(end.rows, paired, 0)[np.delete(key, paired) >= oldest])
-        for end, key, paired in ((sends, keys[0], sent), (recvs, keys[1], received))
-    ]
-    if first is None:
-        return Unpaired(None, spare_sends, spare_recvs)
-    indices = int(sends.rows[sent[first], _INDEX]), int(recvs.rows[received[first], _INDEX])
-    return Unpaired(indices, spare_sends, spare_recvs)
-
-
-def _keys(sends: _End, recvs: _End) -> tuple[Ints, Ints] | None:
-    """Numbers that are equal for the two halves of a message."""
-    if sends.complete and recvs.complete:
-        return _by_tag(sends.rows[:, _TAG]), _by_tag(recvs.rows[:, _TAG])
-    rows = np.concatenate((sends.rows, recvs.rows))
-    if (rows[:, _SEQ] < 0).any() or (rows[:, _TAG] != rows[:1, _TAG]).any():
-        return None
-    return sends.rows[:, _SEQ], recvs.rows[:, _SEQ]
-
-
-def _by_tag(tags: Ints) -> Ints:
-    """The tag, and how many messages had it before."""
-    counts = np.arange(len(tags))
-    if (tags != tags[:1]).any():
-        order = np.argsort(tags, kind="stable")
-        counts[order] = counts - np.searchsorted(tags[order], tags[order])
-    return (tags & 0x7FFFFFFF) << 32 | counts
-
-
-def _do_not_fit(sends: Ints, recvs: Ints) -> Mask:
-    sent, room = sends[:, _NBYTES], recvs[:, _NBYTES]
-    sizes = np.where(recvs[:, _AT_MOST], sent > room, sent != room) & (sent >= 0) & (room >= 0)
-    known = (sends[:, _DTYPE] != 0) & (recvs[:, _DTYPE] != 0) & (sent != 0)
-    mixed = (sends[:, _MIXED] != recvs[:, _MIXED]) & (sent == room)
-    unfit: Mask = sizes | (known & (mixed | (sends[:, _DTYPE] != recvs[:, _DTYPE])))
+    wrong_dtype |= (sends.nbytes == recvs.nbytes) & (sends.mixed_dtypes != recvs.mixed_dtypes)
+    has_data = sends.nbytes != 0
+    unfit: Mask = (sizes_known & wrong_size) | (dtypes_known & has_data & wrong_dtype)
     return unfit
 
 
-def _first(rows: Ints) -> tuple[int, ...]:
-    return tuple(rows[:_MAX_UNMATCHED, _INDEX].tolist())
+def _spare(halves: _Halves, paired_rows: Ints, oldest_ordinal: int) -> tuple[int, ...]:
+    """The indices of an end's first calls, from an ordinal on, that met no other."""
+    is_spare = halves.ordinal >= oldest_ordinal
+    is_spare[paired_rows] = False
+    return _first(halves.call[is_spare])
+
+
+def _first(indices: Ints) -> tuple[int, ...]:
+    """As many of the indices as `Unpaired` lists."""
+    return tuple(indices[:_MAX_SPARE].tolist())

@@ -1,36 +1,33 @@
-"""Cray MPICH that is asked for GPU support without the library that gives it."""
+"""Cray MPICH that is asked for GPU support without the library that gives it.
+
+That library is the GPU transport layer, or GTL.
+"""
 
 import re
 from collections.abc import Iterator
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
-from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.wording.calls import sides_of
-from colltrace.format.records import Process
+from colltrace.format.records import Frame, Process
+from colltrace.trace.log import RankLog
 
 _SETTING = "MPICH_GPU_SUPPORT_ENABLED"
 _CRAY_LIBRARY = re.compile(r"libmpi_(cray|gnu|nvidia|amd|aocc|intel)[._]")
 _GTL_LIBRARY = re.compile(r"libmpi_gtl_[a-z]+")
 
 
-def _wants_gtl(process: Process) -> bool:
-    version = process.versions.get("mpi", "").upper()
-    is_cray = "CRAY MPICH" in version or any(map(_CRAY_LIBRARY.match, process.libraries))
-    return is_cray and process.settings.get(_SETTING, "").strip() == "1"
-
-
-def _gtl_of(process: Process) -> str | None:
-    return next((m[0] for m in map(_GTL_LIBRARY.match, process.libraries) if m), None)
-
-
 def find(evidence: Evidence) -> Iterator[Finding]:
-    loaded = {r: _gtl_of(p) for r, p in evidence.trace.processes.items() if _wants_gtl(p)}
+    """One finding for all ranks that need a GTL library and have none."""
+    loaded = {}
+    for rank, process in evidence.trace.processes.items():
+        if _needs_gtl(process):
+            loaded[rank] = _gtl_of(process)
     lacking = tuple(sorted(rank for rank, library in loaded.items() if not library))
     if not lacking:
         return
-    first = evidence.trace.log(lacking[0])
-    init = first.call(0).frames if len(first) and first.complete else ()
+    states = evidence.survey(RankStates)
     yield Finding(
         kind="config_mismatch",
         severity="error",
@@ -38,13 +35,44 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         hint="Cray MPICH needs it before MPI_Init. Link with -lmpi_gtl_cuda or -lmpi_gtl_hsa, or "
         f"add that library to LD_PRELOAD; or unset {_SETTING} if no buffer is on a GPU.",
         culprits=lacking,
-        sides=sides_of(
-            (rank, f"{library or 'no libmpi_gtl_cuda or libmpi_gtl_hsa'} loaded at MPI_Init", init)
-            for rank, library in loaded.items()
-        ),
+        sides=_sides(loaded, _init_frames(evidence.trace.log(lacking[0]))),
         precedence=Precedence.INVALID,
-        at={rank: 0 for rank in lacking if not evidence.survey(RankStates)[rank].finished},
+        at={rank: 0 for rank in lacking if not states[rank].finished},
     )
+
+
+def _needs_gtl(process: Process) -> bool:
+    """Whether a process runs Cray MPICH with GPU support switched on."""
+    if process.settings.get(_SETTING, "").strip() != "1":
+        return False
+    if "CRAY MPICH" in process.versions.get("mpi", "").upper():
+        return True
+    return any(map(_CRAY_LIBRARY.match, process.libraries))
+
+
+def _gtl_of(process: Process) -> str | None:
+    """The name of the GTL library that a process has loaded."""
+    for library in process.libraries:
+        match = _GTL_LIBRARY.match(library)
+        if match:
+            return match[0]
+    return None
+
+
+def _init_frames(log: RankLog) -> tuple[Frame, ...]:
+    """The stack of a rank's MPI_Init, if its log reaches back so far."""
+    if len(log) and log.complete:
+        return log.call(0).frames
+    return ()
+
+
+def _sides(loaded: dict[int, str | None], frames: tuple[Frame, ...]) -> tuple[Side, ...]:
+    """The ranks, grouped by the GTL library that they have."""
+    parties = []
+    for rank, library in loaded.items():
+        name = library or "no libmpi_gtl_cuda or libmpi_gtl_hsa"
+        parties.append((rank, f"{name} loaded at MPI_Init", frames))
+    return sides_of(parties)
 
 
 ANALYZER = Analyzer(find)

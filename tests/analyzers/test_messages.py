@@ -2,9 +2,13 @@ import pickle
 
 import pytest
 
+import colltrace
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.messages import Matching
+from colltrace.analyzers.model import near_misses
+from colltrace.analyzers.model.messages import Channel, Matching, channel_ends
+from colltrace.format.journal import Kind, Release
 from colltrace.format.ops import ANY
+from colltrace.format.records import End
 from support import programs as p
 from support.mesh import Job, simulate
 from support.programs import analyzed, only_alarm, recv, send
@@ -101,3 +105,48 @@ def test_ends_that_await_the_next_stage_take_under_a_byte_a_message():
     held = trace.fold(Matching(Evidence(trace)), [0, 1])
     assert len(held.sends) == len(held.recvs) == 2
     assert len(pickle.dumps(held)) < messages
+
+
+def ends_of(trace, rank):
+    ends = channel_ends(trace.log(rank))
+    return {end.channel: (end.tags.tolist(), end.ordinals.tolist()) for end in ends}
+
+
+def test_a_message_is_numbered_by_its_tag_and_a_wildcard_by_what_it_matched():
+    sender = [send(10, 1, tag=tag) for tag in (7, 7, 9, 7)]
+    receiver = [recv(20, 0, tag=7), recv(21, ANY, tag=7), recv(22, 0, tag=ANY)]
+    never_matched = recv(23, ANY, tag=8)
+    trace = p.trace_of(p.play([sender, [*receiver, never_matched]]))
+    assert ends_of(trace, 0) == {Channel("default", 0, 1): ([7, 7, 9, 7], [0, 1, 0, 2])}
+    assert ends_of(trace, 1) == {Channel("default", 0, 1): ([7, 7, 9], [0, 1, 0])}
+
+
+def messages_of(rank, op, outcomes, *, dropped=0):
+    """A finished rank of two, whose messages each complete or are cancelled."""
+    builder = p.builder_for(rank, 2)
+    signature = builder.signature(op, group=builder.group("default", [0, 1]), peer=1 - rank, tag=0)
+    for number, outcome in list(enumerate(outcomes))[dropped:]:
+        builder.call(signature, 10 * number + 1, seq=number, index=number)
+        if outcome == "cancelled":
+            builder.event(Kind.RELEASE, 10 * number + 2, number, detail=Release.CANCELLED)
+        else:
+            builder.event(Kind.DONE, 10 * number + 2, number)
+    builder.note(End(1000, "exit"))
+    return builder
+
+
+@pytest.mark.parametrize("dropped_by", ["nobody", "sender", "receiver"])
+def test_a_cancelled_receive_takes_no_message(dropped_by):
+    sender = messages_of(0, "send", ["done"] * 4, dropped=dropped_by == "sender")
+    outcomes = ["done", "done", "cancelled", "done", "done"]
+    receiver = messages_of(1, "recv", outcomes, dropped=dropped_by == "receiver")
+    report = colltrace.analyze(p.trace_of([sender, receiver]))
+    assert report.alarms == []
+    assert ("not matched" in str(report.unchecked)) == (dropped_by == "receiver")
+
+
+@pytest.mark.parametrize("cap", [1, 2])
+def test_channels_beyond_the_cap_are_said_to_be_unchecked(cap, monkeypatch):
+    monkeypatch.setattr(near_misses, "_MAX_CHANNELS", cap)
+    report = analyzed([[], [send(10, 0)], [recv(20, 1)]])
+    assert ("first 1 of 2 pairs of ranks" in str(report.unchecked)) == (cap == 1)
