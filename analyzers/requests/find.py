@@ -8,9 +8,10 @@ from colltrace.analyzers.finding import Finding, Precedence, Severity
 from colltrace.analyzers.model.messages import are_halves
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.requests.scan import Fault, Misuse, Misuses
+from colltrace.analyzers.requests.scan import MAX_SITES, Fault, Misuse, Misuses
 from colltrace.analyzers.text import plural, verb
 from colltrace.analyzers.wording.calls import describe, first_line, located, place, sides_of
+from colltrace.trace.log import LaneKey
 
 _SUMMARIES = {
     Fault.REFUSED: "{who} make{s} an invalid {op} call",
@@ -40,101 +41,164 @@ _STATES = {
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
+    """One finding for each line at which ranks make the same mistake."""
+    found = evidence.survey(Misuses)
+    if found.has_more_sites:
+        evidence.unchecked.append(
+            f"invalid calls and handles beyond a rank's first {MAX_SITES} lines with the same fault"
+        )
     alike = defaultdict(list)
-    for misuse in evidence.survey(Misuses):
+    for misuse in found.misuses:
         state = misuse.handle.state if misuse.handle else ""
         alike[misuse.fault, state, site(misuse.frames)].append(misuse)
-    yield from (_finding(evidence, misuses) for misuses in alike.values())
+    for misuses in alike.values():
+        yield _finding(evidence, misuses)
 
 
 def _finding(evidence: Evidence, misuses: list[Misuse]) -> Finding:
-    first, by_rank = misuses[0], {misuse.rank: misuse for misuse in reversed(misuses)}
-    ranks, call, handle = tuple(sorted(by_rank)), first.call, first.handle
-    fatal = any(_stops_the_job(evidence, misuse) for misuse in misuses)
-    if first.fault is Fault.REFUSED and _on_all_members(first, ranks):
-        states = evidence.survey(RankStates)
-        fatal = any(not states[m.rank].running and not m.went_on for m in misuses)
-    severity = "error" if fatal else _severity(evidence, first, ranks)
-    summary = _SUMMARIES[first.fault].format(
-        who=evidence.names.subject(ranks),
-        s=verb(ranks, "s", ""),
-        op=call.signature.op if call else "",
-        api=handle.api if handle else "",
-        state=_STATES.get(handle.state, "is not valid") if handle else "",
-    )
+    """The finding for misuses of one kind at one line."""
+    first = misuses[0]
+    by_rank = {misuse.rank: misuse for misuse in reversed(misuses)}
+    ranks = tuple(sorted(by_rank))
+    on_all_members = _is_on_all_members(first, ranks)
+    if any(_stops_the_job(evidence, misuse, on_all_members) for misuse in misuses):
+        severity: Severity = "error"
+        precedence = Precedence.INVALID
+    else:
+        severity = _severity_if_survived(first.fault, on_all_members)
+        precedence = Precedence.LEAK
+    group_id, step = None, None
+    if first.call:
+        group_id = first.call.group.id if first.call.group else None
+        step = first.call.step
     return Finding(
         kind="invalid_request",
         severity=severity,
-        summary=summary,
+        summary=_summary(evidence, first, ranks),
         hint=_HINTS[first.fault],
         culprits=() if severity == "note" else ranks,
         sides=sides_of((rank, _what(misuse), misuse.frames) for rank, misuse in by_rank.items()),
         details=tuple(filter(None, _details(evidence, first))),
-        group=call.group.id if call and call.group else None,
-        step=call.step if call else None,
-        precedence=Precedence.INVALID if fatal else Precedence.LEAK,
+        group=group_id,
+        step=step,
+        precedence=precedence,
         at={rank: misuse.index for rank, misuse in by_rank.items()},
     )
 
 
-def _stops_the_job(evidence: Evidence, misuse: Misuse) -> bool:
-    """Dropping the handle of a message can withdraw it, and leave its peer waiting."""
-    call = misuse.call
-    if misuse.fault is not Fault.DROPPED or call is None:
-        return misuse.fault is Fault.BAD_HANDLE or not misuse.went_on
-    peer = evidence.survey(RankStates).get(
-        -1 if call.signature.peer is None else call.signature.peer
-    )
-    return bool(peer and any(w.is_message and are_halves(w.call, call) for w in peer.waits))
+def _is_on_all_members(misuse: Misuse, ranks: tuple[int, ...]) -> bool:
+    """Whether these ranks are the whole group of the misused call."""
+    if misuse.call is None or misuse.call.group is None:
+        return False
+    return set(misuse.call.group.ranks) <= set(ranks)
 
 
-def _on_all_members(misuse: Misuse, ranks: tuple[int, ...]) -> bool:
-    group = misuse.call.group if misuse.call else None
-    return group is not None and set(group.ranks) <= set(ranks)
+def _stops_the_job(evidence: Evidence, misuse: Misuse, on_all_members: bool) -> bool:
+    """Whether a misuse ended its rank or left another waiting, or is sure to."""
+    if misuse.fault is Fault.BAD_HANDLE:
+        return True
+    if misuse.fault is Fault.DROPPED:
+        return _is_awaited_by_peer(evidence, misuse)
+    if misuse.went_on:
+        return False
+    if misuse.fault is Fault.REFUSED and on_all_members:
+        # Nobody waits for this call, and a rank that still runs may have caught the error.
+        return not evidence.survey(RankStates)[misuse.rank].running
+    return True
 
 
-def _severity(evidence: Evidence, misuse: Misuse, ranks: tuple[int, ...]) -> Severity:
-    """An error that every member catches is a program finding out what its backend can do."""
-    on_all = _on_all_members(misuse, ranks)
-    if misuse.fault is Fault.REFUSED:
-        return "note" if on_all else "warning"
-    return "warning" if on_all else "error"
+def _is_awaited_by_peer(evidence: Evidence, misuse: Misuse) -> bool:
+    """Whether a peer waits for a message whose handle was dropped, which can withdraw it."""
+    call, states = misuse.call, evidence.survey(RankStates)
+    if call is None or call.signature.peer not in states:
+        return False
+    waits = states[call.signature.peer].waits
+    return any(are_halves(wait.call, call) for wait in waits if wait.is_message)
+
+
+def _severity_if_survived(fault: Fault, on_all_members: bool) -> Severity:
+    """How grave a misuse is that did not stop the job."""
+    if fault is Fault.REFUSED:
+        # An error that every member catches is a program finding out what its backend can do.
+        return "note" if on_all_members else "warning"
+    return "warning" if on_all_members else "error"
+
+
+def _summary(evidence: Evidence, misuse: Misuse, ranks: tuple[int, ...]) -> str:
+    """Such as "rank 1 makes an invalid broadcast call"."""
+    words = {"who": evidence.names.subject(ranks), "s": verb(ranks, "s", "")}
+    if misuse.call:
+        words["op"] = misuse.call.signature.op
+    if misuse.handle:
+        words["api"] = misuse.handle.api
+        words["state"] = _STATES.get(misuse.handle.state, "is not valid")
+    return _SUMMARIES[misuse.fault].format(**words)
 
 
 def _what(misuse: Misuse) -> str:
+    """What a rank did, for its side of the finding."""
     if misuse.handle:
         return f"{misuse.handle.api} on handle {misuse.handle.handle:#x}"
-    return describe(misuse.call.signature) if misuse.call else ""
+    assert misuse.call is not None  # only a bad handle can be without one
+    return describe(misuse.call.signature)
 
 
 def _details(evidence: Evidence, misuse: Misuse) -> Iterator[str]:
+    """The lines of evidence for a misuse. Some may be empty."""
     call, handle = misuse.call, misuse.handle
-    times = f"{plural(misuse.count, 'time')} on rank {misuse.rank}" if misuse.count > 1 else ""
-    yield "; ".join(filter(None, [place(evidence, call) if call else "", times]))
-    if call and call.error:
+    yield _where_and_how_often(evidence, misuse)
+    if call:
         yield first_line(call.error)
-    if misuse.related:
-        yield f"its variable is written again by {located(misuse.related)}"
-    if handle and handle.address:
+    if misuse.overwriter:
+        yield f"its variable is written again by {located(misuse.overwriter)}"
+    if handle is None:
+        return
+    if handle.address:
         yield f"on rank {misuse.rank} the request's variable is at {handle.address:#x}"
-    if handle:
-        yield f"the handle last named {located(call)}" if call else _counts(evidence, misuse)
+    if call:
+        yield f"the handle last named {located(call)}"
+    else:
+        yield _skipped_calls(evidence, misuse.rank)
 
 
-def _counts(evidence: Evidence, misuse: Misuse) -> str:
-    """A request that was never issued is often that of a call which the rank skipped."""
+def _where_and_how_often(evidence: Evidence, misuse: Misuse) -> str:
+    """Such as "group world (ranks 0-2), call 4; 3 times on rank 1"."""
+    parts = []
+    if misuse.call:
+        parts.append(place(evidence, misuse.call))
+    if misuse.count > 1:
+        parts.append(f"{plural(misuse.count, 'time')} on rank {misuse.rank}")
+    return "; ".join(filter(None, parts))
+
+
+def _skipped_calls(evidence: Evidence, rank: int) -> str:
+    """How far a rank is behind the others on the group of its last call; "" if it is not.
+
+    A request that was never issued is often that of a call which the rank skipped.
+    """
     states = evidence.survey(RankStates)
-    last = states[misuse.rank].last_call
-    for key, own in states[misuse.rank].reached.items():
-        if last and last.group and key.group == last.group.id and key.peer is None:
-            ahead = [r for r, state in states.items() if state.reached.get(key, 0) > own]
-            if ahead:
-                lead = max(states[rank].reached[key] for rank in ahead) - own
-                return (
-                    f"it has issued {plural(lead, 'call')} fewer than "
-                    f"{evidence.names.subject(ahead)}; its last was {located(last)}"
-                )
+    last = states[rank].last_call
+    if last is None or last.group is None:
+        return ""
+    for key, own in states[rank].reached.items():
+        if key.group != last.group.id or key.peer is not None:
+            continue
+        ahead = _counts_above(evidence, key, own)
+        if ahead:
+            return (
+                f"it has issued {plural(max(ahead.values()) - own, 'call')} fewer than "
+                f"{evidence.names.subject(ahead)}; its last was {located(last)}"
+            )
     return ""
+
+
+def _counts_above(evidence: Evidence, key: LaneKey, count: int) -> dict[int, int]:
+    """The ranks that have issued more than `count` calls in a lane, each with its own count."""
+    ahead = {}
+    for rank, state in evidence.survey(RankStates).items():
+        if state.reached.get(key, 0) > count:
+            ahead[rank] = state.reached[key]
+    return ahead
 
 
 ANALYZER = Analyzer(find, [Misuses])

@@ -1,155 +1,162 @@
 """Finding, in one rank's log, the calls and handles that it misused."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.format.journal import Failure, Kind, Release
-from colltrace.format.records import BadRequest, Frame
-from colltrace.format.segment import Mask
+from colltrace.format.records import BadRequest, End, Frame
+from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, Call, RankLog
 
-_MAX_SITES = 16
-_LEAVING = ("finalize", "destroy")
+MAX_SITES = 16  # of each fault on each rank, which bounds what a large job's survey holds
+_ENDING_OPS = ("finalize", "destroy")
 
 
 class Fault(Enum):
-    REFUSED = auto()
-    AFTER_DESTROY = auto()
-    BAD_HANDLE = auto()
-    OVERWRITTEN = auto()
-    DROPPED = auto()
-    PENDING = auto()  # when its group was destroyed, or the process ended
+    """The ways in which a call or its handle can be misused."""
+
+    REFUSED = auto()  # the library rejected an argument
+    AFTER_DESTROY = auto()  # a call on a group that had been destroyed
+    BAD_HANDLE = auto()  # a wait, test, start or free on a handle that names no live request
+    OVERWRITTEN = auto()  # another call wrote the request's variable before any wait
+    DROPPED = auto()  # the handle's last reference was lost before any wait
+    PENDING = auto()  # no wait had come when its group was destroyed, or the process ended
 
 
 @dataclass(frozen=True)
 class Misuse:
-    """The first of `count` at one call site."""
+    """All that one rank did wrong in one way at one line, described by the first time.
+
+    A loop that stores three `MPI_Isend`s in one variable and then waits once gives `OVERWRITTEN`
+    with a `count` of 2, the first send as `call`, and the second as `overwriter`.
+    """
 
     fault: Fault
     rank: int
     count: int
     frames: tuple[Frame, ...]
     index: int  # of the rank's call at or before it
-    call: Call | None = None
-    related: Call | None = None  # the call that overwrote its request
+    call: Call | None = None  # for a bad handle, the call that it last named
+    overwriter: Call | None = None
     handle: BadRequest | None = None
-    went_on: bool = True  # the rank completed a later call
+    went_on: bool = True  # the rank completed a later call, or ended well
+
+
+@dataclass
+class FoundMisuses:
+    """The misuses of some ranks."""
+
+    misuses: list[Misuse] = field(default_factory=list)
+    has_more_sites: bool = False  # some rank has more than MAX_SITES of one fault
 
 
 class Misuses:
+    """The survey that finds each rank's misuses."""
+
     def __init__(self, evidence: Evidence) -> None:
         pass
 
-    def map(self, log: RankLog) -> list[Misuse]:
-        return [*_invalid_calls(log), *_bad_handles(log), *_leaked(log)]
+    def map(self, log: RankLog) -> FoundMisuses:
+        """The misuses of one rank."""
+        found = FoundMisuses()
+        for misuses in (_refused(log), _after_destroy(log), _bad_handles(log), _leaked(log)):
+            for number, misuse in enumerate(misuses):
+                if number == MAX_SITES:
+                    found.has_more_sites = True
+                    break
+                found.misuses.append(misuse)
+        return found
 
-    def merge(self, left: list[Misuse], right: list[Misuse]) -> list[Misuse]:
-        left += right
+    def merge(self, left: FoundMisuses, right: FoundMisuses) -> FoundMisuses:
+        """The misuses of two sets of ranks."""
+        left.misuses += right.misuses
+        left.has_more_sites |= right.has_more_sites
         return left
 
 
-def _by_site(log: RankLog, chosen: Mask) -> list[tuple[int, int]]:
-    """For each call site among the chosen calls: the first position, and how many there are."""
-    positions = np.flatnonzero(chosen[: log.calls_before_failure])
-    stacks = np.array([s.stack for s in log.signatures])[log.calls.signature[positions]]
-    _, first, counts = np.unique(stacks, return_index=True, return_counts=True)
-    return sorted(zip(positions[first].tolist(), counts.tolist(), strict=True))[:_MAX_SITES]
+def _refused(log: RankLog) -> Iterator[Misuse]:
+    """The calls that the library rejected."""
+    if len(log.events_of(Kind.FAILED).call):
+        yield from _invalid_calls(log, Fault.REFUSED, log.failure == Failure.REFUSED)
 
 
-def _went_on(log: RankLog, time_ns: int) -> bool:
-    communicates = log.per_call([signature.op not in _LEAVING for signature in log.signatures])
-    later = communicates & (log.calls.issued_ns > time_ns) & (log.returned_ns != ABSENT)
-    return bool(later.any() or (log.end and log.end.how == "exit" and not log.end.code))
+def _after_destroy(log: RankLog) -> Iterator[Misuse]:
+    """The calls on a destroyed group that the library let through, as something still held it."""
+    if _ends_groups(log)[:-1].any():
+        late = (_group_ended_at(log) < np.arange(len(log))) & (log.seq != ABSENT)
+        yield from _invalid_calls(log, Fault.AFTER_DESTROY, late)
 
 
-def _invalid_calls(log: RankLog) -> list[Misuse]:
-    after_destroy = _after_destroy(log)
-    if not len(log.events_of(Kind.FAILED).call) and not after_destroy.any():
-        return []
-    refused = log.failure == Failure.REFUSED
-    found = []
-    for fault, chosen in (
-        (Fault.REFUSED, refused),
-        (Fault.AFTER_DESTROY, after_destroy & ~refused),
-    ):
-        for position, count in _by_site(log, chosen):
-            call = log.call(position)
-            went_on = _went_on(log, call.issued_ns)
-            found.append(
-                Misuse(fault, log.rank, count, call.frames, call.index, call, went_on=went_on)
-            )
-    return found
+def _invalid_calls(log: RankLog, fault: Fault, chosen: Mask) -> Iterator[Misuse]:
+    """One misuse for each line among the chosen calls."""
+    for position, count in _by_site(log, chosen):
+        call = log.call(position)
+        went_on = _went_on(log, call.issued_ns)
+        yield Misuse(fault, log.rank, count, call.frames, call.index, call, went_on=went_on)
 
 
-def _endings(log: RankLog) -> Iterator[tuple[int, Mask]]:
-    """The position of each call that ends groups, and the calls on those groups."""
-    leaving = [signature.op in _LEAVING for signature in log.signatures]
-    if not any(leaving):
-        return
-    groups = np.array([signature.group for signature in log.signatures])[log.calls.signature]
-    for position in np.flatnonzero(log.per_call(leaving))[-_MAX_SITES:].tolist():
-        if log.signatures[log.calls.signature[position]].op == "finalize":
-            yield position, np.isin(groups, groups[: position + 1])
-        else:  # a request of MPI's keeps its communicator alive
-            requests = log.events_of(Kind.REQUEST)
-            yield position, (groups == groups[position]) & (log.column(requests, requests.call) < 0)
-
-
-def _after_destroy(log: RankLog) -> Mask:
-    """A backend may let such a call through, for as long as something else holds the group."""
-    late = np.zeros(len(log), bool)
-    if log.per_call([signature.op in _LEAVING for signature in log.signatures])[:-1].any():
-        for position, ended in _endings(log):
-            late[position + 1 :] |= ended[position + 1 :] & (log.seq[position + 1 :] >= 0)
-    return late
-
-
-def _bad_handles(log: RankLog) -> list[Misuse]:
-    by_site: dict[tuple[int, str], list[BadRequest]] = {}
+def _bad_handles(log: RankLog) -> Iterator[Misuse]:
+    """The handles that named no live request, by line and by what had become of them."""
+    by_site = defaultdict(list)
     for bad in log.notes_of(BadRequest):
-        by_site.setdefault((bad.stack, bad.state), []).append(bad)
-    return [
-        Misuse(
+        by_site[bad.stack, bad.state].append(bad)
+    for alike in by_site.values():
+        first = alike[0]
+        yield Misuse(
             Fault.BAD_HANDLE,
             log.rank,
-            len(others) + 1,
-            log.frames(bad.stack),
-            int(log.calls.call[log.calls.issued_ns <= bad.time_ns].max(initial=0)),
-            call=None if bad.call is None else log.call_by_index(bad.call),
-            handle=bad,
-            went_on=_went_on(log, bad.time_ns),
+            count=len(alike),
+            frames=log.frames(first.stack),
+            index=int(log.calls.call[log.calls.issued_ns <= first.time_ns].max(initial=0)),
+            call=None if first.call is None else log.call_by_index(first.call),
+            handle=first,
+            went_on=_went_on(log, first.time_ns),
         )
-        for bad, *others in list(by_site.values())[:_MAX_SITES]
-    ]
 
 
-def _leaked(log: RankLog) -> list[Misuse]:
-    if log.problems or not any(signature.mode == "handle" for signature in log.signatures):
-        return []
+def _leaked(log: RankLog) -> Iterator[Misuse]:
+    """The asynchronous calls that were never waited for, and no longer can be."""
+    if log.problems:  # the wait may be in the damaged part
+        return
+    unawaited = _never_awaited(log)
+    if not unawaited.any():
+        return
+    unawaited &= ~_covered_by_later_wait(log)
     releases = log.events_of(Kind.RELEASE)
-    unseen = log.per_call([signature.mode == "handle" for signature in log.signatures])
-    unseen &= (log.wait_ns == ABSENT) & (log.returned_ns == ABSENT) & (log.failed_ns == ABSENT)
-    unseen &= log.column(releases, releases.call, releases.detail != Release.DROPPED) == ABSENT
-    if not unseen.any():
-        return []
-    unseen &= ~_covered_by_later_wait(log)
     dropped_ns = log.column(releases, releases.time_ns, releases.detail == Release.DROPPED)
     # An exception drops every handle as it unwinds, and that is not their fault.
-    working = log.per_call([signature.op not in _LEAVING for signature in log.signatures])
-    last_work_ns = log.calls.issued_ns[: log.calls_before_failure][
-        working[: log.calls_before_failure]
-    ].max(initial=0)
-    dropped = (dropped_ns != ABSENT) & (dropped_ns < last_work_ns)
-    leaked = unseen & (dropped | _outlived_group(log))
-    return [_leak(log, at, count, dropped_ns[at] != ABSENT) for at, count in _by_site(log, leaked)]
+    dropped_in_work = (dropped_ns != ABSENT) & (dropped_ns < _last_work_ns(log))
+    leaked = unawaited & (dropped_in_work | _outlived_group(log))
+    for position, count in _by_site(log, leaked):
+        call, overwriter = log.call(position), _overwriter(log, position)
+        if overwriter:
+            fault = Fault.OVERWRITTEN
+        elif dropped_ns[position] != ABSENT:
+            fault = Fault.DROPPED
+        else:
+            fault = Fault.PENDING
+        yield Misuse(fault, log.rank, count, call.frames, call.index, call, overwriter)
+
+
+def _never_awaited(log: RankLog) -> Mask:
+    """Which calls gave a handle that was not waited for, completed, freed or handed over."""
+    has_handle = log.per_call([signature.mode == "handle" for signature in log.signatures])
+    if not has_handle.any():
+        return has_handle
+    releases = log.events_of(Kind.RELEASE)
+    released = log.column(releases, releases.call, releases.detail != Release.DROPPED) != ABSENT
+    seen = (log.wait_ns != ABSENT) | (log.returned_ns != ABSENT) | (log.failed_ns != ABSENT)
+    unawaited: Mask = has_handle & ~seen & ~released
+    return unawaited
 
 
 def _covered_by_later_wait(log: RankLog) -> Mask:
-    """A device runs a group's calls in order, so waiting for one waits for those before it."""
+    """Which calls are on a device ahead of one that was waited for, which waits for them too."""
     covered = np.zeros(len(log), bool)
     queued = log.per_call([signature.queued for signature in log.signatures])
     for positions in log.lanes.values():
@@ -158,22 +165,81 @@ def _covered_by_later_wait(log: RankLog) -> Mask:
     return covered & queued
 
 
+def _last_work_ns(log: RankLog) -> int:
+    """When the rank last made a call that ends no group, before any failure."""
+    is_work = ~_ends_groups(log)
+    is_work[log.calls_before_failure :] = False
+    return int(log.calls.issued_ns[is_work].max(initial=0))
+
+
 def _outlived_group(log: RankLog) -> Mask:
-    end = log.end
-    clean = log.broke_ns is None and (end is None or (end.how == "exit" and not end.code))
-    outlived = np.full(len(log), clean and end is not None and log.sigterm is None)
-    for position, ended in _endings(log) if clean else ():
-        outlived[:position] |= ended[:position]
+    """Which calls came before an orderly end of their group or of the process."""
+    if log.broke_ns is not None:
+        return np.zeros(len(log), bool)
+    if log.end is not None:
+        if not _is_success(log.end):
+            return np.zeros(len(log), bool)
+        if log.sigterm is None:
+            return np.ones(len(log), bool)
+    ended_at = _group_ended_at(log)
+    outlived: Mask = (np.arange(len(log)) < ended_at) & (ended_at < len(log))
     return outlived
 
 
-def _leak(log: RankLog, position: int, count: int, dropped: bool) -> Misuse:
-    call = log.call(position)
+def _overwriter(log: RankLog, position: int) -> Call | None:
+    """The next call that stored its request in the same variable as this one."""
     requests = log.events_of(Kind.REQUEST)
     addresses = log.column(requests, requests.value)
-    reused = np.flatnonzero(addresses[position + 1 :] == addresses[position]) + position + 1
-    if addresses[position] > 0 and len(reused):
-        related = log.call(int(reused[0]))
-        return Misuse(Fault.OVERWRITTEN, log.rank, count, call.frames, call.index, call, related)
-    fault = Fault.DROPPED if dropped else Fault.PENDING
-    return Misuse(fault, log.rank, count, call.frames, call.index, call)
+    if addresses[position] <= 0:
+        return None
+    later = np.flatnonzero(addresses[position + 1 :] == addresses[position])
+    if not len(later):
+        return None
+    return log.call(position + 1 + int(later[0]))
+
+
+def _ends_groups(log: RankLog) -> Mask:
+    """Which calls end one group, or all."""
+    return log.per_call([signature.op in _ENDING_OPS for signature in log.signatures])
+
+
+def _group_ended_at(log: RankLog) -> Ints:
+    """For each call, the position of the first call that ends its group; else the log's length.
+
+    A request of MPI's keeps its communicator alive, so only `finalize` ends that.
+    """
+    refs = [signature.group for signature in log.signatures]
+    groups = np.unique(refs, return_inverse=True)[1][log.calls.signature]
+    positions = np.arange(len(log))
+    destroyed_at = np.full(len(refs), len(log))
+    finalized_at = destroyed_at.copy()
+    is_finalize = log.per_call([signature.op == "finalize" for signature in log.signatures])
+    is_destroy = _ends_groups(log) & ~is_finalize
+    np.minimum.at(destroyed_at, groups[is_destroy], positions[is_destroy])
+    for position in positions[is_finalize][::-1].tolist():
+        finalized_at[groups[: position + 1]] = position  # groups made later start afresh
+    requests = log.events_of(Kind.REQUEST)
+    has_request = log.column(requests, requests.call) != ABSENT
+    ended_at = finalized_at[groups]
+    return np.where(has_request, ended_at, np.minimum(ended_at, destroyed_at[groups]))
+
+
+def _by_site(log: RankLog, chosen: Mask) -> list[tuple[int, int]]:
+    """For each call site among the chosen calls: the first position, and how many there are."""
+    positions = np.flatnonzero(chosen[: log.calls_before_failure])
+    stacks = np.array([s.stack for s in log.signatures])[log.calls.signature[positions]]
+    _, first, counts = np.unique(stacks, return_index=True, return_counts=True)
+    return sorted(zip(positions[first].tolist(), counts.tolist(), strict=True))
+
+
+def _went_on(log: RankLog, time_ns: int) -> bool:
+    """Whether the rank got through a later call, or ended well."""
+    if log.end and _is_success(log.end):
+        return True
+    later = ~_ends_groups(log) & (log.calls.issued_ns > time_ns) & (log.returned_ns != ABSENT)
+    return bool(later.any())
+
+
+def _is_success(end: End) -> bool:
+    """Whether a process ended by itself, and reported no error."""
+    return end.how == "exit" and not end.code
