@@ -27,8 +27,8 @@ ENDING = {
     "never_completed": ("invalid_request", (1,), "never waits"),
     "no_finalize": ("invalid_request", (1,), "MPI_Finalize"),
     "collective_type": ("argument_mismatch", (1,), "int32"),
-    "message_type": ("argument_mismatch", None, "int32,int64"),
-    "truncated": ("argument_mismatch", None, "float64[4]"),
+    "message_type": ("argument_mismatch", (), "int32,int64"),
+    "truncated": ("argument_mismatch", (), "float64[4]"),
     "bad_count": ("invalid_request", (1,), "the count is -1"),
     "bad_root": ("invalid_request", (1,), "the root is 3"),
     "bad_peer": ("invalid_request", (1,), "the destination is 3"),
@@ -38,7 +38,7 @@ ENDING = {
     "null_op": ("invalid_request", (1,), "MPI_OP_NULL"),
     "buffered_sends": ("deadlock", ALL, "a send was buffered"),
     "unsynchronized": ("deadlock", (0, 1), "a collective did not synchronize"),
-    "never_received": ("missing_call", None, "a message that rank 1 never received"),
+    "never_received": ("missing_call", (), "a message that rank 1 never received"),
     "segfault": ("rank_failed", (1,), "SIGSEGV"),
     "aborts": ("rank_failed", (1,), "MPI_Abort"),
 }
@@ -47,14 +47,15 @@ MAY_HANG = {
     "completed_twice": ("invalid_request", (1,), "already completed"),
     "wait_after_free": ("invalid_request", (1,), "already freed"),
     "probe_cycle": ("deadlock", ALL, "wait for each other"),
-    "skipped_dup": (("missing_call", "order_mismatch"), (1,), "MPI_Comm_dup"),
+    # How far the ranks get past the crossed calls is up to MPI.
+    "skipped_dup": ("missing_call or order_mismatch", (1,), "MPI_Comm_dup"),
 }
 
 
 def check(report, name, kind, culprits, words):
     (finding,) = report.alarms
-    assert finding.kind in kind
-    assert finding.culprits == culprits or culprits is None
+    assert finding.kind in kind.split(" or ")
+    assert finding.culprits == culprits
     assert words in str(finding.to_dict())
     assert line_of("faults.c", f"@{name} ") in lines_in(finding)
 
