@@ -4,9 +4,12 @@ Arrays are built from buffers and read as buffers, because pyarrow's converters 
 which would cost a job's exit and every analysis most of a second.
 """
 
+import errno
+import io
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from numpy.typing import NDArray
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.columns import SIGNATURE_COLUMNS, signature_row
+from colltrace.format.files import open_stored, retry_if_stale
 from colltrace.format.journal import VERSION, Kind
 from colltrace.format.lines import to_line
 from colltrace.format.paths import SegmentPaths
@@ -27,88 +31,153 @@ from colltrace.format.segment import (
     Ints,
     NewerFormatError,
     Segment,
+    SegmentSize,
+    by_ref,
     last_process,
     parse_lines,
 )
 
 MAX_ROWS = 1 << 24
+# How a mount of an object store refuses to rename, to write a file again, or to remove it.
+UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV)
+
 _MAX_UNPACKED_BYTES = 1 << 30
-_VERSION_KEY, _PROCESS_KEY, _DAMAGE_KEY = (
-    b"colltrace.format",
-    b"colltrace.process",
-    b"colltrace.lost",
-)
-_RISING = ("call", "issued_ns", "time_ns", "step")
+_VERSION_KEY = b"colltrace.format"
+_PROCESS_KEY = b"colltrace.process"
+_DAMAGE_KEY = b"colltrace.lost"
+_CALLS_KEY = b"colltrace.calls"
+_RISING = ("call", "issued_ns", "time_ns", "step", "seq")  # these are stored as differences
+_LEADING = ("run", "rank", "group", "seq", "op", "nbytes", "step", "site")
 
 
 def write_segment(segment: Segment, process: Process, paths: SegmentPaths, mode: int) -> None:
-    """Each file appears whole or not at all, and the calls appear last."""
+    """Write a segment's two files, in place of any that are there."""
+    for path, data in encode(segment, process, paths).items():
+        path.parent.mkdir(folder_mode(mode), exist_ok=True)
+        try:
+            _write_by_renaming(path, data, mode)
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+            _write_in_place(path, data, mode)
+
+
+def encode(segment: Segment, process: Process, paths: SegmentPaths) -> dict[Path, bytes]:
+    """The contents of a segment's files, in the order of writing: the calls mark it as sealed."""
     footer = {
         _PROCESS_KEY: to_line(process),
         _DAMAGE_KEY: json.dumps([segment.damaged_slots, segment.truncated]).encode(),
+        _CALLS_KEY: str(segment.size.calls).encode(),
     }
-    _write(_events_table(segment), footer, paths.events, mode)
-    _write(_calls_table(segment, process), {}, paths.calls, mode)
+    return {
+        paths.events: _encode_table(_events_table(segment), footer),
+        paths.calls: _encode_table(_calls_table(segment, process), {}),
+    }
+
+
+def folder_mode(file_mode: int) -> int:
+    """The permissions of a folder that lets in all who may read its files."""
+    return file_mode | (file_mode & 0o444) >> 2
+
+
+def write_synced(fd: int, data: bytes) -> None:
+    """Write to a new file, wait until the data is on disk, and close it."""
+    with open(fd, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(fd)
 
 
 def read_segment(paths: SegmentPaths) -> Segment:
-    try:
-        calls, _ = _read(paths.calls, CallColumns._fields)
-        events, footer = _read(paths.events, (*Events._fields, "text"))
+    """The segment in a pair of files. Raises DamagedFileError, or FileNotFoundError."""
+    with _as_damage():
+        call_table, _ = _read(paths.calls, CallColumns._fields)
+        event_table, footer = _read(paths.events, (*Events._fields, "text"))
         damaged_slots, truncated = json.loads(footer[_DAMAGE_KEY])
-        text = events["text"]
-        count = len(text) - text.null_count
+        # A copy may hold the two files of different sealings, and then shows neither's end.
+        call_count = int(footer.get(_CALLS_KEY, call_table.num_rows))
+        if call_count != call_table.num_rows:
+            truncated = True
+        text = event_table["text"]
+        line_count = len(text) - text.null_count
+        calls = [_to_numpy(call_table[name])[:call_count] for name in CallColumns._fields]
+        events = [_to_numpy(event_table[name])[line_count:] for name in Events._fields]
+        lines = [line.encode() for line in text.slice(0, line_count).to_pylist()]
         return Segment(
-            CallColumns(*(_to_numpy(calls[name]) for name in CallColumns._fields)),
-            Events(*(_to_numpy(events[name])[count:] for name in Events._fields)),
-            [line.encode() for line in text.slice(0, count).to_pylist()],
-            int(damaged_slots),
-            bool(truncated),
+            CallColumns(*calls), Events(*events), lines, int(damaged_slots), bool(truncated)
         )
-    except FileNotFoundError:
-        raise
-    except (pa.ArrowException, OSError, KeyError, ValueError, TypeError, AttributeError) as error:
-        raise DamagedFileError(_first_line(error)) from None
 
 
 def read_process(paths: SegmentPaths) -> Process | None:
-    try:
+    """The process that wrote a sealed segment, from the footer alone."""
+    with _as_damage():
         footer = _footer(_open(paths.events).metadata, paths.events)
         return last_process([footer[_PROCESS_KEY]])
-    except FileNotFoundError:
-        raise
-    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+
+
+def stored_size(paths: SegmentPaths) -> SegmentSize:
+    """How many rows a segment's files claim to have."""
+    return SegmentSize(_row_count(paths.calls), _row_count(paths.events))
+
+
+def _row_count(path: Path) -> int:
+    """The rows of a file; 0 for one that is missing, or has no readable footer."""
+    try:
+        return int(_open(path).metadata.num_rows)
+    except (FileNotFoundError, DamagedFileError):
+        return 0
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    """Turn the many errors of a bad file into one. The system's own errors stay as they are."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            raise
+        raise DamagedFileError(_first_line(error)) from None
+    except (pa.ArrowException, KeyError, ValueError, TypeError, AttributeError) as error:
         raise DamagedFileError(_first_line(error)) from None
 
 
 def _first_line(error: Exception) -> str:
+    """An error's message, cut to fit a report."""
     return str(error).partition("\n")[0][:200] or type(error).__name__
 
 
+@retry_if_stale
 def _open(path: Path) -> Any:
-    """ParquetFile wraps this reader, at a cost that shows when there are thousands of files."""
+    """A file's reader. ParquetFile wraps it, at a cost that shows over thousands of files."""
+    with open_stored(path) as file:
+        data = file.read()
     reader = pq.ParquetReader()
-    with open(path, "rb", buffering=0) as raw:
-        reader.open(pa.BufferReader(raw.read()), page_checksum_verification=True)
+    with _as_damage():
+        reader.open(pa.BufferReader(data), page_checksum_verification=True)
     return reader
 
 
 def _read(path: Path, names: Sequence[str]) -> tuple[Any, dict[bytes, bytes]]:
+    """Some columns of a file that is within the limits, and its footer."""
     reader = _open(path)
     footer = _footer(reader.metadata, path)
-    parts = [reader.metadata.row_group(number) for number in range(reader.num_row_groups)]
-    if sum(abs(part.num_rows) for part in parts) > MAX_ROWS:
+    rows = unpacked_bytes = 0
+    for number in range(reader.num_row_groups):
+        part = reader.metadata.row_group(number)
+        rows += abs(part.num_rows)
+        unpacked_bytes += abs(part.total_byte_size)
+    if rows > MAX_ROWS:
         raise DamagedFileError(f"it claims more than {MAX_ROWS:,} rows")
-    if sum(abs(part.total_byte_size) for part in parts) > _MAX_UNPACKED_BYTES:
+    if unpacked_bytes > _MAX_UNPACKED_BYTES:
         raise DamagedFileError(f"it unpacks to more than {_MAX_UNPACKED_BYTES >> 30} GiB")
-    columns = [reader.column_name_idx(name) for name in names]
-    table = reader.read_all(columns, use_threads=False)
-    if not table.num_rows == reader.metadata.num_rows == sum(part.num_rows for part in parts):
+    table = reader.read_all(list(map(reader.column_name_idx, names)), use_threads=False)
+    if not table.num_rows == reader.metadata.num_rows == rows:
         raise DamagedFileError("it has another number of rows than it claims")
     return table, footer
 
 
 def _footer(metadata: Any, path: Path) -> dict[bytes, bytes]:
+    """A file's keys and values, if colltrace wrote it in a format that this release reads."""
     footer: dict[bytes, bytes] = metadata.metadata or {}
     if _VERSION_KEY not in footer:
         raise DamagedFileError("colltrace did not write it")
@@ -117,39 +186,61 @@ def _footer(metadata: Any, path: Path) -> dict[bytes, bytes]:
     return footer
 
 
-def _write(table: Any, footer: dict[bytes, bytes], path: Path, mode: int) -> None:
+def _encode_table(table: Any, footer: dict[bytes, bytes]) -> bytes:
+    """A table as the bytes of a Parquet file."""
     rising = [name for name in table.column_names if name in _RISING]
-    plain = [*rising, "seq", "text"]
-    path.parent.mkdir(mode=mode | (mode & 0o444) >> 2, exist_ok=True)
+    repeating = [name for name in table.column_names if name not in (*rising, "text")]
+    output = io.BytesIO()
+    with pq.ParquetWriter(
+        output,
+        table.schema,
+        compression="zstd",
+        use_dictionary=repeating,
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+        write_page_checksum=True,
+        store_schema=False,
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({_VERSION_KEY: str(VERSION).encode(), **footer})
+    return output.getvalue()
+
+
+def _write_by_renaming(path: Path, data: bytes, mode: int) -> None:
+    """Make a file appear whole or not at all."""
     # pandas passes over names that start with a dot.
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            with pq.ParquetWriter(
-                file,
-                table.schema,
-                compression="zstd",
-                use_dictionary=[name for name in table.column_names if name not in plain],
-                column_encoding=dict.fromkeys([*rising, "seq"], "DELTA_BINARY_PACKED"),
-                write_statistics=False,
-                write_page_checksum=True,
-                store_schema=False,
-            ) as writer:
-                writer.write_table(table)
-                writer.add_key_value_metadata({_VERSION_KEY: str(VERSION).encode(), **footer})
-            file.flush()
-            os.fsync(file.fileno())
+        write_synced(_create(partial, mode), data)
         os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def _write_in_place(path: Path, data: bytes, mode: int) -> None:
+    """Write a file under its own name. Until it is whole, readers take the journal."""
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == data:  # another sealer was first, and may have removed the journal
+            return
+        path.unlink()
+    write_synced(_create(path, mode), data)
+
+
+def _create(path: Path, mode: int) -> int:
+    """Open a file that must not exist yet."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
 
 
 def _events_table(segment: Segment) -> Any:
-    """The records come first, as rows of kind TEXT."""
+    """The table of events. The records come first, as rows of kind TEXT."""
     count = len(segment.lines)
     columns = {}
     for name, values in zip(Events._fields, segment.events, strict=True):
-        filler = np.full(count, Kind.TEXT if name == "kind" else 0, np.int64)
+        filler = np.zeros(count, np.int64)
+        if name == "kind":
+            filler[:] = Kind.TEXT
         columns[name] = _from_numpy(np.concatenate((filler, values)))
     text = _strings([line.decode(errors="replace") for line in segment.lines])
     columns["text"] = pa.chunked_array([text, pa.nulls(len(segment.events.kind), pa.string())])
@@ -157,15 +248,15 @@ def _events_table(segment: Segment) -> Any:
 
 
 def _calls_table(segment: Segment, process: Process) -> Any:
+    """The table of calls, with each call's signature spelt out in readable columns."""
     records, _ = parse_lines(segment.lines)
-    groups = {record.ref: record for record in records if isinstance(record, Group)}
-    stacks = {record.ref: record for record in records if isinstance(record, Stack)}
-    signatures = {record.ref: record for record in records if isinstance(record, Signature)}
+    groups, stacks = by_ref(records, Group), by_ref(records, Stack)
+    signatures = by_ref(records, Signature)
     refs, positions = np.unique(segment.calls.signature, return_inverse=True)
-    rows = [
-        signature_row(signatures.get(ref) or Signature(ref, "unknown"), groups, stacks)
-        for ref in refs.tolist()
-    ]
+    rows = []
+    for ref in refs.tolist():
+        signature = signatures.get(ref, Signature(ref, "unknown"))
+        rows.append(signature_row(signature, groups, stacks))
     first = np.zeros(len(positions), np.int64)
     columns = {
         "run": _spread([process.run], str, first),
@@ -174,14 +265,13 @@ def _calls_table(segment: Segment, process: Process) -> Any:
     }
     for name, kind in SIGNATURE_COLUMNS.items():
         columns[name] = _spread([row[name] for row in rows], kind, positions)
-    columns |= {name: _from_numpy(values) for name, values in segment.calls._asdict().items()}
-    leading = ["run", "rank", "group", "seq", "op", "nbytes", "step", "site"]
-    return _table(
-        {name: columns[name] for name in (*leading, *columns)}, required=CallColumns._fields
-    )
+    for name, values in segment.calls._asdict().items():
+        columns[name] = _from_numpy(values)
+    return _table(dict.fromkeys(_LEADING) | columns, required=CallColumns._fields)
 
 
 def _table(columns: dict[str, Any], required: Sequence[str]) -> Any:
+    """Columns as a table, in which those that are not `required` may hold nulls."""
     fields = [pa.field(name, array.type, name not in required) for name, array in columns.items()]
     return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
 
@@ -191,17 +281,25 @@ def _spread(values: list[Any], kind: type, positions: NDArray[Any]) -> Any:
     present = np.array([value is not None for value in values], bool)[positions]
     validity = pa.py_buffer(np.packbits(present, bitorder="little"))
     if kind is str:
-        distinct = {text: n for n, text in enumerate(dict.fromkeys(v or "" for v in values))}
-        codes = np.array([distinct[value or ""] for value in values], np.int32)[positions]
-        indices = pa.Array.from_buffers(pa.int32(), len(codes), [validity, pa.py_buffer(codes)])
-        return pa.DictionaryArray.from_arrays(indices, _strings(list(distinct)))
+        return _spread_text(values, positions, validity)
     data = np.array([value or 0 for value in values], np.int64)[positions]
-    packed = np.packbits(data, bitorder="little") if kind is bool else data
-    arrow_type = pa.bool_() if kind is bool else pa.int64()
-    return pa.Array.from_buffers(arrow_type, len(data), [validity, pa.py_buffer(packed)])
+    if kind is bool:
+        bits = pa.py_buffer(np.packbits(data, bitorder="little"))
+        return pa.Array.from_buffers(pa.bool_(), len(data), [validity, bits])
+    return pa.Array.from_buffers(pa.int64(), len(data), [validity, pa.py_buffer(data)])
+
+
+def _spread_text(values: list[str | None], positions: NDArray[Any], validity: Any) -> Any:
+    """The column `values[positions]`, with each text stored once."""
+    distinct: dict[str, int] = {}
+    numbers = [distinct.setdefault(value or "", len(distinct)) for value in values]
+    codes = np.array(numbers, np.int32)[positions]
+    indices = pa.Array.from_buffers(pa.int32(), len(codes), [validity, pa.py_buffer(codes)])
+    return pa.DictionaryArray.from_arrays(indices, _strings(list(distinct)))
 
 
 def _strings(texts: list[str]) -> Any:
+    """Texts as an Arrow array."""
     encoded = [text.encode() for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
@@ -209,16 +307,18 @@ def _strings(texts: list[str]) -> Any:
 
 
 def _from_numpy(values: Ints) -> Any:
+    """Integers as an Arrow array."""
     data = pa.py_buffer(np.ascontiguousarray(values, np.int64))
     return pa.Array.from_buffers(pa.int64(), len(values), [None, data])
 
 
 def _to_numpy(column: Any) -> Ints:
+    """An Arrow column of integers as a numpy array."""
     if column.type != pa.int64() or column.null_count:
         raise ValueError("a column has the wrong type")
-    parts = [
-        np.frombuffer(chunk.buffers()[1], np.int64, len(chunk), chunk.offset * 8)
-        for chunk in column.chunks
-        if len(chunk)
-    ]
-    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+    parts = []
+    for chunk in filter(len, column.chunks):
+        parts.append(np.frombuffer(chunk.buffers()[1], np.int64, len(chunk), chunk.offset * 8))
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([np.empty(0, np.int64), *parts])

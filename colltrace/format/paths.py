@@ -6,38 +6,61 @@ calls/NAME.N.parquet        its calls; written last, so it marks the segment as 
 events/NAME.N.parquet       its other events and its records
 """
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 PROCESSES, JOURNAL, CALLS, EVENTS = "processes", "journal", "calls", "events"
+PARTS = (PROCESSES, JOURNAL, CALLS, EVENTS)
+COMPRESSED_SUFFIXES = (".gz", ".zst", ".xz", ".bz2")
+
+_SEGMENT_FILE = re.compile(r"(?P<name>[^.].*)\.(?P<number>[0-9]{1,18})\.(journal|parquet)")
 
 
 def claim_path(folder: Path, name: str) -> Path:
+    """The file by which a process claims its name."""
     return folder / PROCESSES / name
 
 
 @dataclass(frozen=True, order=True)
 class SegmentPaths:
+    """The files of one segment of one process, whether or not they exist."""
+
     folder: Path
     name: str
     number: int
 
     @property
     def journal(self) -> Path:
+        """The journal that the process writes."""
         return self.folder / f"{JOURNAL}/{self.name}.{self.number}.journal"
 
     @property
     def calls(self) -> Path:
+        """The Parquet file of its calls."""
         return self.folder / f"{CALLS}/{self.name}.{self.number}.parquet"
 
     @property
     def events(self) -> Path:
+        """The Parquet file of its other events and its records."""
         return self.folder / f"{EVENTS}/{self.name}.{self.number}.parquet"
+
+    @property
+    def drafts(self) -> Path:
+        """The folder in which Parquet is prepared while the journal may still grow."""
+        return self.folder / f"{JOURNAL}/.{self.name}.{self.number}.drafts"
+
+
+def uncompressed_name(file_name: str) -> str:
+    """A file's name without the suffix that gzip or the like has added."""
+    if file_name.endswith(COMPRESSED_SUFFIXES):
+        return file_name.rpartition(".")[0]
+    return file_name
 
 
 def parse_segment(folder: Path, file_name: str) -> SegmentPaths | None:
-    stem, _, suffix = file_name.rpartition(".")
-    name, _, number = stem.rpartition(".")
-    if suffix in ("journal", "parquet") and number.isdecimal() and name[:1] not in ("", "."):
-        return SegmentPaths(folder, name, int(number))
-    return None
+    """The segment that a file belongs to by its name, or None for a hidden or foreign file."""
+    match = _SEGMENT_FILE.fullmatch(uncompressed_name(file_name))
+    if match is None:
+        return None
+    return SegmentPaths(folder, match["name"], int(match["number"]))

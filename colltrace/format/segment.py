@@ -1,25 +1,27 @@
 """One segment in memory, and how it is read from a journal."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.errors import ColltraceError, DamagedFileError
 from colltrace.format import journal
+from colltrace.format.files import MAX_FILE_BYTES, open_stored, retry_if_stale
 from colltrace.format.journal import Kind
 from colltrace.format.lines import from_line
-from colltrace.format.records import Process, Record
+from colltrace.format.records import Group, Process, Record, Signature, Stack
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+_Definition = TypeVar("_Definition", Group, Stack, Signature)
 
-MAX_SEGMENT_BYTES = 1 << 28
-_MAX_CACHED_LINE = 1 << 13
+_MAX_CACHED_LINE = 1 << 13  # bytes; keeps the cache of parsed lines small
 _SLOT = np.dtype(
     [
         ("time_ns", "<i8"),
@@ -42,6 +44,10 @@ class CallColumns(NamedTuple):
     step: Ints
     issued_ns: Ints
 
+    def select(self, rows: Ints | Mask) -> "CallColumns":
+        """Only these calls."""
+        return CallColumns(*(column[rows] for column in self))
+
 
 class Events(NamedTuple):
     """All other events, in the order of the journal."""
@@ -54,20 +60,41 @@ class Events(NamedTuple):
     detail: Ints
 
 
+class SegmentSize(NamedTuple):
+    """How much of a segment a file holds. A journal only grows, so more means later."""
+
+    calls: int
+    others: int  # events and records
+
+    def covers(self, other: "SegmentSize") -> bool:
+        """Whether this is at least as much of each."""
+        return self.calls >= other.calls and self.others >= other.others
+
+
 @dataclass(frozen=True)
 class Segment:
+    """A stretch of one process's recording, which defines all that it refers to."""
+
     calls: CallColumns
     events: Events
     lines: list[bytes]  # records, as JSON
     damaged_slots: int = 0
-    truncated: bool = False
+    truncated: bool = False  # the file ends before the recording did
+
+    @property
+    def size(self) -> SegmentSize:
+        """The numbers of rows that its two Parquet files have."""
+        return SegmentSize(len(self.calls.call), len(self.events.kind) + len(self.lines))
 
     @property
     def closed(self) -> bool:
+        """Whether its writer has said that nothing more will be written to it."""
         return bool((self.events.kind == Kind.CLOSE).any())
 
 
 class NewerFormatError(ColltraceError):
+    """A file was written by a later release, in a format that this one cannot read."""
+
     def __init__(self, path: Path, version: int) -> None:
         super().__init__(path, version)
 
@@ -83,7 +110,7 @@ def parse_lines(lines: Iterable[bytes]) -> tuple[list[Record], int]:
     records, bad = [], 0
     for line in lines:
         try:
-            record = (_parse_shared if len(line) < _MAX_CACHED_LINE else from_line)(line)
+            record = parse_line(line)
         except ValueError:
             bad += 1
             continue
@@ -92,73 +119,119 @@ def parse_lines(lines: Iterable[bytes]) -> tuple[list[Record], int]:
     return records, bad
 
 
+def parse_line(line: bytes) -> Record | None:
+    """One record, or None for one of an unknown type. Raises ValueError for a bad line."""
+    if len(line) < _MAX_CACHED_LINE:
+        return _parse_shared(line)
+    return from_line(line)
+
+
 # Ranks define mostly the same things in the same order, so most lines are parsed once in all.
 _parse_shared = lru_cache(maxsize=1 << 13)(from_line)
 
 
-def last_process(lines: Iterable[bytes]) -> Process | None:
-    records, _ = parse_lines(line for line in lines if line.startswith(b'{"type":"process"'))
-    return next((record for record in reversed(records) if isinstance(record, Process)), None)
+def by_ref(records: Iterable[Record], cls: type[_Definition]) -> dict[int, _Definition]:
+    """The definitions of one type among some records."""
+    return {record.ref: record for record in records if type(record) is cls}
 
 
-def read_slots(path: Path, start: int = 0, limit: int = MAX_SEGMENT_BYTES) -> bytes:
+def last_process(lines: Sequence[bytes]) -> Process | None:
+    """The process record that counts among these lines."""
+    records, _ = parse_lines(line for line in lines if b'"process"' in line)
+    for record in reversed(records):
+        if isinstance(record, Process):
+            return record
+    return None
+
+
+def process_identity(process: Process) -> tuple[str, int, int]:
+    """What all of a process's records share, and another's with the same name does not."""
+    return process.name, process.started_wall_ns, process.pid
+
+
+def is_same_process(process: Process, other: Process | None) -> bool:
+    """Whether two records describe one process."""
+    return other is not None and process_identity(process) == process_identity(other)
+
+
+@retry_if_stale
+def read_slots(path: Path, start: int = 0, limit: int = MAX_FILE_BYTES) -> bytes:
     """A journal's slots, from byte `start` after its header."""
-    with open(path, "rb") as file:
+    with open_stored(path) as file:
         head = file.read(journal.HEADER.size)
         if len(head) < journal.HEADER.size or not head.startswith(journal.MAGIC):
             raise DamagedFileError("it has no journal header")
         version = journal.HEADER.unpack(head)[1]
         if version > journal.VERSION:
             raise NewerFormatError(path, version)
-        size = file.seek(0, 2)
-        if size > MAX_SEGMENT_BYTES:
-            raise DamagedFileError(f"it is larger than {MAX_SEGMENT_BYTES >> 20} MiB")
+        size = file.seek(0, os.SEEK_END)
+        if size > MAX_FILE_BYTES:
+            raise DamagedFileError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
         file.seek(journal.HEADER.size + start)
         return file.read(min(limit, size))
 
 
 def read_journal(path: Path) -> Segment:
+    """The segment that a journal holds at this moment."""
     return decode(read_slots(path))
 
 
 def decode(data: bytes) -> Segment:
-    """Keep every slot that is whole."""
+    """The segment in a journal's slots, from every slot that is whole."""
     count = len(data) // journal.SLOT_SIZE
-    slots = np.frombuffer(data, _SLOT, count)
-    written = np.flatnonzero(slots["check"])
-    slots = slots[: written[-1] + 1 if len(written) else 0]
+    slots = _up_to_last_written(np.frombuffer(data, _SLOT, count))
     whole = _whole(slots)
     damaged = int((~whole[:-1]).sum())  # a kill may tear the last one, before its call was made
     # Writers keep zeros ahead of them until they close, so a full, open journal has lost its end.
-    truncated = len(slots) == count and not (slots["kind"][whole] == Kind.CLOSE).any()
-    is_text, is_call = (whole & (slots["kind"] == kind) for kind in (Kind.TEXT, Kind.CALL))
+    is_closed = (slots["kind"][whole] == Kind.CLOSE).any()
+    truncated = len(slots) == count and not is_closed
+    is_text = whole & (slots["kind"] == Kind.TEXT)
+    is_call = whole & (slots["kind"] == Kind.CALL)
     lines = _lines(slots[is_text])
     others = slots[whole & ~is_text & ~is_call]
     events = Events(*(others[name].astype(np.int64) for name in Events._fields))
-    process = last_process(lines)
-    steps = _steps(slots, whole, process.step if process else 0)[is_call]
+    steps = _steps(slots, whole, lines)[is_call]
     return Segment(_calls(slots[is_call], steps), events, lines, damaged, truncated)
 
 
+def _up_to_last_written(slots: NDArray[Any]) -> NDArray[Any]:
+    """The slots without the zeros that follow them."""
+    written = np.flatnonzero(slots["check"])
+    return slots[: written.max(initial=-1) + 1]
+
+
 def _whole(slots: NDArray[Any]) -> Mask:
+    """Which slots pass their check."""
     words = slots.view("<u2").reshape(-1, journal.SLOT_SIZE // 2)[:, :-1]
     whole: Mask = words.sum(axis=1, dtype=np.uint32) % journal.CHECK_MODULUS + 1 == slots["check"]
     return whole
 
 
 def _lines(slots: NDArray[Any]) -> list[bytes]:
+    """The complete lines in TEXT slots."""
     text = slots.view(np.uint8).reshape(-1, journal.SLOT_SIZE)[:, : journal.TEXT_SIZE].tobytes()
     return [line for line in text.split(b"\n")[:-1] if line]
 
 
-def _steps(slots: NDArray[Any], whole: Mask, first: int) -> Ints:
+def _steps(slots: NDArray[Any], whole: Mask, lines: list[bytes]) -> Ints:
+    """For each slot, the step in which it was written."""
     is_step = whole & (slots["kind"] == Kind.STEP)
     numbers = slots["value"][is_step]
-    before = max(numbers[0] - 1, 0) if len(numbers) else first
-    steps: Ints = np.concatenate(([before], numbers))[np.cumsum(is_step)]
+    first = 0
+    if len(numbers):
+        first = max(numbers[0] - 1, 0)
+    elif process := last_process(lines):
+        first = process.step
+    steps: Ints = np.concatenate(([first], numbers))[np.cumsum(is_step)]
     return steps
 
 
 def _calls(slots: NDArray[Any], steps: Ints) -> CallColumns:
-    call, ref, time_ns = (slots[name].astype(np.int64) for name in ("call", "ref", "time_ns"))
-    return CallColumns(call, ref, slots["value"] - 1, steps, time_ns)
+    """CALL slots as columns."""
+    return CallColumns(
+        call=slots["call"].astype(np.int64),
+        signature=slots["ref"].astype(np.int64),
+        seq=slots["value"] - 1,
+        step=steps,
+        issued_ns=slots["time_ns"].astype(np.int64),
+    )

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from colltrace.errors import ColltraceError
-from colltrace.format.paths import CALLS, EVENTS, JOURNAL, SegmentPaths
+from colltrace.format.paths import CALLS, EVENTS, JOURNAL
 from colltrace.trace.catalog import find_segments, read_catalog
 from colltrace.trace.runs import choose_run, find_runs, twin_of
-from colltrace.trace.segments import FollowingReader, SegmentReader
+from colltrace.trace.segments import FollowingReader, Listing, SegmentReader
 from colltrace.trace.sources import Source
 from colltrace.trace.trace import Trace
 
@@ -45,9 +45,7 @@ def _root(path: Path) -> Path:
     return root.parent if is_part else root
 
 
-def _open(
-    root: Path, segments: dict[SegmentPaths, bool], run: str | None, reader: SegmentReader
-) -> Trace:
+def _open(root: Path, segments: Listing, run: str | None, reader: SegmentReader) -> Trace:
     sources: Sequence[Source]
     if segments:
         catalog = read_catalog(segments, reader)

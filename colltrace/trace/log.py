@@ -1,6 +1,7 @@
 """All that one rank recorded, as columns with a row for each call."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from colltrace.format.journal import Done, Failure, Kind
 from colltrace.format.ops import Lane, lane_of
 from colltrace.format.records import End, Error, Frame, Group, Note, Process, Signature, Stack
 from colltrace.format.segment import CallColumns, Events, Ints, Mask
+from colltrace.trace.liveness import Liveness
 
 ABSENT = -1
 _N = TypeVar("_N", bound=Note)
@@ -43,7 +45,22 @@ class Call:
 
 @dataclass
 class RankLog:
-    """Columns are indexed by position, 0 for the oldest call that is kept. ABSENT marks a gap."""
+    """All that one rank recorded: its calls as columns, its other events, and its records.
+
+    A call has three numbers. Its *position* is its row in every column, 0 for the oldest call that
+    is kept. Its *index* counts all calls that the process made. Its *seq* counts the calls of its
+    lane, and is the same on every rank that takes part. ABSENT fills a row that has no value.
+
+    Take a rank whose first 100 calls were dropped, and which hangs in its second all_reduce since:
+
+        position   calls.call   op           seq   calls.issued_ns   done_ns
+        0          100          all_reduce   80    5_000             5_400
+        1          101          send         20    6_000             6_100
+        2          102          all_reduce   81    7_000             ABSENT
+
+    `lanes` maps the group's collectives to positions [0, 2], and the sends to that peer to [1].
+    `call(2)` gives the last row as a `Call`, with its arguments and stack. `complete` is False.
+    """
 
     process: Process
     calls: CallColumns  # its `signature` holds positions in `signatures`, not refs
@@ -52,59 +69,76 @@ class RankLog:
     groups: dict[int, Group]
     stacks: dict[int, Stack]
     notes: list[Note]
-    running: bool = False
+    running: bool = False  # its program has not ended, and it is not known or presumed to be gone
+    liveness: Liveness = Liveness.GONE  # of the process, which may outlive its program
+    surely_alive: bool = False  # it holds its lock; a fresh heartbeat may have been its last
+    silent_ns: int = 0  # from its last sign of life until it was read, unless it is GONE
     sigterm: End | None = None  # from the dump that the signal left
     problems: list[str] = field(default_factory=list)  # damage, in words
     lost_end: bool = False  # the newest events may be missing
+    lost_start: bool = False  # it made calls before the one that has index 0
 
     def __len__(self) -> int:
         return len(self.calls.call)
 
     @property
     def rank(self) -> int:
+        """The process's global rank."""
         return self.process.rank or 0
 
     @property
     def is_dump(self) -> bool:
-        """A snapshot of the calls alone, which knows nothing of the process that made them."""
+        """Whether this is a Flight Recorder dump, which has the calls but not their process."""
         return self.process.framework == "flight_recorder"
 
     @property
     def is_snapshot(self) -> bool:
-        """No recorder watched the process, so the log has no heartbeats and no stack samples."""
+        """Whether no recorder watched the process, so that it has no heartbeats or samples."""
         return self.is_dump or self.process.framework == "imported"
 
     @property
     def complete(self) -> bool:
         """Whether every call from the process's first on is here."""
-        return not len(self) or int(self.calls.call[-1]) == len(self) - 1
+        return self._positions_are_indices and not self.lost_start
 
     @property
     def end(self) -> End | None:
-        return next(iter(self.notes_of(End)), None if self.running else self.sigterm)
+        """How the program ended; None if it runs, or was killed without a word."""
+        for end in self.notes_of(End):
+            return end
+        if self.running:
+            return None
+        return self.sigterm
 
     @cached_property
     def last_ns(self) -> int:
-        """The last sign of life."""
+        """The time of the last sign of life."""
         times = (self.calls.issued_ns.max(initial=0), self.events.time_ns.max(initial=0))
         return int(max(*times, self.process.started_ns, *(note.time_ns for note in self.notes)))
 
     @property
     def ended_ns(self) -> int:
         """When the program stopped. The process may linger, to seal or to clean up."""
-        return self.end.time_ns if self.end else self.last_ns
+        if self.end is None:
+            return self.last_ns
+        return self.end.time_ns
 
     def notes_of(self, cls: type[_N]) -> list[_N]:
+        """The records of one type, in the order of writing."""
         return [note for note in self.notes if isinstance(note, cls)]
 
     def frames(self, stack: int) -> tuple[Frame, ...]:
-        return self.stacks[stack].frames if stack in self.stacks else ()
+        """The frames of a stack ref, innermost first; none for an unknown ref."""
+        if stack not in self.stacks:
+            return ()
+        return self.stacks[stack].frames
 
     def per_call(self, values: list[bool]) -> Mask:
         """Spread a truth about each signature over the calls."""
         return np.array(values, bool)[self.calls.signature]
 
     def events_of(self, kind: Kind) -> Events:
+        """The events of one kind."""
         if kind not in self._kinds:
             return _NO_EVENTS
         chosen = np.flatnonzero(self.events.kind == int(kind))
@@ -112,7 +146,7 @@ class RankLog:
 
     def positions_of(self, calls: Ints) -> Ints:
         """Where these call indices are; ABSENT for those that are not kept."""
-        if self.complete:
+        if self._positions_are_indices:
             return np.where((calls >= 0) & (calls < len(self)), calls, ABSENT)
         found = np.searchsorted(self.calls.call, calls).clip(max=len(self) - 1)
         return np.where(self.calls.call[found] == calls, found, ABSENT)
@@ -141,6 +175,7 @@ class RankLog:
 
     @cached_property
     def device_start_ns(self) -> Ints:
+        """When the device reached the call, where that was timed."""
         starts = self.events_of(Kind.DEVICE_START)
         return self.column(starts, starts.time_ns)
 
@@ -151,23 +186,27 @@ class RankLog:
 
     @property
     def done_how(self) -> Ints:
+        """What each `done_ns` means, as a value of `Done`."""
         return self._completion[1]
 
     @cached_property
     def failed_ns(self) -> Ints:
-        """ABSENT too where a later wait succeeded."""
+        """When the call failed; ABSENT too where a later wait for it succeeded."""
         failures = self.events_of(Kind.FAILED)
         times = self.column(failures, failures.time_ns)
-        return np.where(self.done_ns > times, ABSENT, times) if len(failures.call) else times
+        if not len(failures.call):
+            return times
+        return np.where(self.done_ns > times, ABSENT, times)
 
     @cached_property
     def failure(self) -> Ints:
+        """Why the call failed, as a value of `Failure`."""
         failures = self.events_of(Kind.FAILED)
         return np.where(self.failed_ns == ABSENT, ABSENT, self.column(failures, failures.detail))
 
     @cached_property
     def seq(self) -> Ints:
-        """ABSENT for a call that has no number, or that was refused and gave its number back."""
+        """The call's number in its lane; ABSENT if it has none, or was refused and gave it back."""
         if Kind.FAILED not in self._kinds:
             return self.calls.seq
         return np.where(self.failure == Failure.REFUSED, ABSENT, self.calls.seq)
@@ -181,7 +220,9 @@ class RankLog:
         # MPICH fails a Finalize that finds unread messages, but the rank had chosen to leave.
         broken &= self.per_call([signature.op != "finalize" for signature in self.signatures])
         times = self.failed_ns[broken]
-        return int(times.min()) if len(times) else None
+        if not len(times):
+            return None
+        return int(times.min())
 
     @cached_property
     def calls_before_failure(self) -> int:
@@ -201,33 +242,46 @@ class RankLog:
             codes[self.calls_before_failure :] = 0
         order = np.argsort(codes, kind="stable")
         ends = np.bincount(codes, minlength=len(numbers)).cumsum().tolist()
-        parts = {key: order[ends[n - 1] : ends[n]] for key, n in numbers.items() if key}
-        return {key: positions for key, positions in parts.items() if len(positions)}
+        lanes = {}
+        for key, number in numbers.items():
+            if key is not None and ends[number] > ends[number - 1]:
+                lanes[key] = order[ends[number - 1] : ends[number]]
+        return lanes
 
     def lane_key(self, signature: Signature) -> LaneKey | None:
+        """The lane in which a signature's calls are numbered, if any."""
         group, lane = self.groups.get(signature.group), lane_of(signature.op)
         if group is None or lane is Lane.NONE:
             return None
-        return LaneKey(group.id, lane, signature.peer if lane >= Lane.SEND else None)
+        if lane >= Lane.SEND:
+            return LaneKey(group.id, lane, signature.peer)
+        return LaneKey(group.id, lane)
 
     @cached_property
     def groups_by_id(self) -> dict[str, Group]:
+        """The rank's groups, by the id that all their members use."""
         return {group.id: group for group in self.groups.values()}
 
     def position_of(self, key: LaneKey, seq: int) -> int | None:
+        """The position of a lane's call number `seq`, if it is kept."""
         positions = self.lanes.get(key, _NO_EVENTS.call)
         found = positions[self.seq[positions] == seq]
-        return int(found[0]) if len(found) else None
+        if not len(found):
+            return None
+        return int(found[0])
 
     def call_by_index(self, index: int) -> Call | None:
+        """The call with this index, if it is kept."""
         position = int(self.positions_of(np.array([index]))[0])
-        return None if position == ABSENT else self.call(position)
+        if position == ABSENT:
+            return None
+        return self.call(position)
 
     def call(self, position: int) -> Call:
+        """The call at this position."""
         index = int(self.calls.call[position])
         signature = self.signatures[self.calls.signature[position]]
-        failure = int(self.failure[position]) if Kind.FAILED in self._kinds else ABSENT
-        return Call(
+        call = Call(
             rank=self.rank,
             index=index,
             signature=signature,
@@ -237,25 +291,39 @@ class RankLog:
             frames=self.frames(signature.stack),
             issued_ns=int(self.calls.issued_ns[position]),
             done_ns=int(self.done_ns[position]),
-            failed_ns=ABSENT if failure == ABSENT else int(self.failed_ns[position]),
-            failure=None if failure == ABSENT else _FAILURES.get(failure, Failure.BROKEN),
-            error="" if failure == ABSENT else self._errors.get(index, ""),
         )
+        if Kind.FAILED not in self._kinds or self.failure[position] == ABSENT:
+            return call
+        return replace(
+            call,
+            failed_ns=int(self.failed_ns[position]),
+            failure=_FAILURES.get(int(self.failure[position]), Failure.BROKEN),
+            error=self._errors.get(index, ""),
+        )
+
+    @property
+    def _positions_are_indices(self) -> bool:
+        """Whether no index is left out, so that a call's row needs no search."""
+        return not len(self) or int(self.calls.call[-1]) == len(self) - 1
 
     @cached_property
     def _errors(self) -> dict[int, str]:
+        """The first error message of each failed call, by its index."""
         return {error.call: error.message for error in reversed(self.notes_of(Error))}
 
     @cached_property
     def _kinds(self) -> frozenset[int]:
+        """The kinds of event that occur."""
         return frozenset(np.flatnonzero(np.bincount(self.events.kind & 0xFF)).tolist())
 
     @cached_property
     def _dones(self) -> Events:
+        """The DONE events."""
         return self.events_of(Kind.DONE)
 
     @cached_property
     def _completion(self) -> tuple[Ints, Ints]:
+        """The columns `done_ns` and `done_how`. The device's own time counts before any other."""
         dones = self._dones
         if not (dones.detail >= int(Done.ENQUEUED)).any():
             times, how = self.returned_ns.copy(), self.column(dones, dones.detail)
@@ -264,15 +332,19 @@ class RankLog:
             timed = self.column(dones, dones.time_ns, dones.detail == Done.DEVICE)
             times = np.where(timed == ABSENT, self.column(dones, dones.time_ns, real), timed)
             how = np.where(timed == ABSENT, self.column(dones, dones.detail, real), Done.DEVICE)
-        if any(signature.queued for signature in self.signatures):
-            self._complete_earlier_in_queue(times, how)
+        self._complete_earlier_in_queue(times, how)
         return times, how
 
     def _complete_earlier_in_queue(self, times: Ints, how: Ints) -> None:
-        """A device runs a lane's calls in order, so a completion bounds all those before it."""
-        keys = [self.lane_key(s) if s.queued else None for s in self.signatures]
-        for key in set(keys) - {None}:
-            queue = np.flatnonzero(self.per_call([other == key for other in keys]))
+        """Give queued calls the next completion in their lane, which a device runs in order."""
+        queues = defaultdict(list)
+        for number, signature in enumerate(self.signatures):
+            if signature.queued and (key := self.lane_key(signature)):
+                queues[key].append(number)
+        for numbers in queues.values():
+            in_queue = np.zeros(len(self.signatures), bool)
+            in_queue[numbers] = True
+            queue = np.flatnonzero(in_queue[self.calls.signature])
             known = queue[times[queue] != ABSENT]
             if len(known):
                 unknown = queue[(times[queue] == ABSENT) & (queue < known[-1])]

@@ -12,15 +12,18 @@ from colltrace.errors import DamagedFileError
 from colltrace.format.lines import to_line
 from colltrace.format.paths import CALLS, EVENTS, SegmentPaths, claim_path
 from colltrace.format.records import Stack
-from colltrace.format.seal import seal_segment
-from colltrace.format.segment import last_process, parse_lines, read_journal
+from colltrace.format.seal import SealResult, seal_segment
+from colltrace.format.segment import parse_lines
 from colltrace.trace import liveness
 from colltrace.trace.catalog import find_segments
+from colltrace.trace.liveness import LockState
 from colltrace.trace.progress import track
+from colltrace.trace.segments import UNREADABLE, Forms, read_process
 from colltrace.trace.sources import unreadable
 from colltrace.trace.symbols import resolve_frames
 
-_ABANDONED_AFTER_S = 3600
+_ABANDONED_AFTER_S = 3600  # no sealer takes so long over one file
+_JOURNAL = Forms(journal=True)
 
 
 @dataclass
@@ -29,44 +32,51 @@ class Sealed:
 
     sealed: int = 0
     running: int = 0  # left alone
-    kept: int = 0  # sealed, and the journal kept because its process may live on another host
+    kept: int = 0  # of those sealed, how many stay because their process may still live
     problems: list[str] = field(default_factory=list)
 
 
-def seal_folder(root: Path) -> Sealed:
+def seal_folder(root: Path, *, ended: bool = False) -> Sealed:
+    """Seal the journals under a folder. `ended` is the user's word that no writer is left."""
     outcome = Sealed()
     with _one_at_a_time(root):
-        journals = sorted(
-            paths for paths, has_journal in find_segments(root).items() if has_journal
-        )
-        for paths in track(journals, "Sealing"):
+        journals = [paths for paths, forms in find_segments(root).items() if forms.journal]
+        for paths in track(sorted(journals), "Sealing"):
             try:
-                _seal(paths, outcome)
+                _seal(paths, outcome, ended)
             except FileNotFoundError:
-                pass  # its own process sealed or dropped it meanwhile
-            except DamagedFileError as error:
-                outcome.problems.append(unreadable(paths, True, error))
+                pass  # its own process or another sealer has dealt with it meanwhile
+            except UNREADABLE as error:
+                outcome.problems.append(_why_not_sealed(paths, error))
         for folder in {paths.folder for paths in journals}:
             _remove_partial_files(folder)
     return outcome
 
 
-def _seal(paths: SegmentPaths, outcome: Sealed) -> None:
-    if liveness.is_locked(claim_path(paths.folder, paths.name)):
+def _seal(paths: SegmentPaths, outcome: Sealed, ended: bool) -> None:
+    """Seal one journal, unless its process surely runs, and count what became of it."""
+    if liveness.try_lock(claim_path(paths.folder, paths.name)) is LockState.HELD:
         outcome.running += 1
         return
-    segment = read_journal(paths.journal)
-    process = last_process(segment.lines)
-    may_grow = not segment.closed and bool(
-        process and not liveness.lock_is_trusted(process, paths.folder)
-    )
-    seal_segment(paths, keep_journal=may_grow, enrich=_with_source_lines)
+    has_exited = liveness.has_exited(read_process(paths, _JOURNAL))
+    result = seal_segment(paths, ended=ended or has_exited, rewrite=_with_source_lines)
+    if result is SealResult.PUT_OFF:
+        outcome.running += 1
+        return
     outcome.sealed += 1
-    outcome.kept += may_grow
+    if result is SealResult.MAY_GROW:
+        outcome.kept += 1
+
+
+def _why_not_sealed(paths: SegmentPaths, error: Exception) -> str:
+    """A line for a journal that could not be read, or whose Parquet could not be written."""
+    if isinstance(error, DamagedFileError):
+        return unreadable(paths, _JOURNAL, error)
+    return f"{paths.journal.name} cannot be sealed ({error})"
 
 
 def _remove_partial_files(folder: Path) -> None:
-    """A process that was killed as it sealed leaves them. Nobody takes an hour over one."""
+    """Remove what processes left that were killed as they sealed."""
     for partial in (*folder.glob(f"{CALLS}/.*.parquet.*"), *folder.glob(f"{EVENTS}/.*.parquet.*")):
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_S:
@@ -74,20 +84,24 @@ def _remove_partial_files(folder: Path) -> None:
 
 
 def _with_source_lines(lines: list[bytes]) -> list[bytes]:
-    """Native frames get their files and lines now, while the program is still at hand."""
-    return [_resolved(line) if line.startswith(b'{"type":"stack"') else line for line in lines]
+    """The records with native frames resolved, while the program is still at hand."""
+    return list(map(_resolved, lines))
 
 
 def _resolved(line: bytes) -> bytes:
-    for stack in parse_lines([line])[0]:
-        if isinstance(stack, Stack) and (frames := resolve_frames(stack.frames)) != stack.frames:
-            return to_line(replace(stack, frames=frames))
+    """One record, with the files and lines of its native frames if it is a stack."""
+    records, _ = parse_lines([line])
+    for record in records:
+        if isinstance(record, Stack):
+            frames = resolve_frames(record.frames)
+            if frames != record.frames:
+                return to_line(replace(record, frames=frames))
     return line
 
 
 @contextmanager
 def _one_at_a_time(root: Path) -> Iterator[None]:
-    """Two sealers are safe without this lock; it spares them doing the work twice."""
+    """Hold a lock on the folder. Two sealers are safe without it, but do the work twice."""
     folder = os.open(root, os.O_RDONLY)
     try:
         with suppress(OSError):

@@ -1,38 +1,58 @@
 """Where a rank's log comes from."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from colltrace.errors import DamagedFileError
-from colltrace.format.paths import SegmentPaths, claim_path
-from colltrace.format.records import End, Process, Stack
+from colltrace.format.paths import JOURNAL, SegmentPaths, claim_path
+from colltrace.format.records import Cut, End, Process, Stack
 from colltrace.format.segment import Segment, last_process
 from colltrace.trace import liveness
 from colltrace.trace.assemble import assemble
+from colltrace.trace.liveness import LockState, Probe
 from colltrace.trace.log import RankLog
-from colltrace.trace.segments import SegmentReader
+from colltrace.trace.segments import UNREADABLE, Forms, Listing, SegmentReader
+from colltrace.trace.sigterm import sigterm_frames
 
 _SIGTERM_STACK = -1  # a ref that no recorder uses
 
 
 class Source(Protocol):
-    """Small and picklable, so that another process or host can do the reading."""
+    """One process's log before it is read: small and picklable, so that others can read it."""
 
     @property
-    def process(self) -> Process: ...
+    def process(self) -> Process:
+        """Who wrote it."""
 
     def read(self) -> RankLog:
-        """Damage is no error: it goes into the log's `problems`."""
+        """The log as it is now. Damage is no error: it goes into the log's `problems`."""
 
 
 @dataclass(frozen=True)
 class MemorySource:
+    """A process whose one segment is in memory."""
+
     process: Process
     segment: Segment
 
     def read(self) -> RankLog:
+        """The segment as a log."""
         return assemble(self.process, [self.segment])
+
+
+@dataclass
+class _Reading:
+    """The segments of a process that could be read, and what is wrong with the rest."""
+
+    segments: list[Segment] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    lost_end: bool = False
+
+    @property
+    def ends_closed(self) -> bool:
+        """Whether the newest segment was read, and its writer had closed it."""
+        return not self.lost_end and self.segments[-1].closed
 
 
 @dataclass(frozen=True)
@@ -40,65 +60,111 @@ class StoredSource:
     """A process's files."""
 
     process: Process
-    segments: dict[SegmentPaths, bool]  # oldest first, each with whether it had a journal
+    segments: Listing  # oldest first
     reader: SegmentReader = field(default_factory=SegmentReader)
 
     @property
     def claim(self) -> Path:
+        """The file that the process locks, and into which SIGTERM dumps its stack."""
         first = next(iter(self.segments))
         return claim_path(first.folder, first.name)
 
     def read(self) -> RankLog:
-        # Asked first: a process that is dead before the read can have written nothing after it.
-        was_locked = any(self.segments.values()) and liveness.is_locked(self.claim)
-        segments, problems, lost_end = self._read_segments()
-        lines = segments[-1].lines if segments and any(self.segments.values()) else []
-        log = assemble(last_process(lines) or self.process, segments)
-        log.problems += problems
-        log.lost_end |= lost_end
-        end = log.end
-        if end is None:
-            log.running = was_locked or liveness.is_running(self.process, self.claim, log.last_ns)
-        if end is None or end.how != "exit" or log.broke_ns is not None:
+        """Join the segments, and find out whether their writer still lives."""
+        # Asked first: a process that is gone before the read can have written nothing after it.
+        probe = None
+        if any(forms.journal for forms in self.segments.values()):
+            probe = liveness.probe(self.process, self.claim)
+        reading = self._read_segments()
+        process = self.process
+        if probe and reading.segments:
+            process = last_process(reading.segments[-1].lines) or process
+        log = assemble(process, reading.segments)
+        log.problems += reading.problems
+        log.lost_end |= reading.lost_end
+        if not _exited_cleanly(log):
             self._add_sigterm(log)
+            self._add_liveness(log, reading, probe)
+        if self._lacks_last_journal(log, reading):
+            log.problems.append(f"its last calls were in {JOURNAL}/, which is missing")
+            log.lost_end = True
         return log
 
-    def _read_segments(self) -> tuple[list[Segment], list[str], bool]:
-        segments, problems, lost_end = [], [], False
-        for paths, has_journal in self._with_newer_segments().items():
+    def _read_segments(self) -> _Reading:
+        """Read each segment, oldest first."""
+        reading = _Reading()
+        for paths, forms in self._with_newer_segments().items():
             try:
-                segments.append(self.reader.read(paths, has_journal=has_journal))
-                lost_end = False
-            except (DamagedFileError, OSError) as error:
-                lost_end = True
-                if segments or not _was_dropped(paths):
-                    problems.append(unreadable(paths, has_journal, error))
-        return segments, problems, lost_end
+                reading.segments.append(self.reader.read(paths, forms))
+                reading.lost_end = False
+            except UNREADABLE as error:
+                reading.lost_end = True
+                if reading.segments or not _was_dropped(paths, error):
+                    reading.problems.append(unreadable(paths, forms, error))
+        return reading
 
-    def _with_newer_segments(self) -> dict[SegmentPaths, bool]:
-        """The process may have rotated since the folder was listed."""
+    def _with_newer_segments(self) -> Listing:
+        """The listed segments, and those that the process has begun since."""
         segments = dict(self.segments)
         last = next(reversed(segments))
-        while segments[last]:
+        while segments[last].journal:
             last = SegmentPaths(last.folder, last.name, last.number + 1)
-            if not (last.journal.exists() or last.calls.exists()):
+            if not _exists(last):
                 break
-            segments[last] = True
+            segments[last] = Forms(journal=True)
         return segments
 
     def _add_sigterm(self, log: RankLog) -> None:
-        frames = liveness.sigterm_frames(self.claim)
+        """Note the SIGTERM that the process got, if its claim file shows one."""
+        frames = sigterm_frames(self.claim)
         if frames is not None:
             log.stacks[_SIGTERM_STACK] = Stack(_SIGTERM_STACK, frames)
             log.sigterm = End(log.last_ns, "signal", "SIGTERM", stack=_SIGTERM_STACK)
 
+    def _add_liveness(self, log: RankLog, reading: _Reading, probe: Probe | None) -> None:
+        """Say whether the process lives, and whether its program still runs."""
+        has_ended = bool(log.notes_of(End))
+        if has_ended and reading.ends_closed:
+            return
+        probe = probe or liveness.probe(self.process, self.claim)
+        if probe.is_gone:
+            return
+        log.silent_ns = liveness.time_since_ns(log.process, log.last_ns)
+        log.liveness = probe.liveness(log.silent_ns)
+        log.surely_alive = probe.lock is LockState.HELD
+        if not has_ended:
+            log.running = probe.may_be_running(log.silent_ns, got_sigterm=log.sigterm is not None)
 
-def _was_dropped(paths: SegmentPaths) -> bool:
-    """Under the disk cap, since the folder was listed."""
-    return not paths.journal.exists() and not paths.calls.exists()
+    def _lacks_last_journal(self, log: RankLog, reading: _Reading) -> bool:
+        """Whether the process went on in a journal whose folder was left out of a copy."""
+        if any(isinstance(note, End | Cut) for note in log.notes):
+            return False
+        folder = next(iter(self.segments)).folder
+        return reading.ends_closed and not os.path.isdir(folder / JOURNAL)
 
 
-def unreadable(paths: SegmentPaths, has_journal: bool, error: Exception) -> str:
-    path = paths.journal if has_journal else paths.calls
+def _exited_cleanly(log: RankLog) -> bool:
+    """Whether the process said that it exits, and none of its calls had failed."""
+    if log.end is None:
+        return False
+    return log.end.how == "exit" and log.broke_ns is None
+
+
+def _exists(paths: SegmentPaths) -> bool:
+    """Whether a segment is there in either form."""
+    return os.path.exists(paths.journal) or os.path.exists(paths.calls)
+
+
+def _was_dropped(paths: SegmentPaths, error: Exception) -> bool:
+    """Whether its writer has removed a segment, under the disk cap, since it was listed."""
+    return isinstance(error, FileNotFoundError) and not _exists(paths)
+
+
+def unreadable(paths: SegmentPaths, forms: Forms, error: Exception) -> str:
+    """A line that says which file of a segment cannot be read, and why."""
+    if isinstance(error, FileNotFoundError) and error.filename:
+        missing = Path(error.filename)
+        return f"{missing.parent.name}/{missing.name} is missing"
+    path = paths.journal if forms.journal else paths.calls
     reason = error.strerror if isinstance(error, OSError) else error
     return f"{path.name} cannot be read ({reason})"

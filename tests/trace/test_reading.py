@@ -22,7 +22,7 @@ FAULTY = [[p.all_reduce(10), p.STEP, p.all_reduce(11, 4 + (rank == 1))] for rank
 def test_sealing_changes_nothing_that_is_read(tmp_path):
     write_journals(tmp_path, p.play(FAULTY))
     calls, report = colltrace.load(tmp_path).calls(), colltrace.analyze(tmp_path)
-    assert seal_folder(tmp_path).sealed == 3
+    assert seal_folder(tmp_path, ended=True).sealed == 3
     assert not list(tmp_path.glob("journal/*"))
     pd.testing.assert_frame_equal(colltrace.load(tmp_path).calls(), calls)
     assert colltrace.analyze(tmp_path) == report
@@ -43,7 +43,7 @@ def test_pandas_reads_the_sealed_calls(tmp_path):
 def test_sealing_twice_at_once_beside_analysis_is_safe(tmp_path):
     write_journals(tmp_path, p.play([[p.all_reduce(10)] * 20] * 12))
     with ThreadPoolExecutor(2) as pool:
-        sealers = [pool.submit(seal_folder, tmp_path) for _ in range(2)]
+        sealers = [pool.submit(seal_folder, tmp_path, ended=True) for _ in range(2)]
         while True:
             finished = all(sealer.done() for sealer in sealers)
             report = colltrace.analyze(tmp_path)
@@ -58,7 +58,7 @@ def test_a_damaged_journal_outlives_its_sealing(tmp_path):
     data = bytearray(path.read_bytes())
     data[-200] ^= 1
     path.write_bytes(data)
-    seal_folder(tmp_path)
+    seal_folder(tmp_path, ended=True)
     assert list(tmp_path.glob("journal/*")) == [path]
 
 

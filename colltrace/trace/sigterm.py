@@ -1,0 +1,30 @@
+"""Reading the stack that faulthandler dumped into a claim file when SIGTERM came."""
+
+import os
+import re
+from pathlib import Path
+
+from colltrace.format.records import Frame
+
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTILINE)
+_LIBRARY_PATH = re.compile(r"-packages/|/lib/python\d|^<frozen")
+_MAX_DUMP_BYTES = 1 << 16
+
+
+def sigterm_frames(claim: Path) -> tuple[Frame, ...] | None:
+    """The main thread's stack when SIGTERM came, or None if none came."""
+    try:
+        with open(claim, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_DUMP_BYTES))
+            dump = file.read().decode(errors="replace")
+    except OSError:
+        return None
+    if not dump:
+        return None
+    main_thread = dump.rpartition("call first):")[2]  # faulthandler lists it last
+    frames = []
+    for file_name, line, function in _DUMPED_FRAME.findall(main_thread):
+        if "/colltrace/record/" not in file_name:
+            is_library = bool(_LIBRARY_PATH.search(file_name))
+            frames.append(Frame(file_name, int(line), function, library=is_library))
+    return tuple(frames)
