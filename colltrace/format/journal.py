@@ -22,7 +22,7 @@ class Kind(IntEnum):
     POLL = 5  # `value` more polls found `call` unfinished. ref: stack, or 0
     RELEASE = 6  # the caller no longer has to wait for `call`, or no longer can. detail: Release
     REQUEST = 7  # `call` gave a request. value: its variable's address; ref: the handle's low bits
-    DEVICE_START = 8  # the device reached `call` at this time
+    DEVICE_START = 8  # the device reached `call` at this time. detail: Reached
     STEP = 9  # step number `value` begins
     FORWARD = 10  # a distributed model begins a forward pass that records gradients
     BACKWARD = 11  # a backward pass ended
@@ -30,6 +30,7 @@ class Kind(IntEnum):
     HEARTBEAT = 13  # the process is alive, and had nothing else to say
     CLOSE = 14  # nothing more will be written to this segment
     PENDING = 15  # the device was asked at this time, and had not finished `call`. detail: Pending
+    MEMORY = 16  # the process has `value` bytes in memory. Written when that changes
     TEXT = 255  # a piece of a line of JSON
 
 
@@ -49,6 +50,13 @@ class Done(IntEnum):
     DEVICE = 3  # the device finished the call at this time
 
 
+class Reached(IntEnum):
+    """What a DEVICE_START event says that a stream reached."""
+
+    CALL = 0
+    WAIT = 1  # the caller's wait for the call
+
+
 class Pending(IntEnum):
     """How far the device had come with a call that it had not finished."""
 
@@ -63,6 +71,7 @@ class Failure(IntEnum):
     BROKEN = 0  # a lost peer, or anything else
     TIMEOUT = 1
     REFUSED = 2  # rejected before any communication. The next call takes the same seq
+    WITHDRAWN = 3  # never made, since a signal handler raised first. Its seq is free; no fault
 
 
 class Release(IntEnum):
@@ -75,6 +84,7 @@ class Release(IntEnum):
 
 
 def header() -> bytes:
+    """The bytes that begin a segment."""
     return HEADER.pack(MAGIC, VERSION)
 
 

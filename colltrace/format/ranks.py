@@ -9,23 +9,42 @@ Ranges = tuple[tuple[int, ...], ...]  # (start, stop, step), as for `range`
 
 
 def to_ranges(ranks: Iterable[int]) -> Ranges:
-    """Compress ranks, keeping their order."""
+    """Compress ranks, keeping their order.
+
+    >>> to_ranges([0, 2, 4, 7])
+    ((0, 5, 2), (7, 8, 1))
+    """
     if isinstance(ranks, range) and len(ranks) > 1:
-        return ((ranks[0], ranks[-1] + (1 if ranks.step > 0 else -1), ranks.step),)
-    runs: list[list[int]] = []  # first, last, step
+        return (_bounds(ranks[0], ranks[-1], ranks.step),)
+    runs: list[tuple[int, int, int]] = []  # first, last, step
     for rank in ranks:
-        if runs and runs[-1][0] == runs[-1][1] != rank:
-            runs[-1][1:] = rank, rank - runs[-1][0]
-        elif runs and rank == runs[-1][1] + runs[-1][2]:
-            runs[-1][1] = rank
+        if not runs:
+            runs.append((rank, rank, 1))
+            continue
+        first, last, step = runs[-1]
+        if first == last != rank:
+            runs[-1] = first, rank, rank - first
+        elif rank == last + step:
+            runs[-1] = first, rank, step
         else:
-            runs.append([rank, rank, 1])
-    return tuple((first, last + (1 if step > 0 else -1), step) for first, last, step in runs)
+            runs.append((rank, rank, 1))
+    return tuple(_bounds(*run) for run in runs)
+
+
+def _bounds(first: int, last: int, step: int) -> tuple[int, int, int]:
+    """The arguments of the `range` that goes from one rank to another."""
+    if step > 0:
+        return first, last + 1, step
+    return first, last - 1, step
 
 
 @lru_cache(maxsize=4096)
 def from_ranges(ranges: Ranges) -> tuple[int, ...]:
-    return tuple(rank for bounds in ranges for rank in range(*bounds))
+    """Expand ranges into ranks."""
+    ranks: list[int] = []
+    for bounds in ranges:
+        ranks += range(*bounds)
+    return tuple(ranks)
 
 
 def check_ranges(ranges: Ranges) -> None:
