@@ -2,18 +2,27 @@
 
 A `ref` is a positive number that a process gives to one definition and never to another of its
 type. A segment defines every ref that it uses. None means unknown, or not applicable.
+No record can hold a credential: each masks its own text as it is made, by the rules of secrets.py.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from colltrace.format.ranks import MAX_RANKS, Ranges, check_ranges, from_ranges
+from colltrace.format.secrets import mask_message, mask_source, stored_value
 
 Shapes = tuple[tuple[int, ...], ...]
 
 
+def _mask(record: object, name: str, mask: Callable[[str], str]) -> None:
+    """Mask one text field of a frozen record that is being made."""
+    if text := getattr(record, name):
+        object.__setattr__(record, name, mask(text))
+
+
 @dataclass(frozen=True)
 class Process:
-    """Opens every segment. A later one replaces it, as when MPI_Init reveals the rank."""
+    """Who wrote a segment. A later record replaces it, as when MPI_Init reveals the rank."""
 
     name: str  # the stem of its files
     framework: str  # "torch", "mpi", or an importer's name
@@ -33,10 +42,24 @@ class Process:
     settings: dict[str, str] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # checks that this source cannot support, for `unchecked`
     may_be_moving: bool = False  # a snapshot with no date, and no sign that the job stood still
+    pid_namespace: int = 0  # the inode of /proc/self/ns/pid
+    memory_limit: int | None = None  # bytes: its control group's limit, else its host's memory
+    # What tells runs apart; trace/runs.py says how.
+    lineage: tuple[str, ...] = ()  # "PID.START" of itself, of its parent, and so on upwards
+    born_wall_ns: int | None = None  # when the process began, which is before its recording did
+    meeting: str = ""  # the same on the processes that met in one initialization, and no others
+    port: str = ""  # where it meant to meet the others: a port, or a digest of a file's name
+    launch: str = ""  # the launcher's attempt that started it; the same on the ranks of one `node`
+    node: str = ""  # its launcher's place among the job's launchers
+    local_rank: int | None = None
+    initialized: bool = True  # False: it ended before it tried to initialize
 
     def __post_init__(self) -> None:
-        if not (0 <= (self.rank or 0) < MAX_RANKS and 0 <= (self.world_size or 0) <= MAX_RANKS):
+        rank, size = self.rank or 0, self.world_size or 0
+        if not (0 <= rank < MAX_RANKS and 0 <= size <= MAX_RANKS):
             raise ValueError(f"rank {self.rank} of {self.world_size}: at most {MAX_RANKS} ranks")
+        kept = {name: stored_value(name, value) for name, value in self.settings.items()}
+        object.__setattr__(self, "settings", kept)
 
 
 @dataclass(frozen=True)
@@ -55,7 +78,29 @@ class Group:
 
     @property
     def ranks(self) -> tuple[int, ...]:
+        """The members, one by one."""
         return from_ranges(self.members)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An arm of an `if`, `match` or `try` that holds a line of source.
+
+    10  if rank == 0:
+    11      save()      # Branch(statement=10, arm=10, jump=12, condition="rank == 0")
+    12      continue
+    13  wait()          # Branch(statement=10, arm=13, condition="not rank == 0")
+    """
+
+    statement: int  # the line of the `if` or `match`
+    arm: int  # the line at which this arm begins
+    # The line of a jump that ends the arm: no later line runs in the same pass as the arm.
+    # It is 0 in an exception handler, which may stand in for any other line.
+    jump: int | None = None
+    condition: str = ""  # what holds in this arm of a Python `if`
+
+    def __post_init__(self) -> None:
+        _mask(self, "condition", mask_source)
 
 
 @dataclass(frozen=True)
@@ -67,14 +112,20 @@ class Frame:
     function: str = ""
     source: str = ""
     library: bool = False  # not the user's own code
-    branch: tuple[int, ...] = ()  # see source.enclosing_branch
+    branch: tuple[int, ...] = ()  # in older traces: the numbers of the innermost `Branch` alone
     module: str = ""
     build_id: str = ""
     offset: int = 0
+    branches: tuple[Branch, ...] = ()  # those around the line, innermost first
+
+    def __post_init__(self) -> None:
+        _mask(self, "source", mask_source)
 
 
 @dataclass(frozen=True)
 class Stack:
+    """Where a thread was."""
+
     ref: int
     frames: tuple[Frame, ...]  # innermost first
 
@@ -116,6 +167,7 @@ class Signature:
     owner: str | None = None  # the model or layer for which it is made, for people
     owner_key: str | None = None  # the same, as all ranks of the group must name it
     purpose: str | None = None  # "gradients", "buffers", "parameters", "setup" or "object"
+    in_handler: bool = False  # made while its thread handled an exception; see Handling
 
     def __post_init__(self) -> None:
         check_ranges(self.members or ())
@@ -137,6 +189,27 @@ class Error:
     time_ns: int
     call: int
     message: str
+
+    def __post_init__(self) -> None:
+        _mask(self, "message", mask_message)
+
+
+@dataclass(frozen=True)
+class Handling:
+    """The exception that a thread was handling, in `except`, `finally` or `__exit__`, at a call.
+
+    It is written before the first such call, and holds for the thread's later calls whose
+    signatures are `in_handler`, until the thread's next record of this type.
+    """
+
+    time_ns: int
+    thread: str
+    name: str  # of the exception's type
+    message: str = ""
+    stack: int = 0  # where it was raised
+
+    def __post_init__(self) -> None:
+        _mask(self, "message", mask_message)
 
 
 @dataclass(frozen=True)
@@ -162,6 +235,29 @@ class End:
     message: str = ""
     code: int | None = None
     stack: int = 0
+    finalized: bool | None = None  # whether MPI_Finalize had returned; only the MPI library knows
+
+    def __post_init__(self) -> None:
+        _mask(self, "message", mask_message)
+
+
+@dataclass(frozen=True)
+class Signalled:
+    """The process received a signal that asks a job to stop, and has a handler for it."""
+
+    time_ns: int
+    name: str  # such as "SIGUSR1"
+
+
+@dataclass(frozen=True)
+class Reaped:
+    """How a rank's launcher saw it end, other than with status 0. The launcher writes this."""
+
+    time_ns: int  # when the launcher noticed; it shares the rank's clock
+    signal: str = ""  # such as "SIGKILL"; "" if the rank exited
+    code: int | None = None  # its exit status
+    by_launcher: bool = False  # it was still alive when the launcher began to stop its ranks
+    oom_kills: int = 0  # processes that the host killed for want of memory since the launch
 
 
 @dataclass(frozen=True)
@@ -171,6 +267,9 @@ class Cut:
     time_ns: int
     reason: str
 
+    def __post_init__(self) -> None:
+        _mask(self, "reason", mask_message)
 
-Note = Sample | Error | BadRequest | End | Cut
+
+Note = Sample | Error | Handling | BadRequest | End | Signalled | Reaped | Cut
 Record = Process | Group | Stack | Signature | Note

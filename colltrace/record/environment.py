@@ -7,38 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from colltrace import __version__
+from colltrace.format.secrets import PREFIXES, stored_value
 
-_PREFIXES = (
-    *("NCCL_", "TORCH_", "GLOO_"),
-    *("I_MPI_", "MPICH_", "MPIR_CVAR_", "OMPI_MCA_", "UCX_", "FI_"),
-)
-_SECRET_NAME = re.compile(
-    r"SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE|COOKIE|APIKEY|AUTH|PRECONDITION_TRANSPORTS"
-    r"|(^|_)(KEY|KEYS|PASS|PWD)(_|$)",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(
-    r"://[^/\s]*@"  # a URL with a login
-    r"|-----BEGIN|\bbearer\s|(secret|token|passw\w*|key|sig|signature)\s*[=:]"
-    r"|\b(sk-|hf_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|eyJ)[\w-]{8}"
-    r"|(?=[a-z+=]*\d)(?=[\d+=]*[a-z])[a-z\d+=]{24}"  # a long run of mixed letters and digits
-    r"|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}",
-    re.IGNORECASE,
-)
-_MAX_VALUE_LENGTH = 1000
 _LIBRARY = re.compile(
     r"/(lib(?:[nrx]ccl|ccl|gloo|mpi|pmi|fabric|uc[cpst]\b|ibverbs|nvshmem|cxi)[^/\n]*)$", re.M
 )
 
 
 def settings(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    return {
-        name: value[:_MAX_VALUE_LENGTH]
-        for name, value in sorted(environ.items())
-        if name.startswith(_PREFIXES)
-        and not _SECRET_NAME.search(name)
-        and not _SECRET_VALUE.search(value[: 2 * _MAX_VALUE_LENGTH])
-    }
+    """The variables that steer communication, each with its value or a digest of it."""
+    names = sorted(name for name in environ if name.startswith(PREFIXES))
+    return {name: stored_value(name, environ[name]) for name in names}
 
 
 def versions() -> dict[str, str]:
@@ -51,6 +30,14 @@ def libraries() -> tuple[str, ...]:
 
 def clock_id() -> str:
     return _kernel_text("/proc/sys/kernel/random/boot_id").strip()
+
+
+def pid_namespace() -> int:
+    """The inode of the namespace in which this process's id is valid, or 0."""
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return 0
 
 
 def file_system(path: Path) -> str:
