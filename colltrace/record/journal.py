@@ -11,7 +11,7 @@ from time import monotonic_ns
 
 from colltrace.format.journal import SLOT_SIZE, Kind, event, header
 from colltrace.format.paths import SegmentPaths
-from colltrace.format.records import Cut, Process
+from colltrace.format.records import Cut, Note, Process
 from colltrace.record.config import Config
 from colltrace.record.environment import file_system
 from colltrace.record.identity import create
@@ -53,6 +53,10 @@ class Journal:
 
     def append(self, slots: bytes) -> None:
         self.writer.write(slots)
+
+    def note(self, record: Note | Process) -> None:
+        """Write a record that is no definition."""
+        self.append(slots_of(record))
 
     def define(self, record: Definition) -> None:
         key = type(record), record.ref

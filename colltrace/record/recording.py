@@ -14,6 +14,7 @@ from colltrace.record import environment, steps
 from colltrace.record.archive import Archive
 from colltrace.record.config import Config
 from colltrace.record.ending import Ending
+from colltrace.record.handling import HandledExceptions
 from colltrace.record.identity import Claim
 from colltrace.record.journal import Journal
 from colltrace.record.sink import slots_of
@@ -46,6 +47,8 @@ class Recording:
         self.source = source
         self.chores: list[Callable[[], None]] = [self._tend]
         self._started_wall_ns, self._started_ns = time.time_ns(), time.monotonic_ns()
+        self.before_close: list[Callable[[], None]] = []
+        self._limits: tuple[str, ...] = ()
         self._synced_ns = 0
         self._settings, self._libraries = environment.settings(), environment.libraries()
         self._clock = environment.clock_id()
@@ -54,6 +57,7 @@ class Recording:
         self.journal = Journal(config, self._claim.name, self._process, make_writer)
         self.writer = self.journal.writer
         self.stacks = Stacks(self.journal, self.journal.lock)
+        self.handled = HandledExceptions(self.journal, self.stacks)
         self._archive = Archive(config, self._claim.name)
         self._watchdog = Watchdog(
             self.journal,
@@ -72,6 +76,12 @@ class Recording:
         if libraries != self._libraries:
             self._libraries = libraries
             self.journal.append(slots_of(self._process()))
+
+    def add_limit(self, limit: str) -> None:
+        """Say in the trace, once, what this recording cannot show."""
+        if limit not in self._limits:
+            self._limits += (limit,)
+            self.journal.note(self._process())
 
     def end(self) -> None:
         """End as this rank, to go on as another."""
@@ -103,6 +113,8 @@ class Recording:
             versions=environment.versions() | source.versions,
             libraries=self._libraries,
             settings=self._settings,
+            limits=self._limits,
+            pid_namespace=environment.pid_namespace(),
         )
 
     def _tend(self) -> None:
@@ -115,6 +127,8 @@ class Recording:
         steps.sinks[:] = [sink for sink in steps.sinks if sink is not self.journal]
 
     def _finish(self, seal: bool) -> None:
+        for action in self.before_close:
+            action()
         self._leave_steps()
         if seal:
             self._watchdog.stop()

@@ -1,6 +1,7 @@
 """Step numbers, from the optimizer until the user marks a step."""
 
 import contextlib
+from collections.abc import Callable
 from time import monotonic_ns
 
 from colltrace.format.journal import Kind, event
@@ -8,6 +9,7 @@ from colltrace.record.sink import Sink
 
 number = 0
 sinks: list[Sink] = []
+listeners: list[Callable[[int], None]] = []  # each is told the number of a step that begins
 _marked_by_user = False
 
 
@@ -29,3 +31,5 @@ def _advance() -> None:
     for sink in sinks:
         with contextlib.suppress(OSError):  # the next call meets the same error, and reports it
             sink.append(event(Kind.STEP, monotonic_ns(), value=number))
+    for listener in listeners:
+        listener(number)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from colltrace.format.journal import Done, Failure, Kind, Release
+from colltrace.format.journal import Done, Failure, Kind, Pending, Reached, Release
 from colltrace.format.parquet import read_segment
 from colltrace.format.paths import parse_segment
 from colltrace.format.records import Group, Process, Signature, Stack
 from colltrace.format.segment import parse_lines, read_journal
 
-_DETAILS = {Kind.DONE: Done, Kind.FAILED: Failure, Kind.RELEASE: Release}
+_DETAILS = {Kind.DONE: Done, Kind.FAILED: Failure, Kind.RELEASE: Release, Kind.PENDING: Pending}
 
 
 @dataclass
@@ -61,7 +61,9 @@ class Recorded:
         for kind, time_ns, index, value, ref, detail in _rows(segment.events):
             assert kind != Kind.WAIT or (Stack, ref) in defined
             name = Kind(kind).name + (f" {_DETAILS[kind](detail).name}" if kind in _DETAILS else "")
-            if kind > Kind.DEVICE_START:
+            if (kind, detail) == (Kind.DEVICE_START, Reached.WAIT):
+                name += " WAIT"
+            if kind > Kind.DEVICE_START and kind != Kind.PENDING:
                 self.marks.append((name, time_ns, value))
             elif index in by_index:
                 by_index[index].events.append((name, time_ns, value))

@@ -1,0 +1,41 @@
+"""Recording the exception that a thread is handling when it makes a call, as in `finally`."""
+
+import sys
+from time import monotonic_ns
+
+from colltrace.format.records import Handling
+from colltrace.record.journal import Journal
+from colltrace.record.stacks import Stacks, places_from, places_of
+from colltrace.record.warning import message_of
+
+
+def is_handling() -> bool:
+    """Whether this thread is handling an exception.
+
+    Python compiles the two ways through a `finally` or a `with` to different instructions, so the
+    answer is the same at every call from one stack, and the usual call never has to ask.
+    """
+    return sys.exc_info()[1] is not None
+
+
+class HandledExceptions:
+    """Writes a Handling record whenever a thread calls under another exception than before."""
+
+    def __init__(self, journal: Journal, stacks: Stacks) -> None:
+        self._journal, self._stacks = journal, stacks
+        self._latest: dict[str, tuple[object, ...]] = {}
+
+    def note(self, thread: str) -> None:
+        """Record this thread's exception, before a call whose signature is `in_handler`."""
+        error = sys.exc_info()[1]
+        if error is None or error.__traceback__ is None:
+            return
+        places, message = places_of(error.__traceback__), message_of(error)
+        # The exception itself is not kept: its frames would keep their tensors alive.
+        key = type(error), message, places, self._journal.paths.number
+        if self._latest.get(thread) == key:
+            return
+        self._latest[thread] = key
+        callers = places_from(error.__traceback__.tb_frame.f_back)
+        stack = self._stacks.of_places(places + callers)
+        self._journal.note(Handling(monotonic_ns(), thread, type(error).__name__, message, stack))
