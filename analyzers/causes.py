@@ -9,26 +9,30 @@ from colltrace.analyzers.kinds import KINDS
 from colltrace.analyzers.model.wait_graph import wait_graph
 
 _SEVERITIES = ("error", "warning", "note")
-_MAX_CAUSES = 64
+_MAX_CAUSES = 64  # each is followed through the graph; further ones are listed, and explain nothing
 
 
 def is_silenced(finding: Finding, ignore: Sequence[str]) -> bool:
-    """A pattern is a kind, the end of a file's path, or that with a line number."""
-    frames = [frame for side in finding.sides for frame in side.stack if frame.file]
-    places = [place for f in frames for place in (f"/{f.file}", f"/{f.file}:{f.line}")]
-    return any(
-        pattern == finding.kind or any(place.endswith(f"/{pattern}") for place in places)
-        for pattern in ignore
-    )
+    """Whether a pattern names the finding's kind, one of its files, or a file and line."""
+    if finding.kind in ignore:
+        return True
+    endings = tuple(f"/{pattern}" for pattern in ignore)
+    for side in finding.sides:
+        for frame in side.stack:
+            places = (f"/{frame.file}", f"/{frame.file}:{frame.line}")
+            if frame.file and any(place.endswith(endings) for place in places):
+                return True
+    return False
 
 
-def rank_findings(found: list[Finding], evidence: Evidence) -> tuple[list[Finding], list[Finding]]:
-    """The causes in order, and what follows from them."""
+def order_by_cause(found: list[Finding], evidence: Evidence) -> tuple[list[Finding], list[Finding]]:
+    """The findings that stand on their own, cause first, and those that follow from them."""
     graph = evidence.derive(wait_graph)
     causes: list[tuple[Finding, set[int]]] = []
     findings, consequences = [], []
     for finding in sorted(found, key=_order):
-        if KINDS[finding.kind].only_alone and causes:
+        says_no_more = KINDS[finding.kind].only_alone or finding.precedence is Precedence.STANDSTILL
+        if causes and says_no_more:
             continue
         if any(_explains(cause, reach, finding) for cause, reach in causes):
             consequences.append(finding)
@@ -42,27 +46,29 @@ def rank_findings(found: list[Finding], evidence: Evidence) -> tuple[list[Findin
 
 
 def _order(finding: Finding) -> tuple[object, ...]:
+    """A sort key: the gravest first, then by precedence, then the earliest."""
+    gravity = (_SEVERITIES.index(finding.severity), finding.precedence, not finding.sides)
     first_call = min(finding.at.values(), default=0)
-    severity = _SEVERITIES.index(finding.severity)
     when = (finding.step or 0, not finding.culprits, first_call, finding.seq or 0)
-    return severity, finding.precedence, not finding.sides, *when, finding.culprits, finding.summary
+    return *gravity, *when, finding.culprits, finding.summary
 
 
 def _explains(cause: Finding, reach: set[int], later: Finding) -> bool:
+    """Whether a finding follows from a cause. `reach` holds the ranks that the cause holds up."""
     if later.precedence is Precedence.ADVICE:
         return False
-    if later.precedence is Precedence.LEAK:
-        return any(cause.at.get(rank, index + 1) <= index for rank, index in later.at.items())
-    if later.precedence > Precedence.LEAK:
+    if later.precedence is Precedence.LEAK:  # a rank leaked after the cause had thrown it off
+        shared = cause.at.keys() & later.at.keys()
+        return any(cause.at[rank] <= later.at[rank] for rank in shared)
+    if later.precedence > Precedence.LEAK:  # calls that stall behind it
         return not reach.isdisjoint(later.at or later.parties)
-    if cause.precedence > Precedence.DIVERGENCE:
-        if not later.culprits:
-            return not later.parties.isdisjoint(cause.culprits)
-        return set(later.culprits) <= set(cause.culprits)
+    same_culprits = set(later.culprits) <= set(cause.culprits)
+    if cause.precedence > Precedence.DIVERGENCE:  # an absence explains only its own ranks
+        return same_culprits if later.culprits else not later.parties.isdisjoint(cause.culprits)
     if later.precedence is Precedence.ABSENCE and later.culprits:
         return reach.issuperset(later.culprits)
     if later.precedence is Precedence.INVALID:
-        return set(later.culprits) <= set(cause.culprits)
-    # Ranks that went on in step were not thrown off by anything earlier.
-    suspects = set(later.culprits or later.parties)
-    return bool(later.at) and not suspects.isdisjoint(cause.parties)
+        return same_culprits
+    if not later.at:  # ranks that went on in step were not thrown off by anything earlier
+        return False
+    return not cause.parties.isdisjoint(later.culprits or later.parties)

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from colltrace.analyzers import gaps
-from colltrace.analyzers.causes import is_silenced, rank_findings
+from colltrace.analyzers.causes import is_silenced, order_by_cause
 from colltrace.analyzers.divergence import find as divergence
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.hangs import crossed_order, deadlock, device, missing_rank, stalled_call
-from colltrace.analyzers.messages import mismatched, unmatched
+from colltrace.analyzers.hangs import (
+    absent_rank,
+    crossed_order,
+    deadlock,
+    device,
+    stalled_call,
+    standstill,
+)
+from colltrace.analyzers.messages import mismatched, skipped, unmatched
 from colltrace.analyzers.model.rank_state import RankStates, all_groups
 from colltrace.analyzers.mpi import buffering, cray_gtl, finalize, object_reductions
 from colltrace.analyzers.options import Options
@@ -27,12 +34,14 @@ ANALYZERS: list[Analyzer] = [
     object_reductions.ANALYZER,
     mismatched.ANALYZER,
     unmatched.ANALYZER,
+    skipped.ANALYZER,
     device.ANALYZER,
     crossed_order.ANALYZER,
-    missing_rank.ANALYZER,
+    absent_rank.ANALYZER,
     deadlock.ANALYZER,
     settings.ANALYZER,
     stalled_call.ANALYZER,
+    standstill.ANALYZER,
     stragglers.ANALYZER,
     cray_gtl.ANALYZER,
     finalize.ANALYZER,
@@ -66,7 +75,7 @@ def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Repo
     evidence.names.learn_groups(evidence.derive(all_groups).values())
     found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]
     heard = [finding for finding in found if not is_silenced(finding, evidence.options.ignore)]
-    findings, consequences = rank_findings(heard, evidence)
+    findings, consequences = order_by_cause(heard, evidence)
     states, trace = evidence.survey(RankStates).values(), evidence.trace
     return Report(
         world_size=trace.world_size,

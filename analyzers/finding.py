@@ -25,7 +25,8 @@ class Precedence(IntEnum):
     LEAK = 5
     SETTINGS = 6
     UNEXPLAINED = 7
-    ADVICE = 8  # neither explains a failure nor follows from one
+    STANDSTILL = 8  # only the lack of progress, which any cause explains
+    ADVICE = 9  # neither explains a failure nor follows from one
 
 
 @dataclass(frozen=True)

@@ -28,14 +28,14 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more such gaps"]
     evidence.unchecked += lines
     stopped = [s for s in states.values() if not s.running and (s.end is None or s.interrupted)]
-    if any(not state.finished and not state.blind and state.process.pid for state in stopped):
+    if any(not state.finished and not state.why_unknown and state.process.pid for state in stopped):
         yield _interrupted(stopped)
 
 
 def _gaps(state: RankState) -> Iterator[str]:
     yield from state.problems
-    if state.blind and not state.problems:
-        yield state.blind
+    if state.why_unknown and not state.problems:
+        yield state.why_unknown
     if not state.complete:
         yield "older calls were dropped or lost, so only the newest are compared"
     if state.ignored_calls > 1:

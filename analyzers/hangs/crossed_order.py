@@ -4,7 +4,6 @@ Enqueueing never blocks, but a device may run only the older call until it is co
 does depends on streams, free cores and NCCL's version, so such a job may run for weeks, or hang.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,15 +12,10 @@ from itertools import combinations
 import numpy as np
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
-from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.model.cycles import components
-from colltrace.analyzers.model.gates import Gate
-from colltrace.analyzers.model.open_calls import Wait
-from colltrace.analyzers.model.rank_state import RankState, all_groups
+from colltrace.analyzers.finding import Finding
+from colltrace.analyzers.model.rank_state import all_groups
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
 from colltrace.analyzers.wording.calls import describe, place, sides_of
-from colltrace.analyzers.wording.waits import outcome
 from colltrace.format.ops import Lane
 from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.segment import Ints
@@ -131,10 +125,6 @@ class _BothCalls:
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    stuck = _stuck_in_cycles(evidence.derive(wait_graph))
-    if stuck:
-        yield _deadlock(evidence, stuck)
-        return
     notes: dict[object, Finding] = {}
     for pair, seqs in list(_crossings(evidence.survey(Interleavings)))[:_MAX_EXAMINED]:
         one, other = (evidence.derive(all_groups)[key.group].ranks for key in pair)
@@ -152,35 +142,6 @@ def _crossings(interleavings: _Interleavings) -> Iterator[tuple[_Pair, tuple[int
             yield pair, (seen.first + int(crossed[0]), int(seen.after[crossed[0]]))
 
 
-def _stuck_in_cycles(graph: WaitGraph) -> dict[int, Wait]:
-    """Ranks whose oldest unfinished calls each lie behind another's, on some member's queue."""
-    heads = {rank: head for rank in graph.waits_at if (head := _head(graph.states[rank]))}
-    at_call: defaultdict[tuple[LaneKey, int], dict[int, Wait]] = defaultdict(dict)
-    for rank, wait in heads.items():
-        if graph.is_overdue(wait):
-            at_call[wait.key, wait.call.seq][rank] = wait
-    queues = WaitGraph(graph.states, graph.stall_limit_s, graph.running)
-    for (key, seq), waits in at_call.items():
-        group = next(iter(waits.values())).call.group
-        members = [graph.states.get(rank) for rank in (group.ranks if group else ())]
-        # A member that has not enqueued the call, or has completed it, tells another story.
-        if all(m and m.unfinished_from.get(key) == seq for m in members):
-            behind = tuple(m.rank for m in members if m and m.rank not in waits)
-            gate = Gate(key, behind, behind, waits)
-            for rank in waits:
-                queues.waits_at[rank].append(gate)
-            for rank in behind:
-                queues.awaited_at[rank].append(gate)
-    cyclic = (node for component in components(queues) for node in component)
-    return {rank: heads[rank] for rank in cyclic if isinstance(rank, int)}
-
-
-def _head(state: RankState) -> Wait | None:
-    queued = (w for w in state.waits if w.call.signature.queued and not w.is_message)
-    head = min(queued, key=lambda wait: wait.call.index, default=None)
-    return None if head is None or head.call.signature.op == "unknown" else head
-
-
 def _group_id(call: Call) -> str | None:
     return call.group.id if call.group else None
 
@@ -188,30 +149,6 @@ def _group_id(call: Call) -> str | None:
 def _on_group(call: Call) -> str:
     name = (call.group.name or call.group.id) if call.group else ""
     return f"{describe(call.signature)} on group {name}"
-
-
-def _deadlock(evidence: Evidence, waits: dict[int, Wait]) -> Finding:
-    first = waits[min(waits)]
-    orders = defaultdict(list)
-    for rank, wait in waits.items():
-        orders[wait.key].append(rank)
-    names = evidence.names
-    who = names.both(*orders.values()) if len(orders) == 2 else names.subject(waits)
-    places = {wait.key: place(evidence, wait.call) for _, wait in sorted(waits.items())}
-    return Finding(
-        kind="deadlock",
-        severity="error",
-        summary=f"{who} enqueued calls on different groups in opposite orders, and are stuck",
-        hint=_HINT,
-        culprits=tuple(sorted(waits)),
-        sides=sides_of((r, f"first {_on_group(w.call)}", w.call.frames) for r, w in waits.items()),
-        details=(" and ".join(list(places.values())[:2]), outcome(evidence, waits)),
-        group=first.key.group,
-        seq=first.call.seq,
-        step=first.call.step,
-        precedence=Precedence.CYCLE,
-        at={rank: wait.call.index for rank, wait in waits.items()},
-    )
 
 
 def _note(evidence: Evidence, calls: dict[int, list[Call]]) -> Finding:

@@ -1,4 +1,4 @@
-"""Ranks that wait for each other."""
+"""Waits that come back to where they began: ranks that wait for each other."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.model.cycles import Cycle, cycles
-from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.executors import Gate
 from colltrace.analyzers.model.history import departs
 from colltrace.analyzers.model.majority import minority
 from colltrace.analyzers.model.open_calls import Wait
@@ -14,135 +14,146 @@ from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.text import plural, verb
 from colltrace.analyzers.wording.calls import describe
 from colltrace.analyzers.wording.near_misses import nearest_candidate
-from colltrace.analyzers.wording.waits import awaited_calls, longest, outcome, waiting_sides
+from colltrace.analyzers.wording.waits import (
+    awaited_calls,
+    call_indices,
+    longest,
+    outcome,
+    waiting_sides,
+)
 from colltrace.format.ops import Lane
 
-_MAX_HOPS = 6
-_HINTS = {
-    "groups": "Ranks that share groups must use them in one order. Look for a condition around "
-    "one of these calls that is not the same on all ranks.",
-    "send": "A send may block until its receive is posted. Let some ranks receive first, or post "
-    "both halves before waiting (isend and irecv, batch_isend_irecv, MPI_Sendrecv).",
-    "recv": "Nobody sends, because all are receiving. Let one rank send first, or post the "
-    "receives without blocking.",
-    "candidate": "A send and its receive must agree in group, peer and tag.",
-    "mixed": "One rank expects a message that the other has gone past. Check that every send has "
-    "its receive, and that both come on the same side of the collectives around them.",
-    "new_group": "Every rank must call new_group, in the same order, even for groups that it is "
-    "not in. To involve members only, pass use_local_synchronization=True.",
+_MAX_HOPS = 6  # of a cycle that are shown, and looked at for a near miss
+
+# What the summary adds, and the hint, by the lanes in which the ranks wait.
+_BY_LANE = {
+    Lane.COLLECTIVE: (
+        " on different groups",
+        "Ranks that share groups must use them in one order. Look for a condition around one of "
+        "these calls that is not the same on all ranks.",
+    ),
+    Lane.SEND: (
+        " in sends",
+        "A send may block until its receive is posted. Let some ranks receive first, or post both "
+        "halves before waiting (isend and irecv, batch_isend_irecv, MPI_Sendrecv).",
+    ),
+    Lane.RECV: (
+        " in receives",
+        "Nobody sends, because all are receiving. Let one rank send first, or post the receives "
+        "without blocking.",
+    ),
+    Lane.CREATION: (
+        "",
+        "Every rank must call new_group, in the same order, even for groups that it is not in. To "
+        "involve members only, pass use_local_synchronization=True.",
+    ),
 }
+_MIXED_LANES = (
+    "",
+    "One rank expects a message that the other has gone past. Check that every send has its "
+    "receive, and that both come on the same side of the collectives around them.",
+)
+_NEAR_MISS = (
+    ", with a send and a receive that do not match",
+    "A send and its receive must agree in group, peer and tag.",
+)
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    """Cycles at the same lines, as in each replica of a layout, are one finding."""
+    """One finding for the cycles at the same lines, as in each replica of a layout."""
     alike = defaultdict(list)
     for cycle in evidence.derive(cycles):
-        alike[frozenset(site(w.call.frames) for w in _waits(cycle).values())].append(cycle)
+        alike[frozenset(site(wait.call.frames) for wait in cycle.waits.values())].append(cycle)
     for found in alike.values():
         yield _finding(evidence, found)
 
 
-def _waits(cycle: Cycle) -> dict[int, Wait]:
-    return {rank: gate.waits[rank] for rank, gate in cycle.gates.items()}
-
-
 def _finding(evidence: Evidence, found: list[Cycle]) -> Finding:
-    waits = {rank: wait for cycle in found for rank, wait in _waits(cycle).items()}
-    creating = [rank for rank, wait in waits.items() if wait.key.lane is Lane.CREATION]
-    first = longest({rank: waits[rank] for rank in creating} or waits)
-    candidate = _candidate(evidence, waits)
-    details = [f"cycle: {_route(evidence, found[0])}", outcome(evidence, waits), *candidate]
+    """A deadlock; or a group mismatch, where some members are creating a group."""
+    waits = {rank: wait for cycle in found for rank, wait in cycle.waits.items()}
+    creating = {rank: wait for rank, wait in waits.items() if wait.key.lane is Lane.CREATION}
+    near_miss = _near_miss(evidence, waits)
+    details = [f"cycle: {_route(evidence, found[0])}", outcome(evidence, waits), *near_miss]
     if len(found) > 1:
         details.append(f"{plural(len(found) - 1, 'more cycle')} at the same lines")
     details += _departure(evidence, waits)
-    case = "new_group" if creating else "candidate" if candidate else _case(waits)
-    culprits = tuple(sorted(waits))
-    if creating:
-        culprits = minority([creating, sorted(waits.keys() - creating)])
+    lanes = {wait.key.lane for wait in (creating or waits).values()}
+    where, hint = _BY_LANE[min(lanes)] if len(lanes) == 1 else _MIXED_LANES
+    if near_miss and not creating:
+        where, hint = _NEAR_MISS
+    summary, culprits = _summary(evidence, waits, where), tuple(sorted(waits))
+    if creating and (others := waits.keys() - creating):
+        culprits = minority([creating, others])
+        summary = (
+            f"{evidence.names.subject(creating)} {verb(creating, 'calls', 'call')} new_group, "
+        )
+        summary += f"and {evidence.names.subject(others)} {verb(others, 'does', 'do')} not"
+    first = longest(creating or waits)
     return Finding(
         kind="group_mismatch" if creating else "deadlock",
         severity="error",
-        summary=_summary(evidence, waits, case, creating),
-        hint=_HINTS[case],
+        summary=summary,
+        hint=hint,
         culprits=culprits,
         sides=waiting_sides(evidence, waits),
         details=tuple(details),
         group=first.key.group,
         seq=None if first.is_message else first.call.seq,
-        lane=Lane.CREATION if creating else Lane.COLLECTIVE,
+        lane=first.key.lane,
         step=first.call.step,
         precedence=Precedence.GROUPS if creating else Precedence.CYCLE,
-        at={rank: wait.call.index for rank, wait in waits.items()},
+        at=call_indices(waits),
     )
 
 
-def _case(waits: dict[int, Wait]) -> str:
-    lanes = {wait.key.lane for wait in waits.values()}
-    cases = {Lane.COLLECTIVE: "groups", Lane.SEND: "send", Lane.RECV: "recv"}
-    return cases[lanes.pop()] if len(lanes) == 1 else "mixed"
-
-
-def _summary(evidence: Evidence, waits: dict[int, Wait], case: str, creating: list[int]) -> str:
-    names = evidence.names
-    if creating and len(creating) < len(waits):
-        others = waits.keys() - creating
-        call = verb(creating, "calls", "call")
-        skip = verb(others, "does", "do")
-        return f"{names.subject(creating)} {call} new_group, and {names.subject(others)} {skip} not"
+def _summary(evidence: Evidence, waits: dict[int, Wait], where: str) -> str:
+    """Who waits for each other, with the two sides named apart if there are two."""
     by_lane = defaultdict(list)
     for rank, wait in waits.items():
         by_lane[wait.key].append(rank)
-    who = names.both(*by_lane.values()) if len(by_lane) == 2 else names.subject(waits)
     if len(waits) == 1:
-        return f"{who} waits for itself"
-    where = {
-        "groups": " on different groups",
-        "send": " in sends",
-        "recv": " in receives",
-        "candidate": ", with a send and a receive that do not match",
-    }
-    return f"{who} wait for each other{where.get(case, '')}"
+        return f"{evidence.names.subject(waits)} waits for itself"
+    if len(by_lane) == 2:
+        return f"{evidence.names.both(*by_lane.values())} wait for each other{where}"
+    return f"{evidence.names.subject(waits)} wait for each other{where}"
 
 
 def _route(evidence: Evidence, cycle: Cycle) -> str:
     """One way round, with the ranks at each gate named together."""
-    route: list[Gate] = []
+    route: dict[Gate, int] = {}
     gate = cycle.gates[min(cycle.gates)]
-    seen = set()
-    while gate not in seen:
-        seen.add(gate)
-        route.append(gate)
-        gate = cycle.gates[min(rank for rank in gate.missing if rank in cycle.gates)]
-    route = route[route.index(gate) :]
-    hops = [evidence.names.label(gate.waits.keys() & cycle.gates.keys()) for gate in route]
+    while gate not in route:
+        route[gate] = len(route)
+        gate = cycle.gates[min(cycle.gates.keys() & gate.missing)]
+    loop = list(route)[route[gate] :]
+    hops = [evidence.names.label(hop.waits.keys() & cycle.gates.keys()) for hop in loop]
     if len(hops) > _MAX_HOPS:
         hops[_MAX_HOPS - 2 : -1] = [f"({len(hops) - _MAX_HOPS + 1:,} more)"]
     return " -> ".join([*hops, hops[0]])
 
 
-def _candidate(evidence: Evidence, waits: dict[int, Wait]) -> list[str]:
-    messages = [wait.call for wait in waits.values() if wait.is_message][:_MAX_HOPS]
-    lines = (nearest_candidate(evidence, call) for call in messages)
-    return [line[1] for line in lines if line][:1]
+def _near_miss(evidence: Evidence, waits: dict[int, Wait]) -> list[str]:
+    """A line on a message that would be answered but for one argument, if there is one."""
+    for call in [wait.call for wait in waits.values() if wait.is_message][:_MAX_HOPS]:
+        if candidate := nearest_candidate(evidence, call):
+            return [candidate[1]]
+    return []
 
 
 def _departure(evidence: Evidence, waits: dict[int, Wait]) -> list[str]:
-    """All members are to blame for a cycle, but it helps to know who changed their ways."""
+    """A line on the one of two sides that changed its ways. All members stay to blame."""
     by_site = defaultdict(list)
     for rank, call in awaited_calls(evidence, waits).items():
-        by_site[call.signature.op, call.frames].append((rank, waits[rank].call))
+        by_site[call.signature.op, call.frames].append(rank)
     if len(by_site) != 2:
         return []
-    sides = list(by_site.values())
-    changed = [departs(evidence.trace.log(side[0][0]), side[0][1].index) for side in sides]
-    if sorted(changed, key=str) != [False, True]:
+    changed = {}
+    for ranks in by_site.values():
+        changed[departs(evidence.trace.log(ranks[0]), waits[ranks[0]].call.index)] = ranks
+    if changed.keys() != {False, True}:
         return []
-    side = sides[changed.index(True)]
-    ranks = [rank for rank, _ in side]
-    return [
-        f"in earlier steps {evidence.names.subject(ranks)} did not make "
-        f"{describe(side[0][1].signature)} at this point"
-    ]
+    who, call = evidence.names.subject(changed[True]), waits[changed[True][0]].call
+    return [f"in earlier steps {who} did not make {describe(call.signature)} at this point"]
 
 
 ANALYZER = Analyzer(find)

@@ -1,53 +1,56 @@
 """Whether a running job can be given up."""
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.finding import Finding, Precedence, Report
+from colltrace.analyzers.finding import Precedence, Report
 from colltrace.analyzers.model.cycles import cycles
-from colltrace.analyzers.model.wait_graph import SECOND, WaitGraph, wait_graph
+from colltrace.analyzers.model.executors import Status
+from colltrace.analyzers.model.open_calls import SECOND
+from colltrace.analyzers.model.rank_state import RankState
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.trace.liveness import Liveness
 
-_STILL_NS = 2 * SECOND
+_STILL_NS = 2 * SECOND  # longer than ranks are read apart
 
 
 def is_hopeless(evidence: Evidence, report: Report) -> bool:
-    """No rank makes progress, and a finding proves that the waiting will not end.
+    """Whether no rank makes progress, and a finding proves that the waiting will not end.
 
-    That a rank is elsewhere proves nothing, unless the user has said how long it may take.
+    That a rank is elsewhere or silent proves nothing, unless the user has said how long it may be.
     """
     graph = evidence.derive(wait_graph)
     running = [state for state in graph.states.values() if state.running]
-    waiting = [state for state in running if state.waits]
-    if not any(state.idle_ns >= _STILL_NS for state in waiting):
+    if not running or not _stand_still(running):
         return False
+    if any(state.failure is not None for state in running):
+        return False  # it has caught the error, and may be saving its work
+    waits = waits_at(graph.gates).values()
+    stopping = [finding for finding in report.alarms if finding.can_stop_a_job]
+    if graph.patience.stall_limit_s is not None and stopping:
+        if any(map(graph.is_overdue, waits)):
+            return True
+        if not waits and not any(state.is_moving for state in running):
+            return any(finding.precedence is Precedence.STANDSTILL for finding in stopping)
+    if any(state.liveness is Liveness.UNKNOWN for state in graph.states.values()):
+        return False
+    if not any(wait.age_ns >= _STILL_NS for wait in waits) or _may_be_released(evidence, graph):
+        return False
+    # An old fault does not explain a wait elsewhere, which may only be a long transfer.
+    groups = {finding.group for finding in stopping if finding.precedence <= Precedence.CYCLE}
+    return bool(groups) and any(gate.needs or gate.key.group in groups for gate in graph.gates)
+
+
+def _stand_still(running: list[RankState]) -> bool:
+    """Whether none has made progress lately. One that holds the GIL has no heartbeat to go by."""
     newest_ns = max(state.wall_ns(state.last_ns) for state in running)
-    # A rank that holds the GIL has no heartbeat to measure its idleness by.
-    if any(max(s.idle_ns, newest_ns - s.wall_ns(s.active_ns)) < _STILL_NS for s in running):
-        return False
-    stopping = [finding for finding in report.findings if finding.can_stop_a_job]
-    if graph.stall_limit_s is not None and _has_stalled(graph) and stopping:
-        return True
-    if any(
-        graph.states[rank].running and not _is_done_or_held(graph, rank) for rank in graph.roots()
-    ):
-        return False
-    if not all(cycle.proven for cycle in evidence.derive(cycles)):
-        return False
-    return any(_proves_hang(graph, finding) for finding in stopping)
+    for state in running:
+        if max(state.idle_ns, newest_ns - state.wall_ns(state.active_ns)) < _STILL_NS:
+            return False
+    return True
 
 
-def _has_stalled(graph: WaitGraph) -> bool:
-    return any(graph.is_overdue(wait) for gate in graph.gates for wait in gate.waits.values())
-
-
-def _is_done_or_held(graph: WaitGraph, rank: int) -> bool:
-    state = graph.states[rank]
-    in_call = any(
-        wait.certain and wait.call.signature.purpose != "gradients" for wait in state.waits
-    )
-    return state.finished or state.end is not None or (in_call and not state.main_is_free)
-
-
-def _proves_hang(graph: WaitGraph, finding: Finding) -> bool:
-    """An old fault does not explain a wait elsewhere, which may only be a long transfer."""
-    if finding.precedence > Precedence.CYCLE:
-        return False
-    return any(gate.missing or gate.key.group == finding.group for gate in graph.gates)
+def _may_be_released(evidence: Evidence, graph: WaitGraph) -> bool:
+    """Whether some wait ends at a rank that may yet come, or in a cycle that may yet open."""
+    for root in graph.roots():
+        if graph.status(root) is not Status.ENDED and not root.state.is_gone:
+            return True
+    return not all(cycle.proven for cycle in evidence.derive(cycles))

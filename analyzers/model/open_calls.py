@@ -1,36 +1,69 @@
-"""Which calls a rank is held up in when its log ends, or when its communication first fails."""
+"""The calls that a rank has open when its log ends, or when its communication first fails."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from colltrace.format import journal
-from colltrace.format.journal import Failure, Kind, Release
+from colltrace.format.journal import Failure, Kind, Pending, Release, WaitFor
 from colltrace.format.ops import Lane
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
 
-_POLL_SILENCE_NS = 3_000_000_000  # a spinning rank records a poll about once a second
+SECOND = 1_000_000_000
+MAX_MESSAGES = 256  # open ones that are followed, for each peer
+_POLL_SILENCE_NS = 3 * SECOND  # a spinning rank records a poll about once a second
 _POLLS_OF_A_SPIN = 100  # in that time; a rank that polls less is working in between
-_MAX_MESSAGES = 256
+_ASKED_WITHIN_NS = 2 * SECOND  # a recorder asks the device once its host has been idle this long
+_OTHER_HALF = {Lane.SEND: Lane.RECV, Lane.RECV: Lane.SEND}
+_REACHED: dict[int, bool] = {Pending.UNREACHED: False, Pending.REACHED: True}
 
 
 @dataclass(frozen=True)
 class Wait:
-    """A rank waiting for one message, or for a lane's calls from `call` to `last_seq`."""
+    """A rank's open call: one message, or a lane's calls from `call` to `last_seq`.
+
+    A thread that is blocked in all_reduce number 7 waits for 7 to 7. DDP's buckets 7 to 9 show no
+    completion until all are done, so they are one wait for 7 to 9. A device that was seen to be at
+    number 7 waits for 7 to 7, however far its host has run ahead.
+    """
 
     call: Call
     key: LaneKey
     last_seq: int
-    age_ns: int
-    certain: bool  # a thread is known to be blocked; otherwise the framework or a device may be
+    since_ns: int
+    until_ns: int  # when it failed, or else when the log ends
+    certain: bool  # its thread or stream is known to be unable to go on without it
     one_of: bool = False  # any of the rank's waits of this sort would release it
-    frames: tuple[Frame, ...] = ()  # where it waits, if that is not where it called
+    frames: tuple[Frame, ...] = ()  # where it is awaited, if that is not where it was called
+    # The rest is about calls on a device.
+    presumed: bool = False  # nobody asked the device, so the call may well be complete
+    reached: bool | None = None  # whether its stream has come to it
+    holds_stream: bool = False  # what is enqueued after it may have to wait for it
+
+    @property
+    def age_ns(self) -> int:
+        """How long the wait has lasted."""
+        return max(0, self.until_ns - self.since_ns)
 
     @property
     def is_message(self) -> bool:
+        """Whether the call is a send, a receive or a probe."""
         return self.key.lane >= Lane.SEND
+
+    @property
+    def peer_key(self) -> LaneKey:
+        """The lane in which a peer makes its part of the call."""
+        if not self.is_message:
+            return self.key
+        return LaneKey(self.key.group, _OTHER_HALF[self.key.lane], self.call.rank)
+
+    @property
+    def blocks_thread(self) -> bool:
+        """Whether a thread is inside the call. Gradients are open all through a backward pass."""
+        signature = self.call.signature
+        return self.certain and not signature.queued and signature.purpose != "gradients"
 
 
 def unfinished(log: RankLog) -> Mask:
@@ -45,89 +78,166 @@ def unfinished(log: RankLog) -> Mask:
 
 
 def find_waits(log: RankLog, pending: Mask, active_ns: int) -> tuple[Wait, ...]:
+    """What the rank's threads and devices wait for, oldest first."""
     if not pending.any():
         return ()
-    one_of = pending & _awaited_among_others(log, active_ns)
-    failed = pending & (log.failed_ns != ABSENT)
-    blocked = failed | (pending & _in_open_wait(log))
-    implied = log.per_call([s.queued or s.mode == "managed" for s in log.signatures])
-    # A released handle that is still pending has gone to a future, whose waits cannot be seen.
-    releases = log.events_of(Kind.RELEASE)
-    implied |= log.column(releases, releases.call) != ABSENT
-    # Gradients are pending only inside a backward pass, which ends by waiting for them.
-    gradients = log.per_call([s.purpose == "gradients" and not s.queued for s in log.signatures])
-    certain = blocked | (pending & gradients)
-    held_up = certain | one_of | (pending & implied)
-    return tuple(
-        _wait(log, key, calls, certain, one_of & ~failed, active_ns)
-        for key, positions in _awaited_lanes(log, held_up)
-        for calls in _units(log, key, positions, certain)
-    )
+    queued = log.per_call([signature.queued for signature in log.signatures])
+    waits = list(_host_waits(log, pending & ~queued, active_ns))
+    for key, calls in _by_lane(log, pending & queued):
+        waits.append(_device_wait(log, key, calls, active_ns))
+    return tuple(sorted(waits, key=lambda wait: wait.call.index))
 
 
-def _awaited_lanes(log: RankLog, held_up: Mask) -> list[tuple[LaneKey, Ints]]:
-    lanes = [(key, positions[held_up[positions]]) for key, positions in log.lanes.items()]
-    probes = held_up & log.per_call([s.op == "probe" for s in log.signatures])
-    for position in np.flatnonzero(probes)[-_MAX_MESSAGES:]:
+def open_messages(log: RankLog, pending: Mask) -> tuple[Call, ...]:
+    """The host's sends and receives that are posted, and could still meet their other half."""
+    if not pending.any():
+        return ()
+    posted = log.per_call([s.op in ("send", "recv") and not s.queued for s in log.signatures])
+    return tuple(map(log.call, np.flatnonzero(pending & posted)[-MAX_MESSAGES:]))
+
+
+def _by_lane(log: RankLog, chosen: Mask) -> Iterator[tuple[LaneKey, Ints]]:
+    """The positions of the chosen calls in each lane. A probe waits like a receive."""
+    for key, positions in log.lanes.items():
+        if chosen[positions].any():
+            yield key, positions[chosen[positions]]
+    probes = chosen & log.per_call([signature.op == "probe" for signature in log.signatures])
+    for position in np.flatnonzero(probes)[-MAX_MESSAGES:]:
         call = log.call(position)
         if call.group:
-            key = LaneKey(call.group.id, Lane.RECV, call.signature.peer)
-            lanes.append((key, np.array([position])))
-    return [(key, positions) for key, positions in lanes if len(positions)]
+            yield LaneKey(call.group.id, Lane.RECV, call.signature.peer), np.array([position])
 
 
-def _units(log: RankLog, key: LaneKey, positions: Ints, certain: Mask) -> list[Ints]:
-    """A lane's collectives make one wait. Messages with tags overtake each other, and cannot."""
-    if certain[positions].any():
-        positions = positions[certain[positions]]
-    if key.lane < Lane.SEND or log.signatures[log.calls.signature[positions[0]]].queued:
-        return [positions]
-    return [positions[n : n + 1] for n in range(len(positions))[-_MAX_MESSAGES:]]
+def _host_waits(log: RankLog, pending: Mask, active_ns: int) -> Iterator[Wait]:
+    """The waits of threads: one for a lane's collectives, and one for each message."""
+    failed = pending & (log.failed_ns != ABSENT)
+    one_of = pending & _awaited_among_others(log, active_ns)
+    # A backward pass ends by waiting for its gradients.
+    gradients = log.per_call([signature.purpose == "gradients" for signature in log.signatures])
+    certain = failed | (pending & (gradients | _in_open_wait(log)))
+    # The waits of a framework, or of a future that was given the handle, cannot be seen.
+    releases = log.events_of(Kind.RELEASE)
+    unseen = log.per_call([signature.mode == "managed" for signature in log.signatures])
+    unseen |= log.column(releases, releases.call) != ABSENT
+    blocked = certain | (one_of & (log.wait_ns != ABSENT))
+    for key, calls in _by_lane(log, certain | one_of | (pending & unseen)):
+        if certain[calls].any():
+            calls = calls[certain[calls]]
+        units = [calls]
+        if key.lane >= Lane.SEND:  # messages with tags overtake each other
+            units = list(calls[-MAX_MESSAGES:, np.newaxis])
+        for unit in units:
+            first = int(unit[np.argmax(failed[unit])])
+            call = log.call(first)
+            since_ns = int(log.wait_ns[first])
+            if not certain[first]:
+                since_ns = max(since_ns, active_ns)
+            elif since_ns == ABSENT:
+                since_ns = int(log.calls.issued_ns[unit[-1]])
+            yield Wait(
+                call=call,
+                key=key,
+                last_seq=int(log.seq[unit].max()),
+                since_ns=since_ns,
+                until_ns=_until_ns(log, call),
+                certain=bool(blocked[first]),
+                one_of=bool(one_of[first] & ~failed[first]),
+                frames=_wait_site(log, call),
+            )
 
 
-def _wait(
-    log: RankLog, key: LaneKey, calls: Ints, certain: Mask, one_of: Mask, active_ns: int
-) -> Wait:
-    failed = calls[log.failed_ns[calls] != ABSENT]
-    first = int(failed[0] if len(failed) else calls[0])
-    call = log.call(first)
-    since = int(log.wait_ns[first])
-    if not certain[first]:
-        since = max(since, call.issued_ns, active_ns) if call.failure is None else call.issued_ns
-    elif since == ABSENT:
-        since = int(log.calls.issued_ns[calls[-1]])
-    until = log.broke_ns or log.ended_ns if call.failure is None else call.failed_ns
+def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wait:
+    """A device's wait at the oldest of a lane's unfinished calls; if that is unsure, the newest."""
+    queued = log.per_call([signature.queued for signature in log.signatures])
+    queued[log.calls_before_failure :] = False
+    asked = log.events_of(Kind.PENDING)
+    # An answer from before the host last enqueued something may be long out of date.
+    is_fresh = asked.time_ns >= log.calls.issued_ns[queued].max()
+    asked_ns = log.column(asked, asked.time_ns, is_fresh)
+    seen = calls[(asked_ns[calls] != ABSENT) | (log.failed_ns[calls] != ABSENT)]
+    if not len(seen) and _silence_is_evidence(log, key, calls, active_ns):
+        seen = calls
+    if not len(seen):
+        seen = calls[_in_open_wait(log)[calls]]  # the host is still inside the call
+    position = int(seen[0] if len(seen) else calls[-1])
+    call = log.call(position)
+    awaited = call.signature.mode != "handle" or log.wait_ns[position] != ABSENT
+    beside = queued & log.per_call([s.stream == call.signature.stream for s in log.signatures])
+    overtaken = (beside & (log.done_ns != ABSENT))[position:].any()
+    holds_stream = bool(awaited and not overtaken)
+    since_ns = active_ns
+    if call.failure is not None:
+        since_ns = call.issued_ns
+    elif holds_stream and asked_ns[position] != ABSENT:  # other threads may be busy meanwhile
+        since_ns = min(active_ns, int(asked_ns[position]))
     return Wait(
         call=call,
         key=key,
-        last_seq=int(log.seq[calls].max()),
-        age_ns=max(0, until - since),
-        certain=bool(certain[first] or (one_of[first] and log.wait_ns[first] != ABSENT)),
-        one_of=bool(one_of[first]),
+        last_seq=call.seq,
+        since_ns=since_ns,
+        until_ns=_until_ns(log, call),
+        certain=holds_stream and _is_awaited_at_once(log, position),
         frames=_wait_site(log, call),
+        presumed=not len(seen),
+        reached=_has_reached(log, position),
+        holds_stream=holds_stream,
     )
 
 
+def _is_awaited_at_once(log: RankLog, position: int) -> bool:
+    """Whether a call was waited for before the next one, outside its batch, was made."""
+    alone = log.per_call([not signature.batched for signature in log.signatures])
+    later_ns = log.calls.issued_ns[position + 1 :][alone[position + 1 :]]
+    return bool(ABSENT < log.wait_ns[position] <= later_ns.min(initial=log.last_ns))
+
+
+def _silence_is_evidence(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> bool:
+    """Whether the log would hold a completion of these calls, had there been one."""
+    if log.is_snapshot:
+        return True
+    if log.ended_ns - active_ns < _ASKED_WITHIN_NS:
+        return False
+    if not (log.done_ns[log.lanes[key]] != ABSENT).any():
+        return False
+    # NCCL's own counts mix a group's messages with its collectives, and cannot always be read.
+    has_messages = any(k.group == key.group and k.lane >= Lane.SEND for k in log.lanes)
+    return len(calls) == 1 or not has_messages
+
+
+def _has_reached(log: RankLog, position: int) -> bool | None:
+    """Whether a call's stream has come to it. None where the log does not say."""
+    if log.device_start_ns[position] != ABSENT:
+        return True
+    asked = log.events_of(Kind.PENDING)
+    answers = asked.detail[asked.call == log.calls.call[position]]
+    return _REACHED.get(int(answers[-1])) if len(answers) else None
+
+
+def _until_ns(log: RankLog, call: Call) -> int:
+    """The time up to which a call is known to have been open."""
+    if call.failure is not None:
+        return call.failed_ns
+    return log.broke_ns or log.ended_ns
+
+
 def _in_open_wait(log: RankLog) -> Mask:
-    """A thread that has called again since is no longer in its wait, however it got out."""
+    """The calls that a thread began to wait for, unless it has made another call since."""
     waits = log.events_of(Kind.WAIT)
-    how = log.column(waits, waits.detail)
     waiting: Mask = (log.wait_ns != ABSENT) & (log.returned_ns == ABSENT)
-    waiting &= how != journal.WaitFor.ANY
+    waiting &= log.column(waits, waits.detail) != WaitFor.ANY
+    alone = log.per_call([not signature.batched for signature in log.signatures])
+    alone[log.calls_before_failure :] = False
     for thread in {signature.thread for signature in log.signatures}:
-        own = log.per_call([s.thread == thread for s in log.signatures])
-        alone = own & log.per_call([not s.batched for s in log.signatures])
-        latest = log.calls.issued_ns[: log.calls_before_failure][
-            alone[: log.calls_before_failure]
-        ].max(initial=0)
-        waiting &= ~own | (log.wait_ns >= latest)
+        own = log.per_call([signature.thread == thread for signature in log.signatures])
+        latest_ns = log.calls.issued_ns[own & alone].max(initial=0)
+        waiting &= ~own | (log.wait_ns >= latest_ns)
     return waiting
 
 
 def _awaited_among_others(log: RankLog, active_ns: int) -> Mask:
     """The calls of a wait for any, or of a polling loop, that the rank is in now."""
     waits, polls = log.events_of(Kind.WAIT), log.events_of(Kind.POLL)
-    for_any = waits.detail == journal.WaitFor.ANY
+    for_any = waits.detail == WaitFor.ANY
     awaited = np.zeros(len(log), bool)
     if waits.time_ns[for_any].max(initial=ABSENT) >= active_ns:
         awaited |= log.column(waits, waits.time_ns, for_any) != ABSENT
@@ -138,17 +248,10 @@ def _awaited_among_others(log: RankLog, active_ns: int) -> Mask:
 
 
 def _wait_site(log: RankLog, call: Call) -> tuple[Frame, ...]:
+    """The stack of the last wait or poll for a call."""
     for kind in (Kind.WAIT, Kind.POLL):
         events = log.events_of(kind)
         stacks = events.ref[events.call == call.index]
         if len(stacks):
             return log.frames(int(stacks[-1]))
     return ()
-
-
-def open_messages(log: RankLog, pending: Mask) -> tuple[Call, ...]:
-    """Sends and receives that are posted and could still meet their other half."""
-    if not pending.any():
-        return ()
-    posted = log.per_call([s.op in ("send", "recv") and not s.queued for s in log.signatures])
-    return tuple(map(log.call, np.flatnonzero(pending & posted)[-_MAX_MESSAGES:]))

@@ -7,10 +7,12 @@ import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.open_calls import Wait, find_waits, open_messages, unfinished
+from colltrace.analyzers.model.threads import MAIN, Thread, find_threads, stack_between
 from colltrace.format.journal import Failure, Kind
-from colltrace.format.ops import Lane
-from colltrace.format.records import Cut, End, Frame, Group, Process, Sample
-from colltrace.format.segment import Ints, Mask
+from colltrace.format.ops import Lane, lane_of
+from colltrace.format.records import Cut, End, Frame, Group, Process
+from colltrace.format.segment import Mask
+from colltrace.trace.liveness import Liveness
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
 
 # An error of a wait that the recorder cannot see, such as a future's, shows only as an exception.
@@ -19,50 +21,56 @@ LOST_PEER = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|communicator was aborted"
 )
 _FRAMEWORK_ERROR = re.compile(r"RuntimeError|Dist\w*Error")
-_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
-_SAMPLED_GAP_NS = 1_000_000_000
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _PROGRESS = np.isin(np.arange(256), [Kind.DONE, Kind.STEP, Kind.FORWARD, Kind.BACKWARD])
 
 
 @dataclass(frozen=True)
 class RankState:
+    """One rank at the end of its log.
+
+    A rank that made ten all_reduces on `default` and hangs in the last has `reached` 10 and
+    `completed` 9 in that lane, and one wait. Times are on the rank's own clock.
+    """
+
     process: Process
     groups: dict[str, Group]
     calls: int
     ignored_calls: int  # made after its communication had failed
     reached: dict[LaneKey, int]  # how many calls it has issued in each lane
-    unfinished_from: dict[LaneKey, int]
+    completed: dict[LaneKey, int]  # the seq of its first unfinished call there, or `reached`
     last_call: Call | None
     step: int
     backward_since_call: bool  # it has finished a backward pass since its last call
-    waits: tuple[Wait, ...]
+    waits: tuple[Wait, ...]  # oldest first
     open_messages: tuple[Call, ...]
-    free_threads: bool  # a thread that communicates is not blocked, and may yet release the others
-    user_threads: bool  # other threads run the user's code, and might yet communicate
-    main_is_free: bool  # only other threads wait, and it does not wait for them
-    longest_wait_ns: int  # of those that ended well
-    stack: tuple[Frame, ...]  # where it was last seen outside a call
+    last_open_call: Call | None  # the newest that it left unfinished when it finalized
+    threads: dict[str, Thread]
+    longest_pause_ns: int  # that ended well: between two calls, or in a wait
+    away_ns: int  # how long it made no call before the one that failed
+    away_stack: tuple[Frame, ...]  # where it was meanwhile
     running: bool
+    liveness: Liveness
+    surely_alive: bool  # by its lock; a fresh heartbeat may have been its last
     end: End | None
     end_stack: tuple[Frame, ...]
-    wrote_end: bool  # otherwise only the dump of a fatal SIGTERM tells of it
+    wrote_end: bool  # otherwise only the dump of a fatal SIGTERM tells of the end
     got_sigterm: bool
-    finalized: bool
+    finalize: Call | None  # the call with which it left all groups, if that was its last
     failure: Failure | None  # how its communication first failed
     broke_ns: int | None
-    away_ns: int  # how long it made no call before the one that failed
     active_ns: int  # its last progress
     ended_ns: int
-    last_ns: int
-    complete: bool
+    last_ns: int  # its last sign of life
+    complete: bool  # the log goes back to its first call
     is_dump: bool
-    timed_dump: bool  # a dump that says which calls its device has started
-    undated: bool  # a dump of a standstill, which does not say how long that had lasted
-    blind: str  # why its present state is unknown, if it is
+    undated: bool  # a snapshot that does not say when it was taken
+    why_unknown: str  # why its present state is not known, if it is not
     problems: tuple[str, ...]
 
     @property
     def rank(self) -> int:
+        """Its global rank."""
         return self.process.rank or 0
 
     @property
@@ -71,27 +79,52 @@ class RankState:
         return max(0, self.ended_ns - self.active_ns)
 
     @property
+    def stack(self) -> tuple[Frame, ...]:
+        """Where the thread that made its last call, or else the main one, was seen since."""
+        name = self.last_call.signature.thread if self.last_call else MAIN
+        for wait in self.waits:
+            if wait.blocks_thread and wait.call.signature.thread == name:
+                name = MAIN
+        return self.threads.get(name, Thread()).stack or self.threads[MAIN].stack
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether a thread still went from line to line in the later half of its idle time."""
+        midway_ns = self.active_ns + self.idle_ns // 2
+        return any(thread.moved_ns > midway_ns for thread in self.threads.values())
+
+    @property
     def finished(self) -> bool:
-        """It has left of its own accord, with no error."""
-        if self.failure is not None or self.blind or (self.got_sigterm and not self.finalized):
+        """Whether it has left of its own accord, with no error."""
+        if self.failure is not None or self.why_unknown:
+            return False
+        if self.got_sigterm and self.finalize is None:
             return False
         if self.end is not None and self.wrote_end:
             return self.end.how == "exit" and not self.end.code
-        return self.finalized
+        return self.finalize is not None
 
     @property
     def crashed(self) -> bool:
-        """It ended with an error that did not come from its peers."""
-        end = self.end
-        if end is None or self.failure is not None or end.name in _STOP_SIGNALS:
+        """Whether it ended with an error that did not come from its peers."""
+        if self.end is None or self.failure is not None:
             return False
-        return end.how != "exit" or bool(end.code and not self.got_sigterm)
+        if self.end.how == "exit":
+            return bool(self.end.code) and not self.got_sigterm
+        return self.end.name not in _STOP_SIGNALS
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether its process is known to have ended. One that is only silent is not."""
+        return self.liveness is Liveness.GONE
 
     @property
     def interrupted(self) -> bool:
-        return self.got_sigterm or bool(self.end and self.end.name in _STOP_SIGNALS)
+        """Whether it was told to stop."""
+        return self.got_sigterm or (self.end is not None and self.end.name in _STOP_SIGNALS)
 
     def wall_ns(self, time_ns: int) -> int:
+        """A time of its own clock as a date."""
         return self.process.started_wall_ns + time_ns - self.process.started_ns
 
 
@@ -99,6 +132,8 @@ States = dict[int, RankState]
 
 
 class RankStates:
+    """The survey that gives every rank's state."""
+
     def __init__(self, evidence: Evidence) -> None:
         pass
 
@@ -111,102 +146,116 @@ class RankStates:
 
 
 def all_groups(evidence: Evidence) -> dict[str, Group]:
+    """Every group that some rank knows, by id."""
     groups: dict[str, Group] = {}
     for state in evidence.survey(RankStates).values():
         groups.update(state.groups)
     return groups
 
 
+def exited_in_finalize(log: RankLog) -> bool:
+    """Whether MPI ended the process inside MPI_Finalize, as MPICH does over an unread message."""
+    end = log.end
+    if end is None or end.how != "exit" or not end.code or not len(log):
+        return False
+    last = log.call(len(log) - 1)
+    return last.signature.op == "finalize" and last.done_ns == ABSENT
+
+
 def _state(log: RankLog) -> RankState:
+    """Reduce a log to its state."""
     pending, active_ns, end = unfinished(log), _active_ns(log), log.end
     if end and exited_in_finalize(log):
         end = replace(end, code=0)  # it had chosen to leave, and the status is MPI's
     waits = find_waits(log, pending, active_ns)
-    last_call, finalized = _last_call(log)
+    last_call, finalize = _last_calls(log)
     failure, broke_ns = _first_failure(log, waits)
-    away_ns, away_from_ns = _absence_before_failure(log, waits)
-    backwards = log.events_of(Kind.BACKWARD).time_ns
+    away_ns, away_stack = _absence_before_failure(log, waits)
+    reached = {key: int(log.seq[calls].max()) + 1 for key, calls in log.lanes.items()}
+    step = last_call.step if last_call else 0
     return RankState(
         process=log.process,
         groups=log.groups_by_id,
         calls=len(log),
         ignored_calls=len(log) - log.calls_before_failure,
-        reached={key: int(log.seq[where].max()) + 1 for key, where in log.lanes.items()},
-        unfinished_from=_unfinished_from(log, pending),
+        reached=reached,
+        completed=_completed(log, pending, reached),
         last_call=last_call,
-        step=int(log.events_of(Kind.STEP).value.max(initial=last_call.step if last_call else 0)),
-        backward_since_call=_backward_since(log, last_call, backwards),
+        step=int(log.events_of(Kind.STEP).value.max(initial=step)),
+        backward_since_call=_backward_since(log, last_call),
         waits=waits,
         open_messages=open_messages(log, pending),
-        free_threads=_has_free_threads(log, waits),
-        user_threads=_has_idle_user_threads(log, waits),
-        main_is_free=_main_is_free(log, waits),
-        longest_wait_ns=_longest_wait_ns(log) if waits else 0,
-        stack=_last_stack(log, waits, away_from_ns, away_ns),
+        last_open_call=_last_open_call(log, pending) if finalize else None,
+        threads=find_threads(log),
+        longest_pause_ns=_longest_pause_ns(log),
+        away_ns=away_ns,
+        away_stack=away_stack,
         running=log.running,
+        liveness=log.liveness,
+        surely_alive=log.surely_alive,
         end=end,
         end_stack=log.frames(end.stack) if end else (),
         wrote_end=bool(log.notes_of(End)),
         got_sigterm=log.sigterm is not None,
-        finalized=finalized,
+        finalize=finalize,
         failure=failure,
         broke_ns=broke_ns,
-        away_ns=away_ns,
         active_ns=active_ns,
         ended_ns=log.ended_ns,
         last_ns=log.last_ns,
         complete=log.complete,
         is_dump=log.is_dump,
-        timed_dump=log.is_dump and bool(len(log.events_of(Kind.DEVICE_START).kind)),
         undated=log.is_snapshot and not len(log.events_of(Kind.HEARTBEAT).kind),
-        blind=_why_blind(log),
+        why_unknown=_why_unknown(log),
         problems=tuple(log.problems),
     )
 
 
-def exited_in_finalize(log: RankLog) -> bool:
-    """As MPICH does on finding a message that was never received."""
-    end = log.end
-    if not (end and end.how == "exit" and end.code and len(log)):
-        return False
-    last = log.call(len(log) - 1)
-    unfinished_then = last.done_ns == ABSENT and last.issued_ns <= end.time_ns
-    return last.signature.op == "finalize" and unfinished_then
+def _last_calls(log: RankLog) -> tuple[Call | None, Call | None]:
+    """The last call that has a line to show, and the finalize if that came last."""
+    if not log.calls_before_failure:
+        return None, None
+    last = log.call(log.calls_before_failure - 1)
+    if last.signature.op != "finalize":
+        return last, None
+    # A library may finalize at exit, from no line of the user's.
+    placed = np.flatnonzero(log.per_call([bool(log.frames(s.stack)) for s in log.signatures]))
+    if last.frames or not len(placed):
+        return last, last
+    return log.call(int(placed[-1])), last
 
 
-def _last_call(log: RankLog) -> tuple[Call | None, bool]:
-    """And whether it has finalized. Calls that a library made at exit have no line to show."""
-    last = log.call(log.calls_before_failure - 1) if log.calls_before_failure else None
-    if last is None or last.signature.op != "finalize":
-        return last, False
-    if last.frames:
-        return last, True
-    placed = log.per_call([bool(log.frames(signature.stack)) for signature in log.signatures])
-    return next((log.call(int(at)) for at in np.flatnonzero(placed)[::-1]), last), True
+def _last_open_call(log: RankLog, pending: Mask) -> Call | None:
+    """The newest call before the last one that is not known to be complete."""
+    positions = np.flatnonzero(pending[: log.calls_before_failure - 1])
+    return log.call(int(positions[-1])) if len(positions) else None
 
 
 def _active_ns(log: RankLog) -> int:
-    limit = log.broke_ns or log.last_ns
+    """The time of the last call, completion or step, up to the first failure."""
     times = log.events.time_ns[_PROGRESS[log.events.kind & 0xFF]]
+    times = times[times <= (log.broke_ns or log.last_ns)]
     issued = log.calls.issued_ns[: log.calls_before_failure]
-    return int(
-        max(times[times <= limit].max(initial=log.process.started_ns), issued.max(initial=0))
-    )
+    return int(max(times.max(initial=log.process.started_ns), issued.max(initial=0)))
 
 
-def _backward_since(log: RankLog, call: Call | None, ends_ns: Ints) -> bool:
-    if call is None or not len(ends_ns):
+def _backward_since(log: RankLog, call: Call | None) -> bool:
+    """Whether a whole backward pass came after a call."""
+    if call is None:
         return False
-    own = call.signature.purpose == "gradients"  # made inside a pass, which has to end too
-    return int((ends_ns > call.issued_ns).sum()) > own
+    passes = int((log.events_of(Kind.BACKWARD).time_ns > call.issued_ns).sum())
+    if call.signature.purpose == "gradients":  # made inside a pass, which has to end too
+        passes -= 1
+    return passes > 0
 
 
 def _first_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[Failure | None, int | None]:
+    """How and when communication first failed, by a call's record or by the way the rank ended."""
     if log.broke_ns is not None:
         return log.call(int(np.argmax(log.failed_ns == log.broke_ns))).failure, log.broke_ns
     end = log.end
     # An OSError with these words is the job's own, from a file, a pipe or a download.
-    if end is not None and end.how == "exception" and _FRAMEWORK_ERROR.fullmatch(end.name):
+    if end is not None and _FRAMEWORK_ERROR.fullmatch(end.name):
         if waits and _TIMEOUT.search(end.message):
             return Failure.TIMEOUT, end.time_ns
         if LOST_PEER.search(end.message):
@@ -214,73 +263,42 @@ def _first_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[Failure | Non
     return None, None
 
 
-def _absence_before_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[int, int]:
-    """The length and the start of the gap before the call that failed."""
-    issued = [wait.call.issued_ns for wait in waits if wait.call.failure is not None]
-    if not issued:
-        return 0, 0
-    times = np.concatenate((log.calls.issued_ns, log.returned_ns))
-    before = int(times[times < min(issued)].max(initial=log.process.started_ns))
-    if min(issued) - before < _SAMPLED_GAP_NS and _main_is_free(log, waits):
-        return 0, 0  # a side thread's call, which says nothing of where the main thread stayed
-    return min(issued) - before, before
+def _absence_before_failure(log: RankLog, waits: tuple[Wait, ...]) -> tuple[int, tuple[Frame, ...]]:
+    """The length of the gap before the call that failed, and where its thread was meanwhile."""
+    for wait in waits:
+        if wait.call.failure is not None:
+            until_ns = wait.call.issued_ns
+            times = np.concatenate((log.calls.issued_ns, log.returned_ns))
+            since_ns = int(times[times < until_ns].max(initial=log.process.started_ns))
+            thread = wait.call.signature.thread
+            return until_ns - since_ns, stack_between(log, thread, since_ns, until_ns)
+    return 0, ()
 
 
-def _unfinished_from(log: RankLog, pending: Mask) -> dict[LaneKey, int]:
+def _completed(log: RankLog, pending: Mask, reached: dict[LaneKey, int]) -> dict[LaneKey, int]:
+    """For each lane, the seq of the first unfinished call."""
     if not pending.any():
-        return {}
-    lanes = ((key, where[pending[where]]) for key, where in log.lanes.items())
-    return {key: int(log.seq[where[0]]) for key, where in lanes if len(where)}
+        return reached
+    completed = dict(reached)
+    for key, calls in log.lanes.items():
+        if pending[calls].any():
+            completed[key] = int(log.seq[calls[np.argmax(pending[calls])]])
+    return completed
 
 
-def _has_free_threads(log: RankLog, waits: tuple[Wait, ...]) -> bool:
-    blocked = {wait.call.signature.thread for wait in waits}
-    ended = {sample.thread for sample in log.notes_of(Sample) if not sample.stack}
-    return bool(waits and {s.thread for s in log.signatures} - blocked - ended)
+def _longest_pause_ns(log: RankLog) -> int:
+    """The longest wait, or gap between calls. Start-up says nothing of the job's habits."""
+    usual = log.per_call([lane_of(s.op) is not Lane.CREATION for s in log.signatures])
+    usual[log.calls_before_failure :] = False
+    awaited = usual & (log.wait_ns != ABSENT) & (log.returned_ns != ABSENT)
+    waits = (log.returned_ns - log.wait_ns)[awaited]
+    # On a device, waits show only as gaps: the host stops wherever it needs a result.
+    gaps = np.diff(log.calls.issued_ns[usual])
+    return int(max(waits.max(initial=0), gaps.max(initial=0)))
 
 
-def _main_is_free(log: RankLog, waits: tuple[Wait, ...]) -> bool:
-    if not waits or not all(wait.call.signature.thread for wait in waits):
-        return False
-    main = _thread_stacks(log).get("", ())
-    return bool(main) and not any(f.library and f.function in ("join", "result") for f in main)
-
-
-def _thread_stacks(log: RankLog) -> dict[str, tuple[Frame, ...]]:
-    """Where each thread was last seen since the last call; nowhere, if it has ended."""
-    since = int(log.calls.issued_ns.max(initial=0))
-    return {s.thread: log.frames(s.stack) for s in log.notes_of(Sample) if s.time_ns >= since}
-
-
-def _has_idle_user_threads(log: RankLog, waits: tuple[Wait, ...]) -> bool:
-    blocked = {"", "callback", *(wait.call.signature.thread for wait in waits)}
-    stacks = (stack for name, stack in _thread_stacks(log).items() if name not in blocked)
-    return bool(waits) and any(not frame.library for stack in stacks for frame in stack)
-
-
-def _longest_wait_ns(log: RankLog) -> int:
-    """Waits for groups to form are start-up, and say nothing of the job's habits."""
-    since = np.where(log.wait_ns == ABSENT, log.calls.issued_ns, log.wait_ns)
-    lengths = np.where(log.returned_ns == ABSENT, 0, log.returned_ns - since)
-    lanes = (where for key, where in log.lanes.items() if key.lane is not Lane.CREATION)
-    return max((int(lengths[where].max()) for where in lanes), default=0)
-
-
-def _last_stack(
-    log: RankLog, waits: tuple[Wait, ...], away_from_ns: int, away_ns: int
-) -> tuple[Frame, ...]:
-    """Of the thread that made the last call; for a rank that failed, from before that call."""
-    since = away_from_ns if away_ns else int(log.calls.issued_ns.max(initial=0))
-    until = away_from_ns + away_ns if away_ns else log.ended_ns
-    callers = {log.signatures[n].thread for n in log.calls.signature[-1:]}
-    for thread in (*callers - {wait.call.signature.thread for wait in waits}, ""):
-        for sample in reversed(log.notes_of(Sample)):
-            if sample.thread == thread and sample.stack and since <= sample.time_ns <= until:
-                return log.frames(sample.stack)
-    return ()
-
-
-def _why_blind(log: RankLog) -> str:
+def _why_unknown(log: RankLog) -> str:
+    """Why the log does not show the rank's last moments, if it does not."""
     for cut in log.notes_of(Cut):
         return f"recording stopped early ({cut.reason})"
     return "the end of the trace is lost" if log.lost_end else ""

@@ -1,45 +1,63 @@
-"""Calls that hang although every member has made them."""
+"""Calls that hang or fail although every member has made them."""
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.gates import Gate
+from colltrace.analyzers.model.executors import Gate
 from colltrace.analyzers.model.open_calls import Wait
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.patience import CALL_LIMIT_S
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
 from colltrace.format.journal import Failure
+
+_START_UP_LIMIT_S = 2 * CALL_LIMIT_S  # a rank that has no file yet may still be importing
+
+
+def stalled_gates(evidence: Evidence) -> list[Gate]:
+    """The gates that need nobody, and have stayed shut too long."""
+    graph = evidence.derive(wait_graph)
+    stopped = was_stopped(graph)
+    stalled = []
+    for gate in graph.gates:
+        if not gate.needs and any(_is_stalled(graph, w, stopped) for w in gate.waits.values()):
+            stalled.append(gate)
+    return stalled
 
 
 def stalled_waits(evidence: Evidence) -> dict[int, Wait]:
-    graph = evidence.derive(wait_graph)
-    return {rank: wait for gate in stalled_gates(graph) for rank, wait in gate.waits.items()}
+    """The waits at stalled gates, by rank."""
+    return waits_at(evidence.derive(stalled_gates))
 
 
 def fatal_waits(evidence: Evidence) -> dict[int, Wait]:
-    """Calls that all ranks made and in which some crashed, as a library does on bad settings."""
-    graph = evidence.derive(wait_graph)
-    crashed = (s for s in graph.states.values() if s.crashed and s.end and s.end.how != "exception")
-    return {state.rank: wait for state in crashed for wait in state.waits if wait.certain}
-
-
-def stalled_gates(graph: WaitGraph) -> list[Gate]:
-    stopped = was_stopped(graph)
-    return [
-        gate
-        for gate in graph.gates
-        if not gate.missing
-        and any(_is_stalled(graph, wait, stopped) for wait in gate.waits.values())
-    ]
+    """The calls in which ranks crashed, as a library does on settings that do not fit."""
+    waits = {}
+    for rank, state in evidence.derive(wait_graph).states.items():
+        if state.crashed and state.end and state.end.how != "exception":
+            for wait in state.waits:
+                if wait.certain:
+                    waits[rank] = wait
+    return waits
 
 
 def was_stopped(graph: WaitGraph) -> bool:
-    """Connections break when ranks are stopped, and that needs no explaining."""
-    return any(
-        state.interrupted or (state.end is None and not state.running and state.failure is None)
-        for state in graph.states.values()
-    )
+    """Whether ranks were ended from outside. That breaks connections, and needs no explaining."""
+    for state in graph.states.values():
+        vanished = state.end is None and not state.running
+        if state.interrupted or (vanished and state.failure is None):
+            return True
+    return False
 
 
 def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
-    if wait.call.failure is Failure.BROKEN and not graph.is_overdue(wait):
-        return not stopped
-    # A device's completions are seen only now and then, so only a timeout shows its stall.
-    known = wait.certain or wait.call.failure is not None or graph.states[wait.call.rank].is_dump
-    return known and graph.is_overdue(wait) and not graph.waits_for_others(wait.call.rank)
+    """Whether a wait that needs nobody shows a fault."""
+    limit_s = CALL_LIMIT_S
+    if wait.call.signature.op == "init" and not graph.all_joined:
+        limit_s = _START_UP_LIMIT_S
+    if not graph.is_overdue(wait, limit_s):
+        return wait.call.failure is Failure.BROKEN and not stopped
+    state = graph.states[wait.call.rank]
+    if not (wait.certain or wait.holds_stream or state.is_dump or wait.call.failure is not None):
+        return False
+    # One of a batch may be stopped by another that lacks a peer.
+    for executor in graph.executors[wait.call.rank]:
+        if any(gate.needs for gate in executor.gates):
+            return False
+    return True

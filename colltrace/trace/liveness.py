@@ -6,7 +6,6 @@ may be a copy. Only the kernel that ran a process can say that it is gone.
 """
 
 import fcntl
-import os
 import socket
 import time
 from dataclasses import dataclass

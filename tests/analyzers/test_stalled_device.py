@@ -91,14 +91,19 @@ def recorded(completed, stalled_s):
 
 
 @pytest.mark.parametrize(
-    ("completed", "stalled_s", "culprits"),
-    [((5, 2, 5), 60, [1]), ((5, 2, 5), 0, []), ((5, 0, 5), 60, []), ((5, 5, 5), 60, [])],
+    ("completed", "stalled_s", "expected"),
+    [
+        ((5, 2, 5), 60, [("device_stalled", [1])]),
+        ((5, 2, 5), 0, []),
+        ((5, 0, 5), 60, [("call_stalled", [])]),
+        ((5, 5, 5), 60, [("call_stalled", [])]),
+        ((0, 0, 0), 660, [("call_stalled", [])]),
+    ],
 )
 def test_a_recorded_rank_is_blamed_only_once_its_watchdog_has_looked(
-    completed, stalled_s, culprits
+    completed, stalled_s, expected
 ):
-    report = colltrace.analyze(recorded(completed, stalled_s))
-    assert [rank for finding in report.findings for rank in finding.culprits] == culprits
+    assert verdict(colltrace.analyze(recorded(completed, stalled_s))) == expected
 
 
 def test_a_hang_in_which_no_device_lags_reads_each_rank_once(tmp_path, cli, monkeypatch):

@@ -51,7 +51,7 @@ def test_a_short_wait_is_only_a_note_until_the_limit_is_lowered():
     note = analyzed(programs, ending=3).findings[0]
     assert (note.kind, note.severity, note.culprits) == ("rank_late", "note", ())
     assert only_alarm(analyzed(programs, ending=3, options={"stall_limit": 2})).culprits == (2,)
-    assert only_alarm(analyzed(programs, ending=60)).culprits == (2,)
+    assert only_alarm(analyzed(programs, ending=200)).culprits == (2,)
 
 
 def test_a_rank_without_heartbeats_has_stopped_responding():

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import colltrace
-from colltrace.format.journal import Done, Failure, Kind
+from colltrace.format.journal import Done, Failure, Kind, Pending
 from colltrace.format.ops import ANY
 from colltrace.format.ranks import to_ranges
 from colltrace.format.records import End, Error, Frame, Process, Sample
@@ -60,6 +60,7 @@ def raises(line):
 
 
 STEP, FORWARD, BACKWARD, DIES = Op("step"), Op("forward"), Op("backward"), Op("dies")
+KERNEL_HANGS = Op("kernel")
 _MARKS = {"step": Kind.STEP, "forward": Kind.FORWARD, "backward": Kind.BACKWARD}
 
 
@@ -78,20 +79,38 @@ def trace_of(builders):
     return Trace(Path("imagined"), find_runs(sources)[0])
 
 
+@dataclass(frozen=True)
+class Queued:
+    """A backend like NCCL: a call returns once it is enqueued, and a device runs the queue."""
+
+    run_ahead: int = 4  # the host stops for a result once so many calls are unfinished
+    asks_device: bool = True  # otherwise the trace has completions, but no PENDING events
+    completions: bool = True
+
+
 class _Rank:
-    def __init__(self, rank, world_size, ops, settings):
+    def __init__(self, rank, world_size, ops, settings, queued):
         self.rank, self.world, self.ops = rank, tuple(range(world_size)), list(ops)
         self.builder = builder_for(rank, world_size, settings=settings)
-        self.blocked = None  # the call and its index
+        self.queued = queued
+        self.open = []  # the unfinished calls with their indices, oldest first
         self.stopped = None
 
+    @property
+    def blocked(self):
+        """The call that its thread or its device is in."""
+        return self.open[0][0] if self.open else Op("")
+
     def advance(self, now):
-        while self.ops and not self.blocked and not self.stopped:
+        room = self.queued.run_ahead if self.queued else 1
+        while self.ops and len(self.open) < room and not self.stopped:
             op = self.ops.pop(0)
             if op.op in _MARKS:
                 self.builder.event(_MARKS[op.op], now, value=self.builder.step + 1)
             elif op.op in ("stuck", "raises", "dies"):
                 self.stopped = op, now
+            elif op == KERNEL_HANGS:
+                self.open.append((op, None))
             else:
                 self._issue(op, now + 1)
 
@@ -99,24 +118,41 @@ class _Rank:
         members, builder = op.group or self.world, self.builder
         name = "default" if op.group is None else "g" + "-".join(map(str, members))
         group, stack = builder.group(name, members), builder.stack(frames_at(op.line))
-        index = builder.call(builder.signature(op.op, group=group, stack=stack, **op.fields), now)
+        on_device = self.queued and op.op != "new_group"
+        fields = op.fields | {"queued": True, "stream": 0} if on_device else op.fields
+        index = builder.call(builder.signature(op.op, group=group, stack=stack, **fields), now)
         if op.op == "new_group":
             builder.event(Kind.DONE, now, index)
             return
+        if on_device:
+            builder.event(Kind.DONE, now, index, detail=Done.ENQUEUED)
         if op.fields.get("mode") != "managed":  # these are left in flight
-            self.blocked = op, index
+            self.open.append((op, index))
 
     def release(self, now, **fields):
-        self.builder.event(Kind.DONE, now, self.blocked[1], detail=Done.OBSERVED, **fields)
-        self.blocked = None
+        _, index = self.open.pop(0)
+        if not self.queued:
+            self.builder.event(Kind.DONE, now, index, detail=Done.OBSERVED, **fields)
+        elif self.queued.completions:
+            self.builder.event(Kind.DONE, now, index, detail=Done.UPPER_BOUND)
+
+    def ask_device(self, now):
+        """As the recorder does in a stall, for the oldest unfinished call of each lane."""
+        lanes = set()
+        for place, (op, index) in enumerate(self.open):
+            lane = op.group, op.fields.get("peer"), op.op == "send"
+            if index is not None and lane not in lanes:
+                lanes.add(lane)
+                detail = Pending.UNREACHED if place else Pending.REACHED
+                self.builder.event(Kind.PENDING, now, index, detail=detail)
 
 
 def _meet(ranks, one, now):
     """Complete the call that a rank is in, if its partners are there. Sizes must fit."""
-    op = one.blocked[0]
+    op = one.blocked
     if op.op == "recv":
-        for other in (rank for rank in ranks if rank.blocked and rank.blocked[0].op == "send"):
-            sent = other.blocked[0].fields
+        for other in (rank for rank in ranks if rank.blocked.op == "send"):
+            sent = other.blocked.fields
             addressed = sent["peer"] == one.rank and op.fields["peer"] in (ANY, other.rank)
             if addressed and op.fields["tag"] in (ANY, sent["tag"]):
                 one.release(now, value=other.rank + 1, ref=sent["tag"])
@@ -125,28 +161,28 @@ def _meet(ranks, one, now):
         return False
     members = [ranks[rank] for rank in op.group or one.world]
     wanted = (op.op, op.group, op.fields.get("nbytes"))
-    calls = [rank.blocked[0] if rank.blocked else Op("") for rank in members]
+    calls = [rank.blocked for rank in members]
     uneven = op.fields.get("uneven")
     fits = all(
         (c.op, c.group, wanted[2] if uneven else c.fields.get("nbytes")) == wanted for c in calls
     )
-    if op.op == "send" or not fits:
+    if op.op in ("send", KERNEL_HANGS.op) or not fits:
         return False
     for rank in members:
         rank.release(now)
     return True
 
 
-def play(programs, *, ending="timeout", rounds=None, settings=None):
+def play(programs, *, ending="timeout", rounds=None, settings=None, queued=None):
     """`ending` says what becomes of blocked ranks: "timeout", "broken", or seconds until a kill."""
-    size = len(programs)
-    ranks = [_Rank(n, size, ops, (settings or {}).get(n, {})) for n, ops in enumerate(programs)]
+    size, settings = len(programs), settings or {}
+    ranks = [_Rank(n, size, ops, settings.get(n, {}), queued) for n, ops in enumerate(programs)]
     now, moved = MS, True
     while moved and (rounds is None or now <= rounds * MS):
         for rank in ranks:
             rank.advance(now)
         now += MS
-        met = [_meet(ranks, rank, now - MS // 2) for rank in ranks if rank.blocked]
+        met = [_meet(ranks, rank, now - MS // 2) for rank in ranks if rank.open]
         moved = any(met)
     for rank in ranks:
         _end(rank, now, ending)
@@ -157,19 +193,25 @@ def _end(rank, now, ending):
     builder = rank.builder
     until = now + int({"timeout": 30, "broken": 0.01}.get(ending, ending) * SECOND)
     op, since = rank.stopped or (Op(""), now)
+    calls = [index for _, index in rank.open if index is not None]
+    if op.op == "dies":
+        return
     if op.op == "raises":
         stack = builder.stack(frames_at(op.line))
         builder.note(End(since, "exception", "ValueError", "bad batch", stack=stack))
-    elif op.op == "stuck":
+        return
+    if op.op == "stuck":
         builder.note(Sample(since + MS, "", builder.stack(frames_at(op.line))))
+    if rank.queued and rank.queued.asks_device and until > now + SECOND:
+        rank.ask_device(now + SECOND)
+    if calls and isinstance(ending, str):
+        builder.event(Kind.FAILED, until, calls[0], detail=Failure[ending.upper()])
+        builder.note(Error(until, calls[0], ending))
+        if not rank.queued:  # NCCL's watchdog aborts, which leaves no word
+            builder.note(End(until + MS, "exception", "RuntimeError", ending))
+    elif rank.open or rank.ops or rank.stopped:
         builder.event(Kind.HEARTBEAT, until)
-    elif rank.blocked and isinstance(ending, str):
-        builder.event(Kind.FAILED, until, rank.blocked[1], detail=Failure[ending.upper()])
-        builder.note(Error(until, rank.blocked[1], ending))
-        builder.note(End(until + MS, "exception", "RuntimeError", ending))
-    elif rank.blocked or (rank.ops and op.op != "dies"):
-        builder.event(Kind.HEARTBEAT, until)
-    elif op.op != "dies":
+    else:
         builder.note(End(now, "exit"))
 
 

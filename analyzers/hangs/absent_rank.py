@@ -1,0 +1,264 @@
+"""Waits that end at a thread: ranks that failed, or are elsewhere while others wait for them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.model import patience
+from colltrace.analyzers.model.deaths import died_first, earliest_on_each_host, was_aborted_waiting
+from colltrace.analyzers.model.executors import Executor, Status
+from colltrace.analyzers.model.open_calls import SECOND, Wait
+from colltrace.analyzers.model.rank_state import RankState
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.text import duration, verb
+from colltrace.analyzers.wording.calls import describe, first_line, sides_of
+from colltrace.analyzers.wording.waits import longest, wait_fields, waiting_sides
+from colltrace.format.journal import Failure
+from colltrace.format.records import Frame
+
+_OUTLIVED_NS = 2 * SECOND  # ranks that are stopped together end closer than this
+_WORTH_A_NOTE_NS = SECOND
+
+
+@dataclass(frozen=True)
+class _Absence:
+    """One way of being absent, with its finding's words."""
+
+    kind: str
+    summary: str  # may name {who}, {are}, {at}, {ending}, {others} and {age}
+    hint: str
+
+
+_CRASHED = _Absence(
+    "rank_failed",
+    "{who} {ending}{at}",
+    "This is the first failure. Mend it; the other ranks' errors follow from it.",
+)
+_DIED = _Absence(
+    "rank_failed",
+    "{who} {ending} while the others ran on",
+    "Look at its host: dmesg for the out-of-memory killer, its output for a crash in native code, "
+    "and the scheduler's log for a lost node.",
+)
+_SILENT = _Absence(
+    "rank_stuck",
+    "{who} stopped responding, while {others}",
+    "Its process stopped altogether: a frozen or lost host, SIGSTOP, or native code that holds "
+    "the GIL. If it is still there, `py-spy dump --native` shows where.",
+)
+_ELSEWHERE = _Absence(
+    "rank_stuck",
+    "{who} {are} stuck{at}, while {others}",
+    "Find what holds it at this line, such as a data loader, a lock or storage. If the work is "
+    "only slow, raise the group's timeout, or --stall-limit here.",
+)
+_CAME_TOO_LATE = replace(_ELSEWHERE, summary="{who} stayed{at} until the others had timed out")
+_NOT_IN_NEW_GROUP = replace(
+    _ELSEWHERE,
+    hint=_ELSEWHERE.hint + " If it never means to call new_group, it must: every rank has to.",
+)
+_NO_GRADIENTS = _Absence(
+    "missing_call",
+    "{who} finished a backward pass without reducing gradients, and {others}",
+    "A backward pass that leaves some parameter without a gradient never reduces its bucket. Use "
+    "every parameter on every rank, or pass find_unused_parameters=True to "
+    "DistributedDataParallel.",
+)
+_BEHIND_IN_DUMP = _Absence(
+    "rank_stuck",
+    "{who} never made a call in which {others}",
+    "It is stuck after its last call, has failed, or skipped this one: a dump cannot tell which. "
+    "Read its output, or record the job with COLLTRACE_DIR to see its line.",
+)
+_LATE = _Absence(
+    "rank_late",
+    "{who} {are} {age} late, and {others}",
+    "Nothing shows a fault so far. If a wait this long is already wrong for this job, lower "
+    "--stall-limit.",
+)
+_LATE_IN_DUMP = _Absence(
+    "rank_late",
+    "{who} had yet to make a call in which {others}",
+    "A healthy job looks the same in mid-step. Dump it again: if nothing has moved, it hangs.",
+)
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    """One finding for each set of ranks that are absent in the same way, at the same line."""
+    graph = evidence.derive(wait_graph)
+    alike = defaultdict(list)
+    for rank, absence in sorted(_absences(evidence, graph).items()):
+        state = graph.states[rank]
+        where = site(_stack(state, absence)) if "{at}" in absence.summary else ""
+        alike[absence, state.end.name if state.end else "", where].append(state)
+    for (absence, *_), states in alike.items():
+        yield _finding(evidence, absence, states)
+
+
+def _absences(evidence: Evidence, graph: WaitGraph) -> dict[int, _Absence]:
+    """How each rank is absent that failed by itself, or at which waits end."""
+    failed = dict.fromkeys(evidence.derive(died_first), _DIED)
+    for rank, state in graph.states.items():
+        if state.crashed and not was_aborted_waiting(graph, state):
+            failed[rank] = _CRASHED
+    awaited = {}
+    for root in graph.roots():
+        is_stopped_for_it = bool(failed) and root.state.interrupted
+        if root.is_queue or graph.status(root) is not Status.RUNNING:
+            continue
+        absence = _absence_of_awaited(graph, root)
+        if absence and not (is_stopped_for_it and absence in (_SILENT, _LATE)):
+            awaited[root.rank] = absence
+    for absence in (_SILENT, _DIED):
+        gone = [graph.states[rank] for rank in awaited if awaited[rank] is absence]
+        for rank in {state.rank for state in gone} - {s.rank for s in earliest_on_each_host(gone)}:
+            del awaited[rank]
+    return awaited | failed
+
+
+def _absence_of_awaited(graph: WaitGraph, root: Executor) -> _Absence | None:
+    """How a thread that others wait for is absent. None if it is only a victim."""
+    state, waits = root.state, graph.waits_for([root])
+    if not waits:
+        return None
+    wait = longest(waits)
+    if graph.patience.came_too_late(state):
+        return _CAME_TOO_LATE
+    # A side thread may lose its connection once those who awaited the main one have given up.
+    if state.failure is not None and not _broke_after_timeout(graph, state, wait):
+        return None
+    if state.is_dump and graph.is_overdue(wait):
+        return _BEHIND_IN_DUMP
+    if state.process.may_be_moving:
+        return _LATE_IN_DUMP
+    return _absence_by_life(graph, state, wait)
+
+
+def _absence_by_life(graph: WaitGraph, state: RankState, wait: Wait) -> _Absence | None:
+    """How a recorded rank is absent, by its signs of life during the longest wait for it."""
+    is_alive = graph.patience.lived_through(state, wait)
+    if state.interrupted and state.wrote_end and not is_alive:
+        return None  # it obeyed a stop signal, which ranks that are blocked cannot
+    is_gone = state.is_gone and not state.interrupted
+    if is_gone and graph.patience.running and wait.age_ns >= _OUTLIVED_NS:
+        return _DIED
+    if is_alive and _skipped_gradients(state, wait) and graph.is_overdue(wait):
+        return _NO_GRADIENTS
+    if not graph.is_overdue(wait, _limit_s(state)):
+        return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
+    if not is_alive:
+        return _SILENT
+    return _NOT_IN_NEW_GROUP if wait.call.signature.op == "new_group" else _ELSEWHERE
+
+
+def _limit_s(state: RankState) -> float:
+    """How long a rank may stay away, by what its threads are seen to do."""
+    if all(thread.is_parked for thread in state.threads.values()):
+        return patience.CALL_LIMIT_S  # none is left to wake the others
+    if state.is_moving:
+        return patience.LONGEST_LIMIT_S
+    return patience.WORK_LIMIT_S
+
+
+def _broke_after_timeout(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
+    """Whether a rank lost a connection only once this wait for it had timed out."""
+    if state.failure is not Failure.BROKEN or wait.call.failure is not Failure.TIMEOUT:
+        return False
+    gave_up_ns = graph.states[wait.call.rank].wall_ns(wait.until_ns)
+    return state.wall_ns(state.broke_ns or 0) >= gave_up_ns - SECOND
+
+
+def _skipped_gradients(state: RankState, wait: Wait) -> bool:
+    """Whether a rank went through the backward pass in which it should have made this call."""
+    return wait.call.signature.purpose == "gradients" and state.backward_since_call
+
+
+def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> Finding:
+    """The finding for ranks that are absent alike."""
+    first, ranks = states[0], tuple(state.rank for state in states)
+    waits = _waits_for(evidence.derive(wait_graph), set(ranks))
+    is_fault = absence.kind != "rank_late"
+    where = site(_stack(first, absence))
+    words = {"who": evidence.names.subject(ranks), "are": verb(ranks, "is", "are")}
+    words |= {"at": f" at {where}" if where else "", "ending": _ending(first)}
+    fields, hint = {"step": first.step}, absence.hint
+    if waits:
+        words["others"] = f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')}"
+        words["age"] = duration(longest(waits).age_ns)
+        details = []
+        if absence is _CRASHED and _skipped_gradients(first, longest(waits)):
+            details.append(
+                "before that, it finished a backward pass without reducing its gradients"
+            )
+            hint = _NO_GRADIENTS.hint
+        fields = wait_fields(evidence, waits, *details)
+    own = sides_of((state.rank, _what(state, absence), _stack(state, absence)) for state in states)
+    return Finding(
+        kind=absence.kind,
+        severity="error" if is_fault else "note",
+        summary=absence.summary.format_map(defaultdict(lambda: "others wait", words)),
+        hint=hint,
+        culprits=ranks if is_fault else (),
+        sides=own + waiting_sides(evidence, waits),
+        precedence=Precedence.ABSENCE if is_fault else Precedence.ADVICE,
+        at={state.rank: state.last_call.index for state in states if state.last_call},
+        **fields,  # type: ignore[arg-type]
+    )
+
+
+def _waits_for(graph: WaitGraph, ranks: set[int]) -> dict[int, Wait]:
+    """The other ranks' waits for these, or else in the calls inside which these died."""
+    waits = graph.waits_for(
+        executor for rank in sorted(ranks) for executor in graph.executors[rank]
+    )
+    if not waits:
+        waits = waits_at(g for g in graph.gates if not g.needs and not ranks.isdisjoint(g.peers))
+    return {rank: wait for rank, wait in waits.items() if rank not in ranks}
+
+
+def _ending(state: RankState) -> str:
+    """How a rank ended, such as "raised ValueError"."""
+    end = state.end
+    if end is None:
+        return "died without a word"
+    if end.how == "exception":
+        return f"raised {end.name}"
+    if end.how == "signal":
+        return f"was ended by {end.name}"
+    if end.how == "abort":
+        return f"aborted with status {end.code}"
+    return f"exited with status {end.code}"
+
+
+def _what(state: RankState, absence: _Absence) -> str:
+    """What an absent rank's side says of it."""
+    call, end = state.last_call, state.end
+    last_call = describe(call.signature) if call and call.signature.op != "unknown" else ""
+    was_seen = bool(state.stack or state.end_stack)
+    if absence is _CRASHED and end and end.name and end.message:
+        return f"{end.name}: {first_line(end.message)}"
+    if absence is _CRASHED:
+        return _ending(state)
+    if absence in (_DIED, _SILENT):
+        return "last seen here" if was_seen else f"no sign of life after {last_call or 'its start'}"
+    if was_seen or state.away_stack:
+        return "alive, and not in the call"
+    return f"not in the call; last made {last_call}" if last_call else "not in the call"
+
+
+def _stack(state: RankState, absence: _Absence) -> tuple[Frame, ...]:
+    """The best stack that is known of an absent rank."""
+    stacks = [state.stack, state.end_stack]
+    if absence in (_CRASHED, _DIED, _SILENT):
+        stacks.reverse()
+    if absence is _CAME_TOO_LATE:
+        stacks = [state.away_stack]
+    if state.last_call:
+        stacks.append(state.last_call.frames)
+    return next(filter(None, stacks), ())
+
+
+ANALYZER = Analyzer(find)

@@ -1,0 +1,145 @@
+"""Jobs that stand still although nobody waits for another rank.
+
+All ranks may be stuck in their own code, as when storage hangs; or in leaving their groups; or in
+a call that has not yet lasted long enough to be called stalled.
+"""
+
+from collections.abc import Iterator
+
+from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.finding import Finding, Precedence, Side
+from colltrace.analyzers.model.open_calls import SECOND
+from colltrace.analyzers.model.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
+from colltrace.analyzers.model.rank_state import RankState
+from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.text import duration, verb
+from colltrace.analyzers.wording.calls import describe, located, place, sides_of
+from colltrace.analyzers.wording.waits import waiting_sides
+from colltrace.trace.log import ABSENT
+
+_UNDECIDED = (
+    "Nothing shows a fault so far. If a pause this long is already wrong for this job, lower "
+    "--stall-limit."
+)
+_SHARED_CAUSE = (
+    "No rank waits for another, so look at what they share at this line: storage, a data loader "
+    "or a service. If the work is only slow, raise --stall-limit."
+)
+_IN_FLIGHT = "Wait for every call before leaving, and destroy groups in one order on all ranks."
+_UNSEEN = "Look below the calls: a device, the network, or NCCL's own log (NCCL_DEBUG=INFO)."
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    """One finding, if every rank that has not left has been idle for longer than it ever was."""
+    graph = evidence.derive(wait_graph)
+    states = [state for state in graph.states.values() if not _has_left(state)]
+    if not states or any(state.why_unknown or state.failure is not None for state in states):
+        return
+    if any(not root.is_queue for root in graph.roots()):
+        return
+    idle_ns = min(state.idle_ns for state in states)
+    usual_ns = max(state.longest_pause_ns for state in states)
+    is_unusual = idle_ns >= max(CALL_LIMIT_S * SECOND, usual_ns)
+    if all(state.finalize for state in states):
+        is_fault = _is_too_long(graph, states, CALL_LIMIT_S)
+        finding = _in_finalize
+    elif waits_at(graph.gates):
+        is_fault = _is_too_long(graph, states, LONGEST_LIMIT_S)
+        finding = _in_call
+    else:
+        states = [state for state in states if not state.finalize]
+        is_fault = _is_too_long(graph, states, LONGEST_LIMIT_S)
+        finding = _outside_calls
+        if graph.patience.stall_limit_s is None and any(state.is_moving for state in states):
+            return  # they work, and need not communicate
+    if is_fault or is_unusual:
+        yield finding(evidence, states, is_fault)
+
+
+def _has_left(state: RankState) -> bool:
+    """Whether a rank has ended its part in the job."""
+    if state.finalize is not None:
+        return state.finalize.done_ns != ABSENT or state.wrote_end
+    return state.finished or state.crashed
+
+
+def _is_too_long(graph: WaitGraph, states: list[RankState], limit_s: float) -> bool:
+    """Whether all these ranks have been idle past the limit."""
+    return all(graph.patience.is_too_long(state.idle_ns, state, limit_s) for state in states)
+
+
+def _in_finalize(evidence: Evidence, states: list[RankState], is_fault: bool) -> Finding:
+    """The finding for ranks that all hang in destroy_process_group or MPI_Finalize."""
+    calls = [state.finalize for state in states if state.finalize]
+    name, who = describe(calls[0].signature), evidence.names.subject([c.rank for c in calls])
+    sides = sides_of((call.rank, f"in {name}", call.frames) for call in calls)
+    details = []
+    if left_open := next((state.last_open_call for state in states if state.last_open_call), None):
+        details.append(
+            f"rank {left_open.rank} left {located(left_open)} unfinished: "
+            + place(evidence, left_open)
+        )
+    summary = f"{name} does not return on {who}"
+    return _finding("call_stalled", summary, _IN_FLIGHT, states, sides, details, is_fault)
+
+
+def _in_call(evidence: Evidence, states: list[RankState], is_fault: bool) -> Finding:
+    """The finding for ranks that wait in calls, where no other check says why."""
+    waits = waits_at(evidence.derive(wait_graph).gates)
+    call = waits[min(waits)].call
+    summary = (
+        f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')} in {call.signature.op}"
+    )
+    sides = waiting_sides(evidence, waits)
+    return _finding(
+        "call_stalled", summary, _UNSEEN, states, sides, [place(evidence, call)], is_fault
+    )
+
+
+def _outside_calls(evidence: Evidence, states: list[RankState], is_fault: bool) -> Finding:
+    """The finding for ranks that are all in their own code, or behind devices that are unseen."""
+    ranks = [state.rank for state in states]
+    who = evidence.names.subject(ranks)
+    sides = sides_of((state.rank, "outside any call", state.stack) for state in states)
+    call = states[0].last_call
+    if call and all(state.waits for state in states):
+        summary = f"{who} stopped after enqueueing {call.signature.op}"
+        details = [place(evidence, call), "the trace does not show what the devices have finished"]
+        return _finding("call_stalled", summary, _UNSEEN, states, sides, details, is_fault)
+    where = site(sides[0].stack) if len(sides) == 1 else ""
+    stuck = f"{verb(ranks, 'is', 'are')} stuck" if is_fault else verb(ranks, "stays", "stay")
+    summary = f"{who} {stuck} at {where}" if where else f"{who} {stuck} outside any call"
+    return _finding("rank_stuck", summary, _SHARED_CAUSE, states, sides, [], is_fault)
+
+
+def _finding(
+    kind: str,
+    summary: str,
+    hint: str,
+    states: list[RankState],
+    sides: tuple[Side, ...],
+    details: list[str],
+    is_fault: bool,
+) -> Finding:
+    """An error of this kind, or a `standstill` note while it may still be a pause."""
+    idle = duration(min(state.idle_ns for state in states))
+    lines = (*details, f"no rank has made progress for {idle}")
+    last_call = states[0].last_call
+    if not is_fault:
+        return Finding("standstill", "note", summary, _UNDECIDED, sides=sides, details=lines)
+    return Finding(
+        kind=kind,
+        severity="error",
+        summary=summary,
+        hint=hint,
+        sides=sides,
+        details=lines,
+        group=last_call.group.id if last_call and last_call.group else None,
+        step=states[0].step,
+        precedence=Precedence.STANDSTILL,
+        at={state.rank: state.last_call.index for state in states if state.last_call},
+    )
+
+
+ANALYZER = Analyzer(find)

@@ -1,0 +1,65 @@
+"""Where a rank's threads were last seen, by the recorder's samples of their stacks."""
+
+from dataclasses import dataclass
+
+from colltrace.format.columns import user_frames
+from colltrace.format.records import Frame, Sample
+from colltrace.trace.log import RankLog
+
+MAIN = ""
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A thread that had not ended when the log did."""
+
+    communicates: bool = False  # it has made a call
+    stack: tuple[Frame, ...] = ()  # where it was seen since then, if it was
+    moved_ns: int = 0  # when it last went from one of the user's lines to another
+
+    @property
+    def may_call(self) -> bool:
+        """Whether it has made calls, or runs the user's code and so might."""
+        return self.communicates or not all(frame.library for frame in self.stack)
+
+    @property
+    def awaits_threads(self) -> bool:
+        """Whether it waits for another thread to end, as far as is known."""
+        functions = {frame.function for frame in self.stack if frame.library}
+        return not self.stack or not functions.isdisjoint({"join", "result"})
+
+    @property
+    def is_parked(self) -> bool:
+        """Whether it waits on a queue or an event that only a thread of its process can serve."""
+        places = [(frame.file.rpartition("/")[2], frame.function) for frame in self.stack]
+        return places[:1] == [("threading.py", "wait")]
+
+
+def find_threads(log: RankLog) -> dict[str, Thread]:
+    """A rank's threads by name. The main thread is always among them."""
+    threads = {MAIN: Thread()}
+    called_ns = {}
+    for name in {signature.thread for signature in log.signatures}:
+        threads[name] = Thread(communicates=True)
+        own = log.per_call([signature.thread == name for signature in log.signatures])
+        called_ns[name] = log.calls.issued_ns[own].max(initial=0)
+    for sample in log.notes_of(Sample):
+        name, stack = sample.thread, log.frames(sample.stack)
+        if sample.time_ns < called_ns.get(name, 0):
+            continue
+        before = threads.get(name, Thread())
+        moved_ns = before.moved_ns
+        if before.stack and user_frames(before.stack) != user_frames(stack):
+            moved_ns = sample.time_ns
+        threads[name] = Thread(before.communicates, stack, moved_ns)
+        if not stack and name != MAIN:
+            del threads[name]
+    return threads
+
+
+def stack_between(log: RankLog, thread: str, since_ns: int, until_ns: int) -> tuple[Frame, ...]:
+    """Where a thread was last seen in a span of time."""
+    for sample in reversed(log.notes_of(Sample)):
+        if sample.thread == thread and since_ns <= sample.time_ns <= until_ns:
+            return log.frames(sample.stack)
+    return ()
