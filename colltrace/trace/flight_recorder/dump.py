@@ -115,6 +115,16 @@ class Dump:
         return self.backend != "gloo"
 
     @property
+    def has_stacks(self) -> bool:
+        """Whether its calls have frames."""
+        return any(kind.frames for kind in self.kinds)
+
+    @property
+    def has_open_collectives(self) -> bool:
+        """Whether the newest collective of some group is unfinished."""
+        return any(use.is_open for use in self.groups.values())
+
+    @property
     def world_size(self) -> int | None:
         for name, use in self.groups.items():
             if use.members and is_default(name, use):
@@ -127,6 +137,11 @@ Dumps = Mapping[int, Dump]  # by rank
 
 def is_default(name: str, use: GroupUse) -> bool:
     return use.description == "default_pg" or (name == "0" and use.description in ("", "undefined"))
+
+
+def count_members(members: Ranges) -> int:
+    """How many ranks a list holds, without expanding it."""
+    return sum(len(range(*bounds)) for bounds in members)
 
 
 def has_member(members: Ranges, rank: int) -> bool:

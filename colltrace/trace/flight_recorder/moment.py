@@ -11,7 +11,7 @@ from statistics import median_low
 import numpy as np
 
 from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Dump, Dumps
-from colltrace.trace.flight_recorder.groups import Groups, JobGroup
+from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups
 from colltrace.trace.flight_recorder.status import Counted
 
 _SECOND = 1_000_000_000
@@ -41,7 +41,7 @@ class Moment:
 
 
 class DumpSummary:
-    def __init__(self, dumps: Dumps, groups: Groups, counted: dict[int, Counted]) -> None:
+    def __init__(self, dumps: Dumps, groups: JobGroups, counted: dict[int, Counted]) -> None:
         self._dumps, self._groups = dumps, groups
         self._newest_ns = max(dump.newest_ns for dump in dumps.values())
         self._reached: dict[JobGroup, dict[int, int]] = {}  # each member's newest seq, if known

@@ -22,43 +22,48 @@ from colltrace.trace.flight_recorder.parsing import parse
 if TYPE_CHECKING:
     from colltrace.trace.flight_recorder.files import DumpFile
 
-Outcome = Dump | str | None  # text says why the file is unreadable; None, that it is no dump
+Parsed = Dump | str | None  # text says why the file is unreadable; None, that it is no dump
 
+# The caps grow with a file's size, and lie well above what a sound dump of that size takes.
 _BASE_BYTES, _BYTES_PER_BYTE, _MAX_BYTES = 128 << 20, 60, 4 << 30
 _BASE_S, _BYTES_PER_S = 2, 1 << 20
-_MAX_READERS = 8
-_BYTES_WORTH_A_READER = 16 << 20
+_MAX_READERS = 8  # one process feeds them all
+_BYTES_WORTH_A_READER = 16 << 20  # a child takes a while to start
 _TOO_COSTLY = "it takes far more memory or time to read than a dump of its size"
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class _Reader:
-    """One child, started again whenever a file ends it."""
+    """A child process that parses dumps. It is started again whenever a file ends it."""
 
     def __init__(self) -> None:
         self._child: Any = None
 
     def send(self, data: bytes) -> None:
+        """Give the child one file's bytes to parse."""
         if self._child is None:
             self._start()
         with suppress(BrokenPipeError):
             _send(data, self._child.stdin)
 
-    def receive(self) -> Outcome:
+    def receive(self) -> Parsed:
+        """Wait for what the child made of the file."""
         try:
-            outcome: Outcome = pickle.load(self._child.stdout)
+            parsed: Parsed = pickle.load(self._child.stdout)
         except (EOFError, pickle.UnpicklingError):
             self.close()
             return _TOO_COSTLY
-        return outcome
+        return parsed
 
     def close(self) -> None:
-        if child := self._child:
-            self._child = None
+        """End the child, if there is one."""
+        child, self._child = self._child, None
+        if child is not None:
             with suppress(BrokenPipeError), child:
                 child.kill()
 
     def _start(self) -> None:
+        """Start the child with recording off, and wait until it is ready."""
         environment = {k: v for k, v in os.environ.items() if not k.startswith("COLLTRACE_")}
         self._child = subprocess.Popen(
             [sys.executable, "-I", "-c", _PROGRAM, *map(str, sys.path)],
@@ -71,16 +76,18 @@ class _Reader:
             raise ColltraceError(f"{sys.executable} could not be started to read the dumps")
 
 
-def parse_all(files: Iterable["DumpFile"]) -> Iterator[tuple[str, Outcome]]:
-    """Each file's name and outcome, in the order given."""
+def parse_all(files: Iterable["DumpFile"]) -> Iterator[tuple[str, Parsed]]:
+    """Each file's name and what it holds, in the order given."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     readers: list[_Reader] = []
     busy: deque[tuple[_Reader, str, int]] = deque()
     total = 0
     try:
         for name, data, modified_ns in files:
-            if len(readers) < min(cores, _MAX_READERS, 1 + total // _BYTES_WORTH_A_READER):
-                readers.append(reader := _Reader())
+            wanted = min(cores, _MAX_READERS, 1 + total // _BYTES_WORTH_A_READER)
+            if len(readers) < wanted:
+                reader = _Reader()
+                readers.append(reader)
             else:
                 reader = busy[0][0]
                 yield _collect(*busy.popleft())
@@ -103,19 +110,22 @@ def serve() -> None:
         _send(_parse_within_caps(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
 
 
-def _collect(reader: _Reader, name: str, modified_ns: int) -> tuple[str, Outcome]:
-    outcome = reader.receive()
-    if isinstance(outcome, Dump):
-        outcome.name, outcome.modified_ns = name, modified_ns
-    return name, outcome
+def _collect(reader: _Reader, name: str, modified_ns: int) -> tuple[str, Parsed]:
+    """A reader's result, with the name and time of its file."""
+    parsed = reader.receive()
+    if isinstance(parsed, Dump):
+        parsed.name, parsed.modified_ns = name, modified_ns
+    return name, parsed
 
 
 def _send(value: object, pipe: Any) -> None:
+    """Write one value to the other process."""
     pickle.dump(value, pipe, pickle.HIGHEST_PROTOCOL)
     pipe.flush()
 
 
-def _parse_within_caps(data: bytes) -> Outcome:
+def _parse_within_caps(data: bytes) -> Parsed:
+    """Parse one file in the child, which a cap may end."""
     _cap_memory(min(_BASE_BYTES + _BYTES_PER_BYTE * len(data), _MAX_BYTES))
     if sys.platform != "win32":  # the signal's default action ends the process
         signal.setitimer(signal.ITIMER_PROF, _BASE_S + len(data) / _BYTES_PER_S)
@@ -128,6 +138,7 @@ def _parse_within_caps(data: bytes) -> Outcome:
 
 
 def _cap_memory(more_bytes: int) -> None:
+    """Let this process grow by so many bytes at most, and leave no core file. Linux only."""
     if sys.platform != "linux":
         return
     import resource

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from colltrace.trace.flight_recorder.dump import Dump, Dumps, GroupUse, Status
-from colltrace.trace.flight_recorder.groups import Groups, JobGroup
-from colltrace.trace.flight_recorder.membership import is_counted
+from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, is_counted
 
 # A group's keys in the status of those ranks whose status has these keys in all.
 _Told = dict[tuple[JobGroup, frozenset[int]], set[int]]
@@ -24,7 +23,7 @@ class Counted(NamedTuple):
     completed: dict[str, int]  # by group, the newest collective that the status calls complete
 
 
-def read_status(dumps: Dumps, groups: Groups) -> dict[int, Counted]:
+def read_status(dumps: Dumps, groups: JobGroups) -> dict[int, Counted]:
     told = _ids_told_by_entries(dumps, groups)
     statuses = {rank: _by_group(dump, groups[rank], told) for rank, dump in dumps.items()}
     lagging = {
@@ -48,7 +47,7 @@ def read_status(dumps: Dumps, groups: Groups) -> dict[int, Counted]:
     return result
 
 
-def _ids_told_by_entries(dumps: Dumps, groups: Groups) -> _Told:
+def _ids_told_by_entries(dumps: Dumps, groups: JobGroups) -> _Told:
     told: _Told = {}
     for rank, dump in dumps.items():
         for group in groups[rank].values():
