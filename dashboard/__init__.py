@@ -1,1 +1,1 @@
-"""The Dash app: it shows what the analyzers return, and judges nothing itself."""
+"""The Dash app and the exported page. Both show what the analyzers return, and judge nothing."""

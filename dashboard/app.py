@@ -1,4 +1,8 @@
-"""The Dash app: one callback draws the view that the URL names."""
+"""The Dash app: one callback draws the tab that the URL names.
+
+assets/dashboard.js copies the URL into the store "visit", as a dict: `search` is the query string,
+`number` counts the user's moves, and `is_news` says that only the trace has changed.
+"""
 
 import threading
 from collections.abc import Callable
@@ -7,14 +11,25 @@ from typing import Any
 
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html, no_update
 
-from colltrace.dashboard.frame import banner, header
-from colltrace.dashboard.place import Place
-from colltrace.dashboard.shelf import Analysis, Shelf
-from colltrace.dashboard.views import VIEWS, calls
+from colltrace.dashboard.address import Address
+from colltrace.dashboard.header import banner, header
+from colltrace.dashboard.parts.blocks import (
+    ICON,
+    STYLE,
+    Node,
+    anchor,
+    box,
+    empty,
+    sentence,
+    spell_out,
+)
+from colltrace.dashboard.tabs import TABS, calls
+from colltrace.dashboard.traces import Analysis, TraceCache
 from colltrace.errors import ColltraceError
-from colltrace.report.page.blocks import ICON, STYLE, Node, anchor, box, empty, sentence
 
-_PULSE_MS = 1500
+_Visit = dict[str, Any]
+
+_POLL_MS = 1500
 _INDEX = (
     '<!DOCTYPE html><html lang="en"><head>{%metas%}<title>{%title%}</title>'
     f"{ICON}<style>{STYLE}</style>"
@@ -22,24 +37,28 @@ _INDEX = (
 )
 
 
-def create_app(shelf: Shelf) -> Dash:
+def create_app(traces: TraceCache) -> Dash:
+    """The app that shows these traces. It has no access control of its own."""
     app = Dash(
         __name__,
         assets_folder=str(Path(__file__).with_name("assets")),
         index_string=_INDEX,
         title="colltrace",
         update_title="",
+        compress=True,  # the browser is often at the far end of an SSH tunnel
         suppress_callback_exceptions=True,
         add_log_handler=False,
     )
     app.layout = _layout()
-    _connect_views(app, shelf)
-    _connect_grid(app, shelf)
+    _connect_drawing(app, traces)
+    _connect_polling(app, traces)
+    _connect_grid(app, traces)
     _connect_browser(app)
     return app
 
 
 def _layout() -> Node:
+    """The page before any trace is read."""
     return box(
         "",
         html.Header(id="header"),
@@ -48,93 +67,122 @@ def _layout() -> Node:
         html.Div("The dashboard does not answer. Was it stopped?", id="lost"),
         # Has plotly.js fetched while the user reads the verdict.
         html.Div(dcc.Graph(figure={}, config={"displayModeBar": False}), id="warm"),
-        dcc.Interval("tick", _PULSE_MS),
-        [dcc.Store(name) for name in ("address", "shown", "news", "opened")],
-        [dcc.Store(name, data=0) for name in ("asked", "answered")],
+        dcc.Interval("tick", _POLL_MS),
+        dcc.Store("visit"),
+        dcc.Store("shown"),  # the version of the analysis on the page
+        dcc.Store("news"),  # a newer version
+        dcc.Store("opened"),  # the URL of the call that was clicked in the grid
+        dcc.Store("asked", data=0),  # counts of polls: they drift apart if the server is gone
+        dcc.Store("answered", data=0),
     )
 
 
-def _connect_views(app: Dash, shelf: Shelf) -> None:
+def _connect_drawing(app: Dash, traces: TraceCache) -> None:
+    """Have each visit draw the header and a tab."""
+
     @app.callback(
         Output("header", "children"),
         Output("main", "children"),
         Output("shown", "data"),
-        Input("address", "data"),
+        Input("visit", "data"),
     )
-    def draw(address: dict[str, Any]) -> tuple[Node, Node, Any]:
-        place = Place.parse(address["search"])
+    def draw(visit: _Visit) -> tuple[Node, Node, Any]:
+        """The header, the tab, and the version of the analysis that they show."""
+        address = Address.parse(visit["search"])
         try:
-            followed = shelf.open(place.trace, place.run)
-            snapshot = followed.snapshot()
+            run = traces.open(address.trace, address.run)
+            analysis = run.analysis()
         except (ColltraceError, OSError) as error:
+            top = spell_out(header(traces.names, address, None, ""))
             problem = empty("This trace cannot be read", sentence(str(error)))
-            return header(shelf, place, None, ""), _visit(address, problem), None
-        top = header(shelf, place, snapshot.report, followed.trouble)
+            return top, _main(visit, problem), None
+        top = spell_out(header(traces.names, address, analysis.report, run.error))
         # The grid fetches its own news, and keeps the user's page and filters.
-        if address["is_news"] and place.view == "calls":
-            return top, no_update, followed.stamp(snapshot)
-        return top, _visit(address, _view(snapshot, place)), followed.stamp(snapshot)
+        if visit["is_news"] and address.view == "calls":
+            return top, no_update, run.version(analysis)
+        return top, _main(visit, _tab(analysis, address)), run.version(analysis)
+
+
+def _main(visit: _Visit, content: Node) -> Node:
+    """The box around a tab. A new id rebuilds it; news keeps the id, and so what is unfolded."""
+    marks = {"id": f"visit-{visit['number']}", "data-search": visit["search"]}
+    return box("column view", spell_out(content), **marks)
+
+
+def _tab(analysis: Analysis, address: Address) -> Node:
+    """The tab that an address names, or why it cannot be shown."""
+    if address.view not in TABS:
+        return _nothing_to_show(f"there is no view named {address.view}.", address.fresh_href())
+    try:
+        return [banner(address, analysis.report), TABS[address.view].draw(analysis, address)]
+    except ColltraceError as error:
+        return _nothing_to_show(str(error), address.fresh_href(view=address.view))
+
+
+def _nothing_to_show(why: str, way_back: str) -> Node:
+    """A card in place of a tab whose address is wrong."""
+    return empty("Nothing to show", sentence(why), anchor("button", way_back, "Start over"))
+
+
+def _connect_polling(app: Dash, traces: TraceCache) -> None:
+    """Have each poll refresh the run in the background, and tell of a newer analysis."""
 
     @app.callback(
         Output("news", "data"),
         Output("answered", "data"),
         Input("asked", "data"),
-        [State(name, "data") for name in ("address", "shown", "news")],
+        State("visit", "data"),
+        State("shown", "data"),
+        State("news", "data"),
         prevent_initial_call=True,
     )
-    def poll(asked: int, address: dict[str, Any], shown: str | None, news: str) -> tuple[Any, int]:
-        place = Place.parse(address["search"])
-        if shown is None or place.paused or place.trace not in ("", *shelf.names):
+    def poll(asked: int, visit: _Visit, shown: str | None, news: str) -> tuple[Any, int]:
+        """A version that the page has not heard of, if there is one, and the poll's number."""
+        address = Address.parse(visit["search"])
+        if shown is None or address.paused:
             return no_update, asked
-        followed = shelf.open(place.trace, place.run)
-        threading.Thread(target=followed.renew, daemon=True).start()
-        stamp = followed.stamp()
-        return no_update if stamp in (shown, news) else stamp, asked
+        if address.trace not in ("", *traces.names):
+            return no_update, asked
+        run = traces.open(address.trace, address.run)
+        threading.Thread(target=run.refresh, daemon=True).start()
+        version = run.version()
+        if version in (shown, news):
+            return no_update, asked
+        return version, asked
 
 
-def _visit(address: dict[str, Any], view: Node) -> Node:
-    """A new id has the browser build the view afresh. News keeps it, and so what is unfolded."""
-    marks = {"id": f"visit-{address['visit']}", "data-search": address["search"]}
-    return box("column view", view, **marks)
+def _connect_grid(app: Dash, traces: TraceCache) -> None:
+    """Serve the rows of the Calls tab, and the call that is clicked there."""
 
-
-def _view(snapshot: Analysis, place: Place) -> Node:
-    try:
-        if place.view not in VIEWS:
-            raise ColltraceError(f"there is no view named {place.view}.")
-        return [banner(place, snapshot.report), VIEWS[place.view].draw(snapshot, place)]
-    except ColltraceError as error:
-        back = place.link(view=place.view) if place.view in VIEWS else place.link()
-        return empty("Nothing to show", sentence(str(error)), anchor("button", back, "Start over"))
-
-
-def _connect_grid(app: Dash, shelf: Shelf) -> None:
     @app.callback(
         Output("grid", "getRowsResponse"),
         Input("grid", "getRowsRequest"),
-        State("address", "data"),
+        State("visit", "data"),
     )
-    def page(request: dict[str, Any] | None, address: dict[str, Any]) -> Any:
-        place = Place.parse(address["search"])
-        if not request or place.view != "calls":
+    def page(request: dict[str, Any] | None, visit: _Visit) -> Any:
+        """The rows that the grid asks for."""
+        address = Address.parse(visit["search"])
+        if not request or address.view != "calls":
             return no_update
         try:
-            return calls.rows(shelf.open(place.trace, place.run).snapshot(), place, request)
+            return calls.rows(traces.open(address.trace, address.run).analysis(), address, request)
         except ColltraceError:
             return {"rowData": [], "rowCount": 0}  # the user has moved on
 
     @app.callback(Output("detail", "children"), Input("opened", "data"), prevent_initial_call=True)
     def open_call(search: str) -> Node:
-        place = Place.parse(search)
-        return calls.detail(shelf.open(place.trace, place.run).snapshot(), place)
+        """The card of the call that was clicked."""
+        address = Address.parse(search)
+        analysis = traces.open(address.trace, address.run).analysis()
+        return spell_out(calls.opened_call(analysis, address))
 
 
 def _connect_browser(app: Dash) -> None:
-    """Each name is a function in assets/dashboard.js."""
+    """Wire up the callbacks that run in the browser. Each is a function in assets/dashboard.js."""
     wiring: list[tuple[Any, ...]] = [
-        ("begin", Output("address", "data"), Input("address", "id")),
+        ("begin", Output("visit", "data"), Input("visit", "id")),
         (
-            "pulse",
+            "poll",
             Output("asked", "data"),
             Input("tick", "n_intervals"),
             State("asked", "data"),

@@ -37,14 +37,16 @@ class Guard:
             self._names.add(socket.gethostname().lower())
 
     def protect(self, server: Flask, script_hashes: Iterable[str]) -> None:
+        """Check every request to a server, and let its pages run only its own and these scripts."""
         policy = _POLICY.format(scripts=" ".join(script_hashes))
         # Ahead of Dash's own hooks, so that none of its code runs for a stranger.
         server.before_request_funcs.setdefault(None, []).insert(0, self._refusal)
-        server.after_request(lambda response: self._finish(response, policy))
+        server.after_request(lambda response: self._add_headers(response, policy))
 
     def _refusal(self) -> Response | None:
+        """The answer that turns the current request away, or None to admit it."""
         host = request.headers.get("Host", "")
-        if not self._is_own(host):
+        if not self._is_own_host(host):
             message = "This dashboard does not answer to that host name. Use the printed address."
             return Response(message, 400, mimetype="text/plain")
         origin = request.headers.get("Origin")
@@ -52,20 +54,32 @@ class Guard:
             return Response("Another site may not use this dashboard.", 403, mimetype="text/plain")
         if self._is_token(request.args.get(TOKEN)):
             return None
-        return None if self._is_token(request.cookies.get(self._cookie)) else _login()
+        if self._is_token(request.cookies.get(self._cookie)):
+            return None
+        return _login_page()
 
-    def _is_own(self, host: str) -> bool:
-        """Any port will do, since a tunnel may change it. Only a name can be rebound."""
+    def _is_own_host(self, host: str) -> bool:
+        """Whether a Host header names this machine.
+
+        Any port will do, since a tunnel may change it. So will an address: only a name can be
+        rebound to this machine by another site.
+        """
         try:
             name = urlsplit(f"//{host}").hostname or ""
         except ValueError:
             return False
-        return name in self._names or _is_address(name, loopback_only=self._is_local)
+        if name in self._names:
+            return True
+        return _is_address(name, loopback_only=self._is_local)
 
     def _is_token(self, offered: str | None) -> bool:
-        return hmac.compare_digest((offered or "").encode(), self._token.encode())
+        """Whether a text is the token. The time taken does not tell how near it came."""
+        if offered is None:
+            return False
+        return hmac.compare_digest(offered.encode(), self._token.encode())
 
-    def _finish(self, response: Response, policy: str) -> Response:
+    def _add_headers(self, response: Response, policy: str) -> Response:
+        """Give a response the security headers, and the cookie if its URL held the token."""
         if self._is_token(request.args.get(TOKEN)):
             response.set_cookie(self._cookie, self._token, httponly=True, samesite="Lax")
         response.headers["Content-Security-Policy"] = policy
@@ -75,14 +89,18 @@ class Guard:
 
 
 def _is_address(name: str, *, loopback_only: bool) -> bool:
+    """Whether a host's name is an IP address, and if asked, one of the loopback."""
     try:
-        return ipaddress.ip_address(name).is_loopback or not loopback_only
+        address = ipaddress.ip_address(name)
     except ValueError:
         return False
+    if loopback_only:
+        return address.is_loopback
+    return True
 
 
-def _login() -> Response:
-    """The form keeps the view that a shared link asked for."""
+def _login_page() -> Response:
+    """A form that asks for the token, and keeps the view that a shared link asked for."""
     view = "".join(
         f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">'
         for name, value in request.args.items()

@@ -8,10 +8,11 @@ import sys
 import click
 
 from colltrace import __version__
-from colltrace.cli.common import say
+from colltrace.cli.common import say, tolerate_any_encoding
 from colltrace.errors import ColltraceError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # analysis makes many that last, and few cycles
+_LAUNCHERS = ("run", "demo")  # their jobs inherit the environment, so it is left as it is
 
 # Listed here so that `--help` imports none of them.
 COMMANDS = {
@@ -32,17 +33,25 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    """A group that imports only the subcommand that is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """The names of all subcommands."""
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import a subcommand; None if there is none of this name."""
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name not in _LAUNCHERS:
+            # BLAS's idle threads cost CPU time, and start when the subcommand imports numpy.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the subcommands in the help."""
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
@@ -57,9 +66,8 @@ def cli() -> None:
 
 
 def main() -> None:
-    # colltrace does no linear algebra, and BLAS's idle threads cost every command CPU time.
-    if sys.argv[1:2] not in (["run"], ["demo"]):
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    """Run the command line. An error that the user can mend is one message and exit status 2."""
+    tolerate_any_encoding()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         cli(prog_name="colltrace")

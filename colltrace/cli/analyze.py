@@ -41,12 +41,13 @@ def command(
         click.echo(json.dumps(report.to_dict()))
     else:
         print_report(report, evidence, everything=everything)
-    sys.exit(1 if report.alarms else 0)
+    sys.exit(1 if report.status == "fault" else 0)
 
 
 def print_report(
     report: Report, evidence: Evidence, *, everything: bool = False, stderr: bool = False
 ) -> None:
+    """Print a report as text, on standard output or error."""
     from colltrace.report.terminal import console, render  # --json does without rich
 
     console(stderr=stderr).print(render(report, evidence.names, everything=everything))

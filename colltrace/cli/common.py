@@ -1,5 +1,7 @@
-"""Arguments, options and the progress bar that commands share."""
+"""Arguments, options, messages and the progress bar that commands share."""
 
+import codecs
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +16,11 @@ from colltrace.report.text import plain
 from colltrace.trace import progress
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_QUIET_S = 1.0
+_QUIET_S = 1.0  # shorter work shows no progress bar
+_REDRAW_S = 0.1
+_ASCII_FORMS = {"µ": "u", "…": "~"}  # of our own signs and rich's; as wide, so tables stay aligned
+_SPELL_OUT = "colltrace-spell-out"  # the name of a handler of encoding errors
+_UNDECODED_BYTES = range(0xDC80, 0xDD00)  # how Python holds those of a file name
 
 path_argument = click.argument("path", type=click.Path(path_type=Path))
 run_option = click.option("--run", metavar="NAME", help="This run, in place of the newest.")
@@ -59,13 +65,32 @@ _ANALYSIS_OPTIONS = [
 
 
 def analysis_options(command: _F) -> _F:
+    """Give a command the options of an analysis, as keyword arguments for `Options`."""
     for option in reversed(_ANALYSIS_OPTIONS):
         command = option(command)
     return command
 
 
 def say(message: str) -> None:
-    click.echo(f"colltrace: {plain(message)}", err=True)
+    """Print a one-line message on standard error."""
+    click.echo(f"colltrace: {plain(message)}", file=sys.stderr)
+
+
+def tolerate_any_encoding() -> None:
+    """Make standard output and error spell out the characters that their encoding lacks."""
+    codecs.register_error(_SPELL_OUT, _spell_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=_SPELL_OUT)
+
+
+def _spell_out(error: UnicodeError) -> tuple[str | bytes, int]:
+    """What to write for the first character that cannot be encoded, and where to go on."""
+    assert isinstance(error, UnicodeEncodeError)
+    char, after = error.object[error.start], error.start + 1
+    if ord(char) in _UNDECODED_BYTES:  # a printed path must still name its file
+        return char.encode(errors="surrogateescape"), after
+    return _ASCII_FORMS.get(char, ascii(char)[1:-1]), after
 
 
 @contextmanager
@@ -75,20 +100,24 @@ def progress_bar() -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        stack.callback(progress.listener.reset, progress.listener.set(_LateBar(stack).update))
+        token = progress.listener.set(_DelayedBar(stack).update)
+        stack.callback(progress.listener.reset, token)
         yield
 
 
-class _LateBar:
+class _DelayedBar:
+    """A progress bar that appears only after a while, and that `stack` takes away."""
+
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._next_draw = time.monotonic() + _QUIET_S
         self._bar: Any = None
 
     def update(self, label: str, done: int, total: int) -> None:
+        """Draw the bar, if it is time to."""
         if time.monotonic() < self._next_draw:
             return
-        self._next_draw = time.monotonic() + 0.1
+        self._next_draw = time.monotonic() + _REDRAW_S
         if self._bar is None:
             from rich.console import Console
             from rich.progress import Progress

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from colltrace.analyzers.options import Options
-from colltrace.cli.common import analysis_options, path_argument, progress_bar, run_option
+from colltrace.cli.common import analysis_options, path_argument, progress_bar, run_option, say
 from colltrace.errors import ColltraceError
-from colltrace.report.text import plain
 
 
 @click.command()
@@ -27,19 +26,19 @@ def command(path: Path, port: int | None, host: str, run: str | None, **options:
     Prints the address to open. It holds a token, without which nothing is served.
     """
     from colltrace.dashboard.server import Server, listen
-    from colltrace.dashboard.shelf import Shelf
+    from colltrace.dashboard.traces import TraceCache
 
     with listen(host, port) as listener:
         # The first trace is judged before any thread starts, when analysis can use all cores.
         with progress_bar():
-            shelf = Shelf(path, run, Options(**options))
+            traces = TraceCache(path, run, Options(**options))
             try:
-                shelf.open().snapshot()
+                traces.open().analysis()
             except ColltraceError as error:
-                if len(shelf.names) == 1:
+                if len(traces.names) == 1:
                     raise
-                click.echo(f"colltrace: {plain(str(error))}", err=True)
-        server = Server(shelf, listener, host)
+                say(str(error))
+        server = Server(traces, listener, host)
         click.echo(server.url)
         click.echo("Open that address in a browser. Ctrl-C stops the dashboard.", err=True)
         server.run()

@@ -43,20 +43,21 @@ def command(path: Path, form: str, output: str | None, run: str | None, **option
         evidence = Evidence(load(path, run=run), Options(**options))
         report = judge(evidence)
     if form == "html":
-        from colltrace.report.html import render
+        from colltrace.dashboard.export import render
     else:
         from colltrace.report.perfetto import render
     pieces = render(evidence, report)
     if output == "-":
         sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
         return
-    output = output or evidence.trace.path.name + _SUFFIXES[form]
+    if not output:
+        output = evidence.trace.path.name + _SUFFIXES[form]
     _write(output, pieces)
     click.echo(plain(output))
 
 
 def _write(output: str, pieces: Iterable[str]) -> None:
-    """Private, as the trace is, since it holds source lines and settings."""
+    """Write a file that is private, as the trace is, since it holds source lines and settings."""
     try:
         descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         with open(descriptor, "w", encoding="utf-8") as file:

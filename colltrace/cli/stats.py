@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.timing.survey import plan
+from colltrace.analyzers.queries.delays import sampled_steps
 from colltrace.analyzers.queries.statistics import statistics
 from colltrace.cli.common import path_argument, progress_bar, run_option
 from colltrace.report import stats
@@ -28,7 +28,7 @@ def command(path: Path, as_csv: bool, as_json: bool, run: str | None) -> None:
     if as_csv:
         click.echo(stats.as_csv(rows), nl=False)
     elif as_json:
-        click.echo(stats.as_json(rows, evidence.derive(plan)))
+        click.echo(stats.as_json(rows, sampled_steps(evidence)))
     else:
         screen = console()
-        screen.print(stats.as_table(rows, evidence.derive(plan), screen.width))
+        screen.print(stats.as_table(rows, sampled_steps(evidence), screen.width))

@@ -1,1 +1,1 @@
-"""Findings as terminal text, JSON, HTML and Perfetto. Reporters only render."""
+"""Findings and calls as terminal text, CSV and Perfetto's JSON. Nothing here analyzes."""

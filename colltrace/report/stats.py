@@ -3,14 +3,14 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from colltrace.analyzers.finding import SCHEMA
-from colltrace.analyzers.model.timing.survey import Plan
+from colltrace.analyzers.queries.delays import SampledSteps
 from colltrace.analyzers.queries.statistics import LatencyRow
 from colltrace.analyzers.text import duration, plural
 from colltrace.report.terminal import Trimmed, line
@@ -18,87 +18,116 @@ from colltrace.report.text import plain
 
 _MAX_ROWS = 40
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_TEXTS = ("group", "op", "site")
-_NUMBERS = ("size", "calls", "bytes", "p50", "p99", "waiting", "algbw", "busbw")
-_SPARE = ("bytes", "algbw", "p99")
+_TEXT_COLUMNS = ("group", "op", "site")
+_SPARE_COLUMNS = ("bytes", "algbw", "p99")  # dropped in this order from a table that is too wide
+_COLUMN_GAP = 2
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
-def as_json(rows: Sequence[LatencyRow], plan: Plan) -> str:
-    steps = {"steps": len(plan.steps), "sampled_steps": len(plan.sample)}
-    return json.dumps({"schema": SCHEMA, **steps, "rows": [vars(row) for row in rows]})
+def as_json(rows: Sequence[LatencyRow], steps: SampledSteps) -> str:
+    """All rows in one JSON object, with the size of the sample."""
+    head = {"schema": SCHEMA, "steps": steps.total, "sampled_steps": steps.sampled}
+    return json.dumps({**head, "rows": list(map(vars, rows))})
 
 
 def as_csv(rows: Sequence[LatencyRow]) -> str:
+    """All rows as CSV, under the names of their fields."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(field.name for field in fields(LatencyRow))
-    writer.writerows(map(_cell, vars(row).values()) for row in rows)
+    for row in rows:
+        writer.writerow(map(_csv_cell, vars(row).values()))
     return text.getvalue()
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet runs a cell that begins like a formula, even in quotes."""
+def _csv_cell(value: object) -> object:
+    """A value that a spreadsheet only shows. It would run text that begins like a formula."""
     if not isinstance(value, str):
         return value
     text = plain(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    if text.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{text}"
+    return text
 
 
-def as_table(rows: Sequence[LatencyRow], plan: Plan, width: int) -> RenderableType:
+def as_table(rows: Sequence[LatencyRow], steps: SampledSteps, width: int) -> RenderableType:
+    """The rows that took most time, for a terminal of this width, with notes below."""
     if not rows:
         return line("The trace holds no calls.")
-    columns = zip(*map(_texts, rows[:_MAX_ROWS]), strict=True)
-    shown = dict(zip((*_TEXTS, *_NUMBERS), columns, strict=True))
-    notes = _notes(rows, plan)
-    if dropped := _drop_to_fit(shown, width):
-        notes.append(f"A wider terminal, --csv or --json also gives: {', '.join(dropped)}.")
+    texts = list(map(_texts, rows[:_MAX_ROWS]))
+    dropped = _columns_to_drop(texts, width)
+    headings = [name for name in texts[0] if name not in dropped]
     table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-    for name in shown:
-        if name in _TEXTS:
+    for name in headings:
+        if name in _TEXT_COLUMNS:
             table.add_column(name, overflow="fold")
         else:
             table.add_column(name, justify="right", no_wrap=True)
-    for cells in zip(*shown.values(), strict=True):
-        table.add_row(*map(line, cells))
-    return Trimmed(Group(table, line(""), *(line(note, "dim") for note in notes)))
+    for row in texts:
+        table.add_row(*(line(row[name]) for name in headings))
+    notes = [line(note, "dim") for note in _notes(rows, steps, dropped)]
+    return Trimmed(Group(table, line(""), *notes))
 
 
-def _drop_to_fit(columns: dict[str, tuple[str, ...]], width: int) -> list[str]:
-    """Fewer numbers read better than names that are folded in mid-word."""
-    widths = {name: max(len(plain(t)) for t in (name, *texts)) for name, texts in columns.items()}
+def _columns_to_drop(texts: list[dict[str, str]], width: int) -> list[str]:
+    """The spare columns that do not fit. Fewer numbers read better than names that are folded."""
+    widths = {name: len(name) for name in texts[0]}
+    for row in texts:
+        for name, text in row.items():
+            widths[name] = max(widths[name], len(plain(text)))
+    needed = sum(widths.values()) + _COLUMN_GAP * (len(widths) - 1)
     dropped = []
-    for name in _SPARE:
-        if sum(widths[kept] + 2 for kept in columns) - 2 > width:
-            del columns[name]
+    for name in _SPARE_COLUMNS:
+        if needed > width:
+            needed -= widths[name] + _COLUMN_GAP
             dropped.append(name)
     return dropped
 
 
-def _texts(row: LatencyRow) -> list[str]:
-    return [
-        *(row.group, row.op, row.site),
-        *(_size(row.size_class), f"{row.calls:,}", _size(row.bytes)),
-        *("-" if ns is None else duration(ns) for ns in (row.p50_ns, row.p99_ns)),
-        "-" if row.waiting_share is None else f"{row.waiting_share:.0%}",
-        *("-" if speed is None else f"{speed:.3g}" for speed in (row.algbw_gb_s, row.busbw_gb_s)),
-    ]
+def _texts(row: LatencyRow) -> dict[str, str]:
+    """A row's text under each heading of the table."""
+    return {
+        "group": row.group,
+        "op": row.op,
+        "site": row.site,
+        "size": _size(row.size_class),
+        "calls": f"{row.calls:,}",
+        "bytes": _size(row.bytes),
+        "p50": _if_known(row.p50_ns, duration),
+        "p99": _if_known(row.p99_ns, duration),
+        "waiting": _if_known(row.waiting_share, "{:.0%}".format),
+        "algbw": _if_known(row.algbw_gb_s, "{:.3g}".format),
+        "busbw": _if_known(row.busbw_gb_s, "{:.3g}".format),
+    }
+
+
+def _if_known(value: float | None, write: Callable[[float], str]) -> str:
+    """A number as `write` gives it, or a dash for None."""
+    if value is None:
+        return "-"
+    return write(value)
 
 
 def _size(nbytes: int) -> str:
-    power = min(max(nbytes.bit_length() - 1, 0) // 10, 5)
-    unit = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")[power]
-    return f"{nbytes / 1024**power:.4g} {unit}" if nbytes else "-"
+    """A number of bytes such as "1.5 MiB", or a dash for none."""
+    if not nbytes:
+        return "-"
+    power = min((nbytes.bit_length() - 1) // 10, len(_UNITS) - 1)
+    return f"{nbytes / 1024**power:.4g} {_UNITS[power]}"
 
 
-def _notes(rows: Sequence[LatencyRow], plan: Plan) -> list[str]:
+def _notes(rows: Sequence[LatencyRow], steps: SampledSteps, dropped: list[str]) -> list[str]:
+    """Sentences on how to read the table, and on what it leaves out."""
     notes = [
         "Sizes are upper bounds. Bandwidths are in GB/s, over the transfer without the waiting."
     ]
-    if len(plan.sample) < len(plan.steps):
-        total = plural(len(plan.steps), "step" if plan.steps.periodic else "part")
-        notes.append(f"Waiting and bandwidth come from a sample: {len(plan.sample):,} of {total}.")
+    if steps.sampled < steps.total:
+        total = plural(steps.total, "step" if steps.periodic else "part")
+        notes.append(f"Waiting and bandwidth come from a sample: {steps.sampled:,} of {total}.")
     if any(row.p50_ns is None for row in rows[:_MAX_ROWS]):
         notes.append("Rows without times never ended, or show only when they were enqueued.")
     if len(rows) > _MAX_ROWS:
         notes.append(f"These took most time; --csv and --json give all {len(rows):,} rows.")
+    if dropped:
+        notes.append(f"A wider terminal, --csv or --json also gives: {', '.join(dropped)}.")
     return notes

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -11,136 +11,179 @@ from rich.table import Table
 from rich.text import Text
 
 from colltrace.analyzers.finding import Finding, Report, Side
+from colltrace.analyzers.queries.stacks import ShownFrame, shown_frames
 from colltrace.analyzers.rank_names import RankNamer
 from colltrace.analyzers.text import plural, verb
-from colltrace.format.columns import location, user_frames
-from colltrace.format.records import Frame
+from colltrace.format.columns import location
 from colltrace.report.text import plain
+from colltrace.report.verdict import CHECKS_IN_WORDS, headline
 
-_COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
-_PIPE_WIDTH = 120
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
+_STATUS_STYLES = {"ok": "bold green", "undecided": "bold blue"}
+_PIPE_WIDTH = 120  # a log file gets lines wide enough to search
+# Without --all, a report should fit on a screen.
 _MAX_FINDINGS = 5
 _MAX_SIDES = 6
 _MAX_FRAMES = 3
+_MAX_RUNS = 5
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A log file gets lines wide enough to search."""
+    """A console on standard output or error, as wide as its terminal or COLUMNS says."""
     stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, highlight=False)
+    if stream.isatty() or "COLUMNS" in os.environ:
+        return Console(stderr=stderr, highlight=False)
+    return Console(stderr=stderr, width=_PIPE_WIDTH, highlight=False)
 
 
-def render(report: Report, names: RankNamer, *, everything: bool = False) -> RenderableType:
-    findings = report.findings if everything else report.findings[:_MAX_FINDINGS]
-    parts: list[RenderableType] = []
-    if not report.alarms:
-        parts += [_all_clear(report), Text()]
-    for finding in findings:
-        parts += [*_finding(finding, names, everything), Text()]
-    if everything and report.consequences:
-        parts += [Text("What follows from the above:", "bold"), Text()]
-        for finding in report.consequences:  # their hints would lead away from the cause
-            parts += [*_finding(replace(finding, hint=""), names, everything), Text()]
-    footer = _footer(report, len(report.findings) - len(findings), everything)
-    return Trimmed(Group(*parts, *footer))
+def line(text: str, style: str = "") -> Text:
+    """One line of text that may come from a trace, made safe to print."""
+    return Text(plain(text), style)
 
 
 @dataclass(frozen=True)
 class Trimmed:
-    """Without the spaces that pad lines out, which would follow them into logs and reports."""
+    """Content without the spaces that pad its lines, which would follow it into logs."""
 
     content: RenderableType
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """The content's lines, each stripped on the right."""
         for segments in console.render_lines(self.content, options, pad=False):
-            text = Text.assemble(*((part.text, part.style or "") for part in segments))
+            text = Text()
+            for segment in segments:
+                text.append(segment.text, segment.style)
             text.rstrip()
             yield text
 
 
-def line(text: str, style: str = "") -> Text:
-    return Text(plain(text), style)
+def render(report: Report, names: RankNamer, *, everything: bool = False) -> RenderableType:
+    """What `analyze` prints. `everything` adds all findings, consequences and whole stacks."""
+    findings = report.findings
+    if not everything:
+        findings = findings[:_MAX_FINDINGS]
+    parts: list[RenderableType] = []
+    if report.status != "fault":
+        status = (f"{report.status}: ", _STATUS_STYLES[report.status])
+        parts += [Text.assemble(status, (headline(report), "bold")), Text()]
+    for finding in findings:
+        parts += _finding(finding, names, everything)
+    if everything and report.consequences:
+        parts += [Text("What follows from the above:", "bold"), Text()]
+        for finding in report.consequences:  # their hints would lead away from the cause
+            parts += _finding(replace(finding, hint=""), names, everything)
+    return Trimmed(Group(*parts, *_footer(report, everything)))
 
 
-def _all_clear(report: Report) -> Text:
-    if any(finding.kind == "rank_late" for finding in report.findings):
-        return Text.assemble(
-            ("undecided: ", "bold blue"), ("ranks wait, but no fault is proven", "bold")
-        )
-    so_far = " so far" if report.running else ""
-    scope = " in what could be checked" if report.unchecked else ""
-    return Text.assemble(("ok: ", "bold green"), (f"no fault found{scope}{so_far}", "bold"))
-
-
-def _finding(finding: Finding, names: RankNamer, everything: bool) -> Iterator[RenderableType]:
-    yield Text.assemble(
-        (f"{finding.severity}: ", _COLOURS[finding.severity]),
+def _finding(finding: Finding, names: RankNamer, everything: bool) -> list[RenderableType]:
+    """A finding's title, its indented evidence and hint, and an empty line."""
+    title = Text.assemble(
+        (f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]),
         line(finding.summary, "bold"),
         line(f"   [{finding.kind}]", "dim"),
     )
-    body: list[RenderableType] = [line(detail) for detail in finding.details]
+    body: list[RenderableType] = list(map(line, finding.details))
     if finding.sides:
-        body += [*[Text()][: len(body)], _sides(finding, names, everything), Text()]
+        if body:
+            body.append(Text())
+        body += [_sides_table(finding, names, everything), Text()]
     if finding.blocked:
         wait = verb(finding.blocked, "waits", "wait")
         body.append(line(f"{names.label(finding.blocked)} {wait} as a result"))
     if finding.hint:
         body.append(Text.assemble(("hint: ", "bold cyan"), line(finding.hint)))
-    yield Padding(Group(*body), (0, 0, 0, 2), expand=False)
+    return [title, Padding(Group(*body), (0, 0, 0, 2), expand=False), Text()]
 
 
-def _sides(finding: Finding, names: RankNamer, everything: bool) -> Table:
+def _sides_table(finding: Finding, names: RankNamer, everything: bool) -> Table:
+    """Each side's ranks, what they did and where. Neighbours with the same frames share them."""
     table = Table.grid(padding=(0, 2))
     table.add_column(max_width=40)
     table.add_column(overflow="fold")
     culprits = set(finding.culprits)
-    sides = finding.sides if everything else _most_telling(finding.sides, culprits)
-    for side, after in zip(sides, (*sides[1:], None), strict=True):
+    sides = finding.sides
+    if not everything:
+        sides = _main_sides(sides, culprits)
+    stacks = [_stack_lines(side, sides, everything) for side in sides]
+    for side, stack, next_stack in zip(sides, stacks, [*stacks[1:], None], strict=True):
         style = "bold red" if culprits.issuperset(side.ranks) else "bold"
         table.add_row(line(names.label(side.ranks), style), line(side.what))
-        frames = _shown(side.stack, everything)
-        if after is None or _shown(after.stack, everything) != frames:  # else the next shows it
-            for text, source in frames:
-                table.add_row("", Text.assemble(line(text, "cyan"), "   ", line(source, "dim")))
+        if stack != next_stack:
+            for text in stack:
+                table.add_row("", text)
     if len(sides) < len(finding.sides):
         table.add_row("...", plural(len(finding.sides) - len(sides), "more side"))
     return table
 
 
-def _most_telling(sides: tuple[Side, ...], culprits: set[int]) -> tuple[Side, ...]:
+def _main_sides(sides: tuple[Side, ...], culprits: set[int]) -> tuple[Side, ...]:
+    """The sides that fit: the culprits' first, then by size, and always the largest."""
+    if len(sides) <= _MAX_SIDES:
+        return sides
     ranked = sorted(sides, key=lambda side: (culprits.isdisjoint(side.ranks), -len(side.ranks)))
-    kept = {*ranked[: _MAX_SIDES - 1], max(sides, key=lambda side: len(side.ranks))}
-    return sides if len(sides) <= _MAX_SIDES else tuple(side for side in sides if side in kept)
+    largest = max(sides, key=lambda side: len(side.ranks))
+    kept = {*ranked[: _MAX_SIDES - 1], largest}
+    return tuple(side for side in sides if side in kept)
 
 
-def _shown(stack: tuple[Frame, ...], everything: bool) -> list[tuple[str, str]]:
-    frames = stack if everything else user_frames(stack)[:_MAX_FRAMES]
-    return [(location(frame), frame.source or _function(frame)) for frame in frames]
+def _stack_lines(side: Side, sides: Sequence[Side], everything: bool) -> list[Text]:
+    """A line for each frame that is shown of a side, innermost first."""
+    if everything:
+        return [_frame_line(ShownFrame(frame)) for frame in side.stack]
+    others = [other.stack for other in sides]
+    return list(map(_frame_line, shown_frames(side.stack, others, _MAX_FRAMES)))
 
 
-def _function(frame: Frame) -> str:
-    return f"in {frame.function}" if frame.file and frame.function else ""
+def _frame_line(shown: ShownFrame) -> Text:
+    """A frame's place and source. Its function is named where there is no source, or sides part."""
+    frame = shown.frame
+    text = line(location(frame), "cyan")
+    if frame.file and frame.function:  # else the location is the function
+        if shown.is_parting:
+            text += line(f"   in {frame.function}", "bold")
+        elif not frame.source:
+            text += line(f"   in {frame.function}", "dim")
+    if frame.source:
+        text += line(f"   {frame.source}", "dim")
+    return text
 
 
-def _footer(report: Report, unshown: int, everything: bool) -> Iterator[Text]:
+def _footer(report: Report, everything: bool) -> Iterator[Text]:
+    """What was checked and what was not, and which run this is."""
     checked = f"{plural(report.world_size, 'rank')}, {plural(report.calls, 'call')} checked"
-    if not report.alarms and not report.unchecked:
-        checked += " for order, arguments, waits, requests, settings and stragglers"
-    hidden = [plural(unshown, "more finding")] if unshown else []
-    if report.consequences and not everything:
-        hidden.append(plural(len(report.consequences), "consequence"))
+    if report.status != "fault" and not report.unchecked:
+        checked += f" for {CHECKS_IN_WORDS}"
     parts = [checked]
-    parts += [f"--all shows {' and '.join(hidden)}"] if hidden else []
-    parts += [f"{report.silenced:,} silenced"] if report.silenced else []
-    parts += ["the job is still running"] if report.running else []
+    if not everything:
+        parts += _left_out(report)
+    if report.silenced:
+        parts.append(f"{report.silenced:,} silenced")
+    if report.running:
+        parts.append("the job is still running")
     yield line("; ".join(parts) + ".")
     for gap in report.unchecked:
         yield Text.assemble(("not checked: ", "yellow"), line(gap))
     if len(report.runs) > 1:
-        which = "the newest" if report.run == report.runs[-1] else "one"
-        others = ", ".join([name for name in report.runs if name != report.run][-_MAX_FINDINGS:])
-        yield line(
-            f"This is {report.run}, {which} of {len(report.runs)} runs here. "
-            f"--run takes another: {others}"
-        )
+        yield _other_runs(report)
+
+
+def _left_out(report: Report) -> list[str]:
+    """A phrase that says what --all would add, if it would add anything."""
+    hidden = []
+    if len(report.findings) > _MAX_FINDINGS:
+        hidden.append(plural(len(report.findings) - _MAX_FINDINGS, "more finding"))
+    if report.consequences:
+        hidden.append(plural(len(report.consequences), "consequence"))
+    if not hidden:
+        return []
+    return [f"--all shows {' and '.join(hidden)}"]
+
+
+def _other_runs(report: Report) -> Text:
+    """A line that names this run and the newest others in its folder."""
+    which = "the newest" if report.run == report.runs[-1] else "one"
+    others = [name for name in report.runs if name != report.run]
+    return line(
+        f"This is {report.run}, {which} of {len(report.runs)} runs here. "
+        f"--run takes another: {', '.join(others[-_MAX_RUNS:])}"
+    )

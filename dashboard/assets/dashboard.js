@@ -1,12 +1,18 @@
 /* Navigation. The URL is the only state: each control changes it, and the server draws from it. */
 (() => {
-  const MISSED_PULSES = 4;
+  const MISSED_POLLS = 4; // then the server counts as gone
   let visits = 0;
 
-  const address = (is_news) => ({ search: location.search, is_news, visit: is_news ? visits : ++visits, time: Date.now() });
-  const announce = (isNews = false) => dash_clientside.set_props("address", { data: address(isNews) });
+  /* What the server draws from. The time makes each one a change. */
+  function visit(isNews) {
+    if (!isNews) visits += 1;
+    return { search: location.search, is_news: isNews, number: visits, time: Date.now() };
+  }
+
+  const redraw = (isNews = false) => dash_clientside.set_props("visit", { data: visit(isNews) });
   const isDrawn = () => document.querySelector(".view")?.dataset.search === location.search;
 
+  /* A query string with some parameters changed. An empty value removes one. */
   function withParameters(search, changes) {
     const parameters = new URLSearchParams(search);
     for (const [name, value] of Object.entries(changes)) {
@@ -16,14 +22,15 @@
     return `?${parameters}`;
   }
 
+  /* Moves to a URL without loading the page again. */
   function go(href) {
     const viewOf = (search) => new URLSearchParams(search).get("view");
     if (viewOf(href) !== viewOf(location.search)) scrollTo(0, 0);
     history.pushState(null, "", href);
-    announce();
+    redraw();
   }
 
-  /* For what the page already shows. */
+  /* Puts into the URL what the page already shows, and draws nothing. */
   function amend(changes) {
     const view = document.querySelector(".view");
     if (view && !isDrawn()) return; // the user has moved on
@@ -42,7 +49,7 @@
     localStorage.setItem("colltrace-theme", root.dataset.theme);
   }
 
-  addEventListener("popstate", () => announce());
+  addEventListener("popstate", () => redraw());
 
   addEventListener("click", (event) => {
     if (event.target.closest("#theme")) return switchTheme();
@@ -59,6 +66,7 @@
     go(withParameters(event.target.dataset.base, Object.fromEntries(new FormData(event.target))));
   });
 
+  /* Whether the user is typing, choosing, dragging or selecting. */
   const isInUse = () =>
     document.querySelector("form:focus-within, .choice [aria-expanded=true], .js-plotly-plot:active, .dragcover") ||
     !getSelection().isCollapsed;
@@ -66,27 +74,28 @@
   window.dash_clientside = {
     ...window.dash_clientside,
     colltrace: {
-      begin: () => address(false),
+      begin: () => visit(false),
 
       /* Asks for news, unless drawing it would take something out of the user's hands. */
-      pulse(tick, asked, answered) {
-        document.body.classList.toggle("lost", asked - answered >= MISSED_PULSES);
+      poll(tick, asked, answered) {
+        document.body.classList.toggle("lost", asked - answered >= MISSED_POLLS);
         return document.hidden || isInUse() ? dash_clientside.no_update : asked + 1;
       },
 
+      /* Follows the link that was chosen from a drop-down list. */
       choose() {
         const [change, ...others] = dash_clientside.callback_context.triggered;
         const isNew = change?.value && !document.querySelector(`[data-chosen="${CSS.escape(change.value)}"]`);
         if (isNew && !others.length) go(change.value);
       },
 
-      /* A figure's `meta` is the link to follow, and a point's customdata starts with its rank. */
+      /* Opens the calls of the rank that was clicked. `meta` is the link, and customdata the rank. */
       openRank(click, figure) {
         const rank = [click?.points[0].customdata].flat()[0];
         if (rank >= 0) go(withParameters(figure.layout.meta, { ranks: rank }));
       },
 
-      /* Here `meta` holds the first rank of each row, and then one past the last rank. */
+      /* Loads the dragged part of the timeline. `meta` holds each row's first rank, then one past the last. */
       zoom(change, figure) {
         const range = (axis) => [0, 1].map((end) => change?.[`${axis}.range[${end}]`]);
         const [[start, stop], rows] = [range("xaxis"), range("yaxis")];
@@ -99,12 +108,14 @@
         if (Object.keys(changes).length) go(withParameters(location.search, changes));
       },
 
+      /* Keeps the grid's filters and order in the URL. */
       rememberGrid(request) {
         if (!request) return;
         const filter = Object.keys(request.filterModel).length ? JSON.stringify(request.filterModel) : "";
         amend({ filter, sort: request.sortModel.map((by) => `${by.colId}:${by.sort}`).join(",") });
       },
 
+      /* Keeps the clicked call in the URL, and asks for its card. */
       openCall(click) {
         if (!click?.rowId) return dash_clientside.no_update;
         const [rank, call] = click.rowId.split(":");
@@ -112,9 +123,9 @@
         return location.search;
       },
 
-      /* News is no input of the drawing: Dash would drop a click that came during a poll. */
+      /* Draws a newer analysis. It is no input of the drawing: Dash would drop a click that came during a poll. */
       showNews() {
-        announce(isDrawn());
+        redraw(isDrawn());
         if (document.getElementById("grid")) dash_ag_grid.getApiAsync("grid").then((api) => api.refreshInfiniteCache());
       },
     },

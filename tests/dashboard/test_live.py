@@ -31,7 +31,7 @@ def test_the_page_follows_a_running_job_and_notices_when_the_dashboard_stops(chr
             visitor = Visitor(chromium, url)
             page = visitor.open()
             expect(page.locator(".facts")).to_contain_text("4 calls · live")
-            expect(page.locator(".finding.clear")).to_contain_text("Nothing is wrong so far")
+            expect(page.locator(".finding.clear")).to_contain_text("No fault found so far")
             signal.touch()
             expect(page.locator(".finding.error h2")).to_contain_text("Rank 1 is stuck")
             visitor.go("view=calls")

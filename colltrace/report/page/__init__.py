@@ -1,1 +1,0 @@
-"""Panels that the dashboard and the exported page share, as Dash's HTML components."""

@@ -1,0 +1,40 @@
+"""One module or folder for each tab.
+
+Its `draw` gives the tab's components for an analysis and an address. The exported page calls its
+`..._panel` and `..._panels` functions, which need no server.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from colltrace.dashboard.address import Address
+from colltrace.dashboard.parts.blocks import Node
+from colltrace.dashboard.tabs import (
+    alignment,
+    calls,
+    settings,
+    stragglers,
+    timeline,
+    verdict,
+    waits,
+)
+from colltrace.dashboard.traces import Analysis
+
+
+class Tab(NamedTuple):
+    """A tab's title, and the function that draws it."""
+
+    title: str
+    draw: Callable[[Analysis, Address], Node]
+
+
+# By the name that `Address.view` and `FindingKind.view` give them.
+TABS = {
+    "verdict": Tab("Verdict", verdict.draw),
+    "alignment": Tab("Alignment", alignment.draw),
+    "waits": Tab("Waits", waits.draw),
+    "timeline": Tab("Timeline", timeline.draw),
+    "stragglers": Tab("Stragglers", stragglers.draw),
+    "calls": Tab("Calls", calls.draw),
+    "settings": Tab("Groups and settings", settings.draw),
+}

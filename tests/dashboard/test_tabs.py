@@ -1,0 +1,218 @@
+"""Each tab in a real browser. The `visitor` fails a test on a console error or outside request."""
+
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from colltrace.dashboard.tabs import TABS
+from support.staged import MARKUP
+
+pytestmark = pytest.mark.browser
+
+
+def parameters(page):
+    return {name: values[0] for name, values in parse_qs(urlsplit(page.url).query).items()}
+
+
+def column(page, field):
+    return page.locator(f"#grid [row-id] [col-id={field}]")
+
+
+def test_the_first_screen_tells_the_even_odd_hang_and_leads_to_its_cycle(visitor):
+    page = visitor.open()
+    assert "token" not in page.url
+    expect(page.locator(".finding h2").first).to_contain_text("Even and odd ranks")
+    expect(page.locator(".finding.error").first.locator(".side")).to_contain_text(
+        ["ranks 0,2 (even)", "dist.all_reduce(gradients)"]
+    )
+    expect(page.locator(".hint").first).to_be_in_viewport()
+    expect(page.locator(".tile.culprit")).to_have_count(4)
+    visitor.click(".finding .primary")
+    expect(page.locator(".node.cycle .who")).to_have_text(["ranks 0,2 (even)", "ranks 1,3 (odd)"])
+    visitor.click("nav a:has-text('Alignment')")
+    expect(page.locator(".alignment .missing")).to_contain_text("in all_reduce")
+
+
+def test_a_click_on_the_swap_opens_both_calls_with_the_difference_marked(visitor):
+    page = visitor.go("trace=two_models")
+    visitor.click(".finding .hint")
+    expect(page.locator(".banner")).to_contain_text("opposite order")
+    expect(page.locator(".alignment .who")).to_have_text(["ranks 0,2 (even)", "ranks 1,3 (odd)"])
+    expect(page.locator(".cell.open.swapped")).to_contain_text("image_tower")
+    expect(page.locator(".opened .differs")).to_have_text(["text_tower", "image_tower"])
+    expect(page.locator(".opened .stack").first).to_contain_text("loss.backward()")
+
+
+def test_a_row_unfolds_and_the_address_brings_the_same_view_back(visitor):
+    page = visitor.go("trace=skip&view=alignment")
+    expect(page.locator(".seq.disputed")).to_have_text("▼ call 20")
+    expect(page.locator(".alignment .skipped.pending")).to_contain_text("float32[22]")
+    visitor.click("text=unfold")
+    visitor.click(".ranks.member:has-text('rank 3') + .cell")
+    page.reload()
+    expect(page.locator(".ranks.member")).to_have_text(["rank 0", "rank 1", "rank 3"])
+    expect(page.locator(".opened")).to_contain_text("Call 17ranks 0,1,3, as on rank 3")
+    page.go_back()
+    expect(page.locator(".opened h2")).to_have_text("Call 20")
+
+
+def test_the_alignment_moves_widens_and_jumps(visitor):
+    page = visitor.go("trace=skip&view=alignment")
+    visitor.click("text=Later →")
+    expect(page.locator(".seq").first).to_have_text("call 24")
+    visitor.click(".button:text-is('96')")
+    expect(page.locator(".alignment.dense .cell")).to_have_count(80)
+    page.get_by_label("Call", exact=True).fill("3")
+    page.keyboard.press("Enter")
+    expect(page.locator(".opened h2")).to_have_text("Call 3")
+
+
+def test_the_waits_end_at_the_stuck_rank(visitor):
+    page = visitor.go("trace=stuck_rank")
+    expect(page.locator(".tile small")).to_have_text(["blocked"] * 3 + ["culprit"])
+    visitor.click(".finding .primary")
+    expect(page.locator(".node.root")).to_contain_text("rank 3")
+    expect(page.locator(".node.root")).to_contain_text("batches.get()")
+    expect(page.locator(".tree .fork .who").first).to_have_text("rank 3culprit")
+
+
+def test_stacks_merge_and_those_behind_a_cycle_fold_into_one_box(visitor):
+    page = visitor.go("trace=ring&view=waits")
+    expect(page.locator(".node.cycle")).to_have_count(3)
+    expect(page.locator(".node.waiting .who")).to_have_text("ranks 3-5")
+    expect(page.locator(".tree code:text-is('main()')")).to_have_count(1)
+    expect(page.locator(".tree .fork .fork")).to_have_count(4)
+
+
+def test_the_straggler_leads_its_ranking(visitor):
+    page = visitor.go("trace=straggler")
+    visitor.click(".finding .primary")
+    expect(page.locator("tbody tr").first).to_contain_text("rank 2straggler")
+    expect(page.locator("#delay-map")).to_contain_text("straggler: rank 2")
+    expect(page.locator("#latency .legend, #bandwidth .legend")).to_contain_text(["all_reduce"] * 2)
+
+
+def test_a_healthy_run_says_what_was_checked_and_its_empty_views_explain_themselves(visitor):
+    page = visitor.go("trace=healthy")
+    expect(page.locator(".finding.clear")).to_contain_text("of 4 ranks checked")
+    expect(page.locator(".finding.error, .finding.warning")).to_have_count(0)
+    expect(visitor.click("nav a:has-text('Waits')").locator(".empty")).to_contain_text("No rank")
+
+
+def test_one_odd_rank_among_many_is_named_on_the_map_and_opens_its_calls(visitor):
+    page = visitor.go("trace=wide")
+    expect(page.locator("#rank-map .annotation")).to_have_text(["rank 77", "rank 101"])
+    page.locator("#rank-map .point").last.click(force=True)
+    expect(column(page, "rank").first).to_have_text("101")
+    page.get_by_label("Ranks", exact=True).fill("5-6")
+    page.keyboard.press("Enter")
+    expect(column(page, "rank").first).to_have_text("5")
+
+
+def test_pooling_keeps_one_slow_rank_in_the_delay_map(visitor):
+    page = visitor.go("trace=wide&view=stragglers")
+    worst = page.evaluate("""() => {
+        const {z, customdata} = document.querySelector("#delay-map .js-plotly-plot")._fullData[0];
+        const row = z.findIndex(own => own[3] == Math.max(...z.map(other => other[3])));
+        return [z.length, customdata[row][3]];
+    }""")
+    assert worst == [64, 77]
+
+
+def test_zooming_the_timeline_loads_single_calls(visitor):
+    page = visitor.go("trace=wide&view=timeline")
+    visitor.click("text=All calls")
+    expect(page.locator(".view")).to_contain_text("too many to draw")
+    expect(page.locator(".view .legend")).to_contain_text("never finished")
+    area = page.locator("#timeline .nsewdrag").bounding_box()
+    page.mouse.move(area["x"] + 300, area["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(area["x"] + 380, area["y"] + 102, steps=4)
+    page.mouse.up()
+    expect(page.locator("#timeline .barlayer .trace")).to_have_count(2)
+    assert 0 < float(parameters(page)["start"]) < float(parameters(page)["stop"])
+
+
+def test_the_grid_filters_sorts_and_opens_a_call_and_the_address_keeps_it_all(visitor):
+    page = visitor.go("trace=wide&view=calls")
+    expect(page.locator(".ag-paging-panel")).to_contain_text("of 33,408")
+    page.get_by_label("Outcome Filter Input").fill("unfin")
+    expect(page.locator(".ag-paging-panel")).to_contain_text("1 to 100 of 128")
+    for _ in ("ascending", "descending"):
+        page.locator(".ag-header-cell-text:text-is('Operation')").click()
+    page.locator("#grid [row-index='0'] [col-id=op]:has-text('broadcast')").click()
+    expect(page.locator("#detail")).to_contain_text("dist.broadcast(loss, 0)")
+    page.reload()
+    expect(page.locator("#grid [row-index='0'] [col-id=rank]")).to_have_text("101")
+    expect(page.locator(".ag-paging-panel")).to_contain_text("1 to 100 of 128")
+    expect(page.locator("#detail h2")).to_contain_text("Rank 101")
+
+
+def test_the_picker_opens_another_trace_and_explains_one_that_is_unreadable(visitor):
+    page = visitor.go("trace=skip")
+    for name, said in (("ruined", "cannot be read"), ("ring", "wait for each other")):
+        page.locator("header .choice button").first.click()
+        page.get_by_role("option", name=name, exact=True).click()
+        expect(page.locator("main")).to_contain_text(said)
+    assert parameters(page) == {"trace": "ring"}
+
+
+@pytest.mark.parametrize(
+    ("search", "said"),
+    [
+        ("trace=../traces/skip", "no trace named"),
+        ("trace=skip&run=other", "no run named other"),
+        ("trace=skip&view=other", "no view named"),
+        ("trace=skip&view=alignment&group=other", "No collective call"),
+        ("trace=skip&view=alignment&first=-9&seq=999&rank=999&width=0&finding=9", "call 0"),
+        ("trace=skip&view=timeline&start=500&stop=-1", "No call falls in this range"),
+        ("trace=skip&view=calls&ranks=x", "no list of ranks"),
+        ("trace=skip&view=calls&filter=[&sort=a:b&rank=1&call=999", "of 159"),
+    ],
+)
+def test_a_mangled_link_is_explained(visitor, search, said):
+    expect(visitor.go(search).locator("main")).to_contain_text(said)
+
+
+@pytest.mark.parametrize("view", TABS)
+def test_markup_in_a_trace_stays_text(visitor, view):
+    page = visitor.go(f"trace=markup&view={view}")
+    hovered = {"verdict": "#rank-map .point", "timeline": "#timeline .barlayer .point"}.get(view)
+    if hovered:
+        page.locator(hovered).last.hover(force=True)
+    expect(page.locator("main")).to_contain_text(MARKUP)
+    if hovered:
+        expect(page.locator("main .hoverlayer")).to_contain_text(MARKUP)
+    assert page.locator("img[src=x], main svg a, a[href='#x']").count() == 0
+    assert page.title() == "colltrace"
+
+
+def test_settings_that_differ_name_their_ranks(visitor):
+    page = visitor.go("trace=markup&view=settings")
+    expect(page.locator(".settings tbody tr").first).to_contain_text("NCCL_ALGOmust agree")
+    expect(page.locator(".settings .frame").first).to_contain_text("rank 99")
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(visitor):
+    page = visitor.go("trace=skip")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 21, 27)")
+    page.locator("#theme").click()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 247)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_grid_is_dark_in_the_dark(visitor):
+    page = visitor.go("trace=skip&view=calls")
+    page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    expect(page.locator(".ag-root-wrapper")).to_have_css("background-color", "rgb(27, 31, 39)")
+
+
+def test_of_128_mpi_requests_those_that_odd_ranks_skipped_stand_out(visitor):
+    page = visitor.go("trace=mpi_weights")
+    visitor.click(".finding .primary")
+    expect(page.locator(".opened")).to_contain_text("MPI_IallreduceMPI_Barrier")
+    visitor.click(".button:text-is('32')")
+    expect(page.locator(".alignment .cell.missing")).to_have_count(7)
+    expect(page.locator(".alignment .cell.pending")).to_have_count(8 + 1)
