@@ -1,16 +1,21 @@
 """Latency, waiting and bandwidth for each group, operation, size class and call site."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.timing.arrays import Members, group_median, ratio
-from colltrace.analyzers.model.timing.clocks import sampled_waits
-from colltrace.analyzers.model.timing.sample import sample
-from colltrace.analyzers.model.timing.survey import plan, timing_survey
+from colltrace.analyzers.model.timing.arrays import (
+    Floats,
+    GroupIndex,
+    group_median,
+    group_sizes,
+    ratio,
+)
+from colltrace.analyzers.model.timing.clocks import sampled_times
+from colltrace.analyzers.model.timing.survey import TimingSurvey, plan, sample
 from colltrace.analyzers.model.timing.times import times_of
 from colltrace.format.columns import user_frames
 from colltrace.format.ops import Traffic, operation
@@ -19,11 +24,17 @@ from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, RankLog
 
 _BINS_PER_OCTAVE = 32  # so a percentile is right to about 1%
+_MAX_BYTES = 1 << 62  # keeps a nonsensical size within 64 bits
+_K = TypeVar("_K")
 
 
 @dataclass(frozen=True)
 class LatencyRow:
-    """Counts and latencies are of all members' calls. The last three come from the sample."""
+    """One row of `colltrace stats`: all members' calls of one kind.
+
+    Four ranks that each all_reduce 100 KB at one line 40 times give a row with `size_class`
+    131,072 and 160 `calls`. The last three fields come from the sampled steps.
+    """
 
     group: str
     group_size: int
@@ -43,6 +54,8 @@ class LatencyRow:
 
 
 class _Key(NamedTuple):
+    """What the calls of one row have in common, before their frames are resolved to a site."""
+
     group: str
     group_size: int
     op: str
@@ -50,32 +63,45 @@ class _Key(NamedTuple):
     frames: tuple[Frame, ...]
 
 
+class _SampledCalls(NamedTuple):
+    """Those of one rank's calls in a row that are in the sample."""
+
+    rank: int
+    indices: Ints  # among the rank's sampled calls
+    sizes: Ints
+
+
 @dataclass
 class _Tally:
-    """Of a size that does not grow with the number of calls, but for those of the sample."""
+    """The sums and the histogram of a row. Only `sampled` grows with the number of calls."""
 
     calls: int
     bytes: int
     total_ns: int
     max_ns: int
-    low: int  # the first bin of `bins`
+    low: int  # the number of the first bin in `bins`
     bins: Ints
-    sampled: list[tuple[int, Ints]]  # a rank, and the indices and sizes of its calls in the sample
+    sampled: list[_SampledCalls]
 
     def add(self, other: "_Tally") -> None:
+        """Count another tally's calls in."""
         self.calls += other.calls
         self.bytes += other.bytes
         self.total_ns += other.total_ns
         self.max_ns = max(self.max_ns, other.max_ns)
         self.sampled += other.sampled
-        parts = [(part.low, part.bins) for part in (self, other) if len(part.bins)]
-        if parts:
-            self.low = min(low for low, _ in parts)
-            self.bins = np.zeros(max(low + len(bins) for low, bins in parts) - self.low, np.int64)
-            for low, bins in parts:
-                self.bins[low - self.low :][: len(bins)] += bins
+        if not len(self.bins):
+            self.low, self.bins = other.low, other.bins
+        elif len(other.bins):
+            low = min(self.low, other.low)
+            high = max(self.low + len(self.bins), other.low + len(other.bins))
+            bins = np.zeros(high - low, np.int64)
+            for part in (self, other):
+                bins[part.low - low :][: len(part.bins)] += part.bins
+            self.low, self.bins = low, bins
 
     def percentiles(self) -> list[int | None]:
+        """The 50th, 90th and 99th percentile of latency, and its maximum."""
         if not len(self.bins):
             return [None] * 4
         counts = self.bins.cumsum()
@@ -88,109 +114,137 @@ _Tallies = dict[_Key, _Tally]
 
 
 class _Latencies:
+    """The fold that tallies all calls by row."""
+
     def __init__(self, evidence: Evidence) -> None:
         self._plan = evidence.derive(plan)
 
     def map(self, log: RankLog) -> _Tallies:
+        """The tallies of one rank's calls."""
         if not log.calls_before_failure:
             return {}
         keys: dict[_Key, int] = {}
-        facts = [_classify(log, signature) for signature in log.signatures]
-        table = [(keys.setdefault(key, len(keys)), nbytes, size) for key, nbytes, size in facts]
-        row, nbytes, size = np.array(table, np.int64)[log.calls.signature].T
+        table = []
+        for signature in log.signatures:
+            key, nbytes, size = _classify(log, signature)
+            table.append((keys.setdefault(key, len(keys)), nbytes, size))
+        row, inputs, sizes = np.array(table, np.int64)[log.calls.signature].T
         times = times_of(log)
         latency = np.where(times.done == ABSENT, ABSENT, np.maximum(times.done - times.start, 1))
-        sampled = self._plan.positions(self._plan.steps.bounds(log))
-        of_row, in_sample = Members(row, len(keys)), Members(row[sampled], len(keys))
+        sampled = self._plan.sampled_positions(log)
+        in_run, in_sample = GroupIndex(row, len(keys)), GroupIndex(row[sampled], len(keys))
         tallies = {}
         for key, number in keys.items():
-            calls, picked = (members.of(np.array([number])) for members in (of_row, in_sample))
+            calls, picked = in_run.of_one(number), in_sample.of_one(number)
             if len(calls):
-                own = [(log.rank, np.array([picked, size[sampled[picked]]]))] if len(picked) else []
-                tallies[key] = _tally(nbytes[calls], latency[calls], own)
+                tallies[key] = _tally(inputs[calls], latency[calls])
+            if len(picked):
+                tallies[key].sampled.append(_SampledCalls(log.rank, picked, sizes[sampled[picked]]))
         return tallies
 
     def merge(self, left: _Tallies, right: _Tallies) -> _Tallies:
+        """The tallies of both."""
         for key, tally in right.items():
-            if left.setdefault(key, tally) is not tally:
-                left[key].add(tally)
+            _add_to(left, key, tally)
         return left
 
 
 def statistics(evidence: Evidence) -> list[LatencyRow]:
-    """The rows that took most time come first."""
-    evidence.gather([timing_survey, _Latencies])
+    """The rows of `colltrace stats`. Those that took most time come first."""
+    evidence.gather([TimingSurvey, _Latencies])
     merged: dict[tuple[str, int, str, int, str], _Tally] = {}
     for key, tally in evidence.survey(_Latencies).items():
-        name = (key.group, key.group_size, key.op, key.size_class, site(key.frames))
-        if merged.setdefault(name, tally) is not tally:
-            merged[name].add(tally)
-    shares, speeds = _from_sample(evidence, list(merged.values()))
+        _add_to(
+            merged, (key.group, key.group_size, key.op, key.size_class, site(key.frames)), tally
+        )
+    shares, speeds = _waiting_and_bandwidth(evidence, list(merged.values()))
     rows = []
     for (name, tally), share, speed in zip(merged.items(), shares, speeds, strict=True):
-        factor = bus_factor(name[2], name[1])
-        bus = None if speed is None or factor is None else speed * factor
-        p50, p90, p99, most = tally.percentiles()
+        _, members, op, _, _ = name
         totals = tally.calls, tally.bytes, tally.total_ns
-        rows.append(LatencyRow(*name, *totals, p50, p90, p99, most, share, speed, bus))
+        p50, p90, p99, most = tally.percentiles()
+        rates = _known(share), _known(speed), _known(speed * _bus_factor(op, members))
+        rows.append(LatencyRow(*name, *totals, p50, p90, p99, most, *rates))
     return sorted(rows, key=lambda row: (-row.total_ns, -row.calls))
 
 
-def bus_factor(op: str, members: int) -> float | None:
-    """What nccl-tests multiplies algorithm bandwidth by, so that it compares with a link's."""
-    traffic = operation(op).traffic
-    if traffic is None:
+def _add_to(tallies: dict[_K, _Tally], key: _K, tally: _Tally) -> None:
+    """Count a tally in under its key."""
+    if key in tallies:
+        tallies[key].add(tally)
+    else:
+        tallies[key] = tally
+
+
+def _known(number: float) -> float | None:
+    """The number, or None for NaN."""
+    if np.isnan(number):
         return None
+    return float(number)
+
+
+def _bus_factor(op: str, members: int) -> float:
+    """What nccl-tests multiplies algorithm bandwidth by to compare it with a link's; else NaN."""
     share = (members - 1) / max(members, 1)
     factors = {
         Traffic.WHOLE: 1.0,
         Traffic.ALL_BUT_OWN_SHARE: share,
         Traffic.TWICE_ALL_BUT_OWN_SHARE: 2 * share,
+        None: np.nan,
     }
-    return factors[traffic]
+    return factors[operation(op).traffic]
 
 
 def _classify(log: RankLog, signature: Signature) -> tuple[_Key, int, int]:
-    """Its row, its input, and its size as nccl-tests counts it: the whole array of all ranks."""
-    group, op = log.groups.get(signature.group), signature.op
-    members = len(group.ranks) if group else 0
-    nbytes = size = max(signature.nbytes or 0, 0)
-    if op in ("all_gather", "gather"):
-        size = signature.out_nbytes or nbytes * members
-    elif op == "scatter":
-        size = nbytes or (signature.out_nbytes or 0) * members
-    size = min(max(size, 0), 1 << 62)
+    """A call's row, the bytes of its input, and its size."""
+    group_id, members = "", 0
+    if signature.group in log.groups:
+        group = log.groups[signature.group]
+        group_id, members = group.id, len(group.ranks)
+    nbytes = max(signature.nbytes or 0, 0)
+    size = min(max(_size(signature, nbytes, members), 0), _MAX_BYTES)
     size_class = 1 << (size - 1).bit_length() if size else 0
     frames = user_frames(log.frames(signature.stack))
-    frames = frames[:1] if frames and frames[0].file else frames  # native ones are not yet sorted
-    return _Key(group.id if group else "", members, op, size_class, frames), nbytes, size
+    if frames and frames[0].file:  # native frames are not yet sorted into the user's and others
+        frames = frames[:1]
+    return _Key(group_id, members, signature.op, size_class, frames), nbytes, size
 
 
-def _tally(nbytes: Ints, latency: Ints, sampled: list[tuple[int, Ints]]) -> _Tally:
+def _size(signature: Signature, nbytes: int, members: int) -> int:
+    """A call's size as nccl-tests counts it: for a gather or a scatter, the array of all ranks."""
+    if signature.op in ("all_gather", "gather"):
+        return signature.out_nbytes or nbytes * members
+    if signature.op == "scatter" and not nbytes:
+        return (signature.out_nbytes or 0) * members
+    return nbytes
+
+
+def _tally(nbytes: Ints, latency: Ints) -> _Tally:
+    """The tally of calls with these inputs and latencies."""
     known = latency[latency != ABSENT]
     bins = (np.log2(known) * _BINS_PER_OCTAVE).astype(np.int64)
     low = int(bins.min()) if len(bins) else 0
     totals = int(nbytes.sum()), int(known.sum()), int(known.max(initial=0))
-    return _Tally(len(nbytes), *totals, low, np.bincount(bins - low), sampled)
+    return _Tally(len(nbytes), *totals, low, np.bincount(bins - low), [])
 
 
-def _from_sample(evidence: Evidence, tallies: list[_Tally]) -> list[list[float | None]]:
-    """Each row's share of waiting, and its median of size over the time of transfer alone."""
-    sampled, waits = evidence.derive(sample), evidence.derive(sampled_waits)
+def _waiting_and_bandwidth(evidence: Evidence, tallies: list[_Tally]) -> tuple[Floats, Floats]:
+    """Each row's share of waiting, and its median of size over transfer time; NaN if unknown."""
+    sampled, times = evidence.derive(sample), evidence.derive(sampled_times)
     firsts = sampled.rank.searchsorted(np.arange(evidence.trace.world_size))
     row, size = np.zeros((2, len(sampled.rank)), np.int64)
     known = np.zeros(len(row), bool)
     for number, tally in enumerate(tallies):
-        for rank, (indices, sizes) in tally.sampled:
+        for rank, indices, sizes in tally.sampled:
             calls = firsts[rank] + indices
             calls = calls[calls < len(row)]  # a live trace may have grown between two readings
             row[calls], size[calls], known[calls] = number, sizes[: len(calls)], True
-    known &= waits.ended & (np.bincount(sampled.op)[sampled.op] >= sampled.calls.members)
-    known &= sampled.calls.members > 1
+    members = sampled.calls.members
+    known &= times.ended & (members > 1) & (group_sizes(sampled.op) >= members)
     row, size = row[known], size[known]
-    waiting, transfer = (waits.ready - waits.start)[known], (waits.done - waits.ready)[known]
-    waited, total = (np.bincount(row, ns, len(tallies)) for ns in (waiting, waiting + transfer))
+    waiting, transfer = (times.ready - times.start)[known], (times.done - times.ready)[known]
+    waited = np.bincount(row, waiting, len(tallies))
+    total = np.bincount(row, waiting + transfer, len(tallies))
     moved = (size > 0) & (transfer > 0)
     speeds = group_median(row[moved], size[moved] / transfer[moved], len(tallies))
-    shares = np.where(total > 0, ratio(waited, total), np.nan)
-    return [[None if np.isnan(x) else x for x in column.tolist()] for column in (shares, speeds)]
+    return np.where(total > 0, ratio(waited, total), np.nan), speeds

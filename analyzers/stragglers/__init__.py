@@ -1,1 +1,10 @@
-"""Who slows the job, and by how much?"""
+"""Who slows the job, and by how much?
+
+find        which of the findings below a trace gets, and what could not be checked
+thresholds  how much time must be lost to be worth telling
+suspects    which ranks stand out by their delay, and in which steps
+places      between which calls they lose the time, and who waits for them
+slow_ranks  the finding that names them
+no_culprit  the findings for imbalance and slow transfer
+wording     what all these findings share
+"""

@@ -3,15 +3,16 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.timing.arrays import Floats
-from colltrace.analyzers.model.timing.excerpt import Needs
-from colltrace.analyzers.model.timing.gains import Mending
+from colltrace.analyzers.model.timing.arrays import Floats, group_any
+from colltrace.analyzers.model.timing.calls import Needs
+from colltrace.analyzers.model.timing.gains import WhatIf
 from colltrace.analyzers.model.timing.replay import Replay
-from colltrace.analyzers.model.timing.sample import StepSample
+from colltrace.analyzers.model.timing.survey import StepSample
 from colltrace.format.columns import user_frames
 from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Sample
@@ -19,16 +20,32 @@ from colltrace.format.segment import Ints
 from colltrace.trace.log import Call, RankLog
 from colltrace.trace.symbols import resolve_frames
 
-_MAX_PLACES = 6
+_MAX_PLACES = 6  # a finding says of ranks at further places that they lose time elsewhere
+# A stack sample may as well catch a gap's ordinary work. So this many must agree,
+_ENOUGH_SAMPLES = 3
+_MOSTLY_DELAY = 0.75  # unless this share of the gap is delay
+_OCCASIONAL = 0.6  # calls a step: one in every second step is still occasional
 _CHORE = re.compile(
     r"(?<![a-z])(checkpoint|ckpt|save|eval|evaluate|validate|validation|logger|logging)(?![a-z])"
     r"|^log"  # as the name of a function; elsewhere it is mostly a logarithm
 )
 
 
+class SampledStack(NamedTuple):
+    """Where the watchdog's stack samples found a rank in a gap."""
+
+    frames: tuple[Frame, ...]
+    hits: int  # how many samples did
+    total: int  # of all samples in the gap
+
+
 @dataclass(frozen=True)
-class SlowSite:
-    """A gap between two calls. What explains it comes from the first of its ranks."""
+class SlowGap:
+    """A gap between two calls in which some ranks lose time. The details are the first rank's.
+
+    Rank 2 loads its batch slowly, in a loop with one all_reduce. `after` and `before` are that
+    all_reduce in consecutive steps, `stack` is in the loader, and the other ranks are `waiters`.
+    """
 
     ranks: tuple[int, ...]
     after: Call
@@ -36,119 +53,148 @@ class SlowSite:
     is_wait: bool  # the gap ends where the rank waits for `before`, not where it makes it
     share: float  # of these ranks' delay
     collecting: float  # the share of that spent collecting garbage
-    frames: tuple[Frame, ...]  # where stack samples found it, if they agree
-    samples: tuple[int, int]  # how many did, of how many in the gap
-    is_chore: bool  # it looks planned, as a checkpoint does
+    stack: SampledStack | None  # None unless the samples agree
+    is_planned: bool  # the program has the others wait for it, as for a checkpoint
     waiters: tuple[int, ...]
     waited_in: Call | None
 
 
-def find_places(evidence: Evidence, mending: Mending) -> list[SlowSite]:
-    """Each rank counts for the gap in which it loses most. The costliest come first."""
-    replay = mending.replay
-    nodes = np.flatnonzero(mending.less_work)
-    (slot, slots), lost = replay.slot, mending.less_work[nodes]
-    pairs, pair = np.unique(replay.row[nodes] * slots + slot[nodes], return_inverse=True)
+def find_slow_gaps(evidence: Evidence, what_if: WhatIf) -> list[SlowGap]:
+    """The gaps in which the slow ranks lose most, one for each rank. The costliest come first."""
+    replay = what_if.replay
+    gap, gaps = replay.gaps
+    nodes = np.flatnonzero(what_if.less_work)
+    row, lost = replay.row[nodes], what_if.less_work[nodes]
+    pairs, pair = np.unique(row * gaps + gap[nodes], return_inverse=True)
+    pair_row, pair_gap = np.divmod(pairs, gaps)
     totals = np.bincount(pair, lost)
-    order = np.lexsort((-totals, pairs // slots))
-    worst = order[np.diff(pairs[order] // slots, prepend=-1) != 0]
-    costs = np.bincount(pairs[worst] % slots, totals[worst])
-    places = []
+    order = np.lexsort((-totals, pair_row))
+    worst = order[np.diff(pair_row[order], prepend=-1) != 0]  # each row's costliest pair
+    costs = np.bincount(pair_gap[worst], totals[worst])
+    found = []
     for number in np.argsort(-costs)[: min(np.count_nonzero(costs), _MAX_PLACES)]:
-        there = nodes[np.isin(pair, worst[pairs[worst] % slots == number])]
-        share = costs[number] / lost[np.isin(replay.row[nodes], replay.row[there])].sum()
-        places.append(_place(evidence, mending, there, float(share)))
-    return places
+        there = nodes[np.isin(pair, worst[pair_gap[worst] == number])]
+        share = costs[number] / lost[np.isin(row, replay.row[there])].sum()
+        found.append(_describe_gap(evidence, what_if, there, float(share)))
+    return found
 
 
 def is_stage(sampled: StepSample, ranks: tuple[int, ...]) -> bool:
     """Whether these ranks reduce among themselves, and exchange messages only with others."""
     inside = np.bincount(sampled.op, np.isin(sampled.rank, ranks))
     members = np.bincount(sampled.op)
-    is_message = np.bincount(sampled.op, sampled.calls.needs == Needs.SENDER) > 0
-    touched = (inside > 0) & (members > 1) & (members < len(sampled.ranks))
-    closed, messages = (inside == members)[touched], is_message[touched]
-    return bool(messages.any() and closed.any() and (closed != messages).all())
+    is_message = group_any(sampled.op, sampled.calls.needs == Needs.SENDER, sampled.ops)
+    theirs = (inside > 0) & (members > 1) & (members < len(sampled.ranks))
+    among_them, messages = (inside == members)[theirs], is_message[theirs]
+    if not messages.any() or not among_them.any():
+        return False
+    return bool((among_them != messages).all())
 
 
 def call_at(evidence: Evidence, sampled: StepSample, index: int) -> Call:
+    """One of the sample's calls, with all that explains it."""
     return evidence.trace.log(int(sampled.rank[index])).call(int(sampled.calls.position[index]))
 
 
-def _place(evidence: Evidence, mending: Mending, nodes: Ints, share: float) -> SlowSite:
-    replay = mending.replay
+def _describe_gap(evidence: Evidence, what_if: WhatIf, nodes: Ints, share: float) -> SlowGap:
+    """The gap that these nodes of the replay end."""
+    replay = what_if.replay
     sampled, rows = replay.sample, np.unique(replay.row[nodes])
     own = nodes[replay.row[nodes] == rows[0]]
     log, calls = evidence.trace.log(int(sampled.ranks[rows[0]])), replay.call[own]
     ends = np.where(replay.starts[own], sampled.calls.start[calls], sampled.calls.wait[calls])
-    gaps = np.array([ends - replay.work[own], ends], float)
-    lost = mending.less_work[own]
+    spans = np.array([ends - replay.work[own], ends], float)
+    lost = what_if.less_work[own]
     position = int(sampled.calls.position[calls[lost.argmax()]])
-    previous = max(int(log.calls.issued_ns.searchsorted(ends[lost.argmax()])) - 1, 0)
     is_wait = not replay.starts[own[0]]
-    before, after = log.call(position), log.call(previous if is_wait else max(position - 1, 0))
-    frames, samples = _sampled_frames(log, before, gaps, lost.sum() / replay.work[own].sum())
-    pauses = log.events_of(Kind.PAUSE)
-    paused = pauses.value[_within(gaps, pauses.time_ns - pauses.value / 2)].sum()
-    waiting = _waiting_calls(replay, nodes, mending.gain.ranks)
-    return SlowSite(
+    previous = position - 1
+    if is_wait:
+        previous = int(log.calls.issued_ns.searchsorted(ends[lost.argmax()])) - 1
+    before, after = log.call(position), log.call(max(previous, 0))
+    stack = _sampled_stack(log, before, spans, lost.sum() / replay.work[own].sum())
+    waiting = _waiting_calls(replay, nodes, what_if.gain.ranks)
+    return SlowGap(
         ranks=tuple(sampled.ranks[rows].tolist()),
         after=after,
         before=before,
         is_wait=is_wait,
         share=share,
-        collecting=min(float(paused / lost.sum()), 1.0),
-        frames=frames,
-        samples=samples,
-        is_chore=_is_planned(log, after, before, len(sampled.plan.steps)) or _names_chore(frames),
+        collecting=min(_collecting_ns(log, spans) / float(lost.sum()), 1.0),
+        stack=stack,
+        is_planned=_is_planned(log, after, before, len(sampled.plan.steps)) or _names_chore(stack),
         waiters=tuple(np.unique(sampled.rank[waiting]).tolist()),
         waited_in=call_at(evidence, sampled, waiting[0]) if len(waiting) else None,
     )
 
 
-def _within(gaps: Floats, times: Floats) -> Ints:
-    """The indices of the times that lie in a gap."""
-    gap = gaps[1].searchsorted(times).clip(max=gaps.shape[1] - 1)
-    return np.flatnonzero((gaps[0, gap] <= times) & (times <= gaps[1, gap]))
+def _within(spans: Floats, times: Floats) -> Ints:
+    """The indices of the times that lie in one of the spans, whose two rows are begins and ends."""
+    begins, ends = spans
+    span = ends.searchsorted(times).clip(max=len(ends) - 1)
+    return np.flatnonzero((begins[span] <= times) & (times <= ends[span]))
 
 
-def _sampled_frames(
-    log: RankLog, call: Call, gaps: Floats, lost_share: float
-) -> tuple[tuple[Frame, ...], tuple[int, int]]:
-    """A sample may as well catch the gap's ordinary work, so a few count only if that is small."""
-    notes = [n for n in log.notes_of(Sample) if n.thread == call.signature.thread]
-    inside = _within(gaps, np.array([note.time_ns for note in notes], float))
-    stacks = [frames for index in inside if (frames := log.frames(notes[index].stack))]
-    for line, count in Counter(user_frames(frames)[0] for frames in stacks).most_common(1):
-        if 2 * count > len(stacks) and (count >= 3 or lost_share >= 0.75):
-            frames = next(frames for frames in stacks if user_frames(frames)[0] == line)
-            return resolve_frames(frames), (count, len(stacks))
-    return (), (0, len(stacks))
+def _collecting_ns(log: RankLog, spans: Floats) -> float:
+    """How long a rank collected garbage in these spans of its time."""
+    pauses = log.events_of(Kind.PAUSE)
+    middles = pauses.time_ns - pauses.value / 2
+    return float(pauses.value[_within(spans, middles)].sum())
+
+
+def _sampled_stack(
+    log: RankLog, call: Call, spans: Floats, lost_share: float
+) -> SampledStack | None:
+    """The line at which most samples found a call's thread in these spans, if there is one."""
+    notes = [note for note in log.notes_of(Sample) if note.thread == call.signature.thread]
+    counts, stacks = Counter[Frame](), dict[Frame, tuple[Frame, ...]]()
+    for index in _within(spans, np.array([note.time_ns for note in notes], float)):
+        frames = log.frames(notes[index].stack)
+        if frames:
+            line = user_frames(frames)[0]
+            counts[line] += 1
+            stacks.setdefault(line, frames)
+    if not counts:
+        return None
+    [(line, count)] = counts.most_common(1)
+    if 2 * count <= counts.total():
+        return None
+    if count < _ENOUGH_SAMPLES and lost_share < _MOSTLY_DELAY:
+        return None
+    return SampledStack(resolve_frames(stacks[line]), count, counts.total())
 
 
 def _is_planned(log: RankLog, after: Call, before: Call, steps: int) -> bool:
-    """The job meets for the occasion, in a call that most steps lack."""
-    for call in (before, after) if after.signature.op == "barrier" else (before,):
-        made = call.signature
-        alike = log.per_call([(s.op, s.stack) == (made.op, made.stack) for s in log.signatures])
-        if alike.sum() <= 0.6 * steps:
-            return True
-    return False
+    """Whether the ranks meet just for this gap: it ends in an occasional call, or follows one.
+
+    Only a barrier counts at its beginning. Any other call there has a purpose of its own.
+    """
+    if _is_occasional(log, before, steps):
+        return True
+    return after.signature.op == "barrier" and _is_occasional(log, after, steps)
 
 
-def _names_chore(frames: tuple[Frame, ...]) -> bool:
-    return any(_CHORE.search(f"{f.function} {f.source}".lower()) for f in user_frames(frames))
+def _is_occasional(log: RankLog, call: Call, steps: int) -> bool:
+    """Whether many of the run's steps lack a call from this site."""
+    site = call.signature.op, call.signature.stack
+    alike = log.per_call([(signature.op, signature.stack) == site for signature in log.signatures])
+    return bool(alike.sum() <= _OCCASIONAL * steps)
+
+
+def _names_chore(stack: SampledStack | None) -> bool:
+    """Whether a stack speaks of saving, evaluation or logging."""
+    frames = user_frames(stack.frames) if stack else ()
+    return any(_CHORE.search(f"{f.function} {f.source}".lower()) for f in frames)
 
 
 def _waiting_calls(replay: Replay, nodes: Ints, culprits: tuple[int, ...]) -> Ints:
-    """The others' calls in the first operation after each gap in which they wait."""
-    sampled, waits = replay.sample, replay.waits
-    waited = (waits.ready > waits.start) & ~np.isin(sampled.rank, culprits)
-    waited &= (sampled.calls.needs != Needs.NOBODY) | (waits.wait == waits.start)
-    has_waiter = np.bincount(sampled.op, waited) > 0
+    """The other ranks' calls in the first operation after each node in which they wait."""
+    sampled, times = replay.sample, replay.times
+    waited = (times.ready > times.start) & ~np.isin(sampled.rank, culprits)
+    waited &= (sampled.calls.needs != Needs.NOBODY) | (times.wait == times.start)
+    has_waiter = group_any(sampled.op, waited, sampled.ops)
     felt = np.flatnonzero(replay.starts & has_waiter[sampled.op[replay.call]])
     if not len(felt):
         return felt
-    following = felt[felt.searchsorted(nodes).clip(max=len(felt) - 1)]
+    following = felt.take(felt.searchsorted(nodes), mode="clip")
     following = following[replay.row[following] == replay.row[nodes]]
     return np.flatnonzero(waited & np.isin(sampled.op, sampled.op[replay.call[following]]))

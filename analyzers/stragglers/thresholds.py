@@ -1,32 +1,52 @@
-"""What a delay must clear to be told, all in terms of the two thresholds that a user can set."""
+"""How much time must be lost to be worth telling, in terms of the two options that a user sets."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from colltrace.analyzers.model.timing.arrays import Floats
 from colltrace.analyzers.options import Options
+from colltrace.format.segment import Ints, Mask
+
+# Multiples of `--min-delay`, which is about one time slice of a scheduler: 10 ms by default.
+_LOST_BY_RANK = 25  # a scheduler is seldom unfair to one rank that often
+_LOST_IN_SHORT_DELAYS = 1000  # delays below one slice count once they add up to this
+_LOST_FOR_NOTE = 100  # less is not worth a user's attention
+# A busy machine also causes delays that have no culprit. These it does not reach in one step:
+_BEYOND_NOISE = 50
+_BEYOND_NOISE_IF_DOUBLED = 6  # where the delay is half of the step
 
 
 @dataclass(frozen=True)
 class Thresholds:
+    """The least slowdown and the least delay that count, and the rules that follow from them."""
+
     slowdown: float
     delay_ns: float
 
     @classmethod
     def of(cls, options: Options) -> "Thresholds":
+        """The thresholds that a user's options set."""
         return cls(options.min_slowdown, options.min_delay * 1e9)
 
     def could_matter(self, delay_ns: float, step_ns: float) -> bool:
-        """Whether the slowdown is reached even if all of the delay holds the job up."""
-        return delay_ns > 0 and delay_ns * self.slowdown >= (self.slowdown - 1) * step_ns
+        """Whether a delay would reach the least slowdown, if all of it held the job up."""
+        if delay_ns <= 0:
+            return False
+        return delay_ns * self.slowdown >= (self.slowdown - 1) * step_ns
 
-    def convicts(self, lost_ns: Any, steps: Any) -> Any:
-        """For one rank. A scheduler is not unfair to the same one for long."""
-        lasting = lost_ns >= 1000 * self.delay_ns
-        return lasting | ((lost_ns >= steps * self.delay_ns) & (lost_ns >= 25 * self.delay_ns))
+    def enough_to_blame(self, lost_ns: Floats, steps: Ints) -> Mask:
+        """For each rank, whether it lost enough time, in its number of slow steps, to be named."""
+        in_long_delays = (lost_ns >= steps * self.delay_ns) & (
+            lost_ns >= _LOST_BY_RANK * self.delay_ns
+        )
+        enough: Mask = in_long_delays | (lost_ns >= _LOST_IN_SHORT_DELAYS * self.delay_ns)
+        return enough
 
     def worth_a_note(self, lost_ns: float, steps: float) -> bool:
-        return lost_ns >= max(steps, 100) * self.delay_ns
+        """Whether this much time, lost in so many steps, is worth telling without a culprit."""
+        return lost_ns >= max(steps, _LOST_FOR_NOTE) * self.delay_ns
 
     def beyond_noise(self, delay_ns: float, slowdown: float) -> bool:
-        """For a delay without a culprit, which is just what a busy machine causes too."""
-        return delay_ns >= self.delay_ns * (6 if slowdown >= 2 else 50)
+        """Whether a step's delay without a culprit is more than a busy machine causes."""
+        if slowdown >= 2:
+            return delay_ns >= _BEYOND_NOISE_IF_DOUBLED * self.delay_ns
+        return delay_ns >= _BEYOND_NOISE * self.delay_ns

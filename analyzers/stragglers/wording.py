@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from colltrace.analyzers.finding import Finding, Severity, Side
+from colltrace.analyzers.model.timing.delays import Delays
 from colltrace.analyzers.model.timing.gains import Gain
 from colltrace.analyzers.text import duration
 
 
-def slowness(
+def straggler_finding(
     pattern: str,
     severity: Severity,
     summary: str,
@@ -19,11 +20,12 @@ def slowness(
     details: Sequence[str] = (),
     **extra: Any,
 ) -> Finding:
-    figures = {
-        "slowdown": gain and round(gain.slowdown, 3),
-        "step_ns": gain and round(gain.step_ns),
-        "mended_step_ns": gain and round(gain.mended_step_ns),
-    }
+    """A finding of the kind `straggler`, with the gain's figures and `extra` as JSON fields."""
+    figures: dict[str, float | None] = dict.fromkeys(("slowdown", "step_ns", "mended_step_ns"))
+    if gain is not None:
+        figures["slowdown"] = round(gain.slowdown, 3)
+        figures["step_ns"] = round(gain.step_ns)
+        figures["mended_step_ns"] = round(gain.mended_step_ns)
     return Finding(
         "straggler",
         severity,
@@ -36,9 +38,20 @@ def slowness(
 
 
 def times_slower(gain: Gain) -> str:
-    return f"{gain.slowdown:.3g}x" if gain.slowdown < 100 else f"{gain.slowdown:,.0f}x"
+    """The slowdown as text, such as "2.64x"."""
+    if gain.slowdown >= 100:
+        return f"{gain.slowdown:,.0f}x"
+    return f"{gain.slowdown:.3g}x"
 
 
-def what_if(gain: Gain, mended: str, steps: str = "steps") -> str:
+def step_times(gain: Gain, condition: str, steps: str = "steps") -> str:
+    """A line that says how long steps take, and how long they would under a condition."""
     now, then = duration(gain.step_ns), duration(gain.mended_step_ns)
-    return f"{steps} take {now}; {then} {mended} (by {gain.basis})"
+    return f"{steps} take {now}; {then} {condition} (by {gain.basis})"
+
+
+def step_name(found: Delays, column: int) -> str:
+    """A column's step as text: "step 12", or "about step 12" where steps are pooled."""
+    if found.pooled > 1:
+        return f"about step {found.steps[column]}"
+    return f"step {found.steps[column]}"

@@ -1,1 +1,11 @@
-"""Where the time goes: steps, clocks, waiting, and replays of what might have been."""
+"""Where a job's time goes. Each module builds on those before it.
+
+times   when one rank worked, and when it was blocked in a call
+steps   where each rank's steps begin
+calls   calls as numbers that match across ranks, and who waited for whom in them
+survey  the one reading of the files: work by step, and the calls of a sample of steps
+delays  how much longer than its peers each rank worked
+clocks  one time for all ranks
+replay  the sampled steps, run again with other durations
+gains   what the job would gain without some ranks' delay
+"""

@@ -8,85 +8,94 @@ import numpy as np
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.timing.arrays import (
     Floats,
-    Members,
+    GroupIndex,
+    group_any,
     group_max,
     group_mean,
     group_median,
-    mixed,
+    group_min,
+    group_sizes,
     numbered,
     ratio,
+    row_hashes,
 )
-from colltrace.analyzers.model.timing.excerpt import Excerpt, Needs
-from colltrace.analyzers.model.timing.sample import StepSample, sample
-from colltrace.analyzers.model.timing.waiting import Waits, split
+from colltrace.analyzers.model.timing.calls import CallTable, Needs, SharedTimes, split_waiting
+from colltrace.analyzers.model.timing.survey import StepSample, sample
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT
 
-_OPS_PER_CHANNEL = 24
+_OPS_PER_CHANNEL = 24  # enough for a median in each half of the run
 _BLOCKED_NS = 200_000  # a shorter wait may have found its call long complete
-_TOLERANCE_NS = 1_000_000
-_MAX_DRIFT = 500e-6
+_TOLERANCE_NS = 1_000_000  # by which a call may seem to end too early on well fitted clocks
+_OFTEN = 0.25  # of a channel's operations: more that end too early are no outliers
+_MAX_DRIFT = 500e-6  # the fastest that NTP slews a clock
+_MAX_WALL_GAP_NS = 1e18  # keeps a nonsensical wall clock within 64 bits
 
 
 @dataclass(frozen=True)
 class Clocks:
-    """Arrays by rank. Shared time is in nanoseconds since the run's first call."""
+    """How to turn each rank's own time into shared time: nanoseconds since the run's first call.
+
+    The arrays are indexed by rank. If rank 1's wall clock runs 3 ms ahead of rank 0's and gains
+    20 µs a second, its `offset_ns` is 3e6 and its `drift` is 20e-6.
+    """
 
     anchor_ns: Ints  # what its own clock read at one agreed moment of its wall clock
     offset_ns: Floats  # how far that wall clock is ahead
     drift: Floats
     measured: Mask  # False where only the wall clock places it
-    zero_ns: float = 0.0
-    end_ns: float = 0.0
+    zero_ns: float = 0.0  # the run's first call, from the agreed moment
+    end_ns: float = 0.0  # the run's last sign of life, in shared time
 
     def shared(self, rank: Any, own_ns: Any) -> Any:
+        """The shared time of a rank's own. Either may be an array."""
         wall = own_ns - self.anchor_ns[rank]
         return wall * (1 - self.drift[rank]) - (self.offset_ns[rank] + self.zero_ns)
 
-    def own(self, rank: Any, shared_ns: Any) -> Any:
-        wall = (shared_ns + self.zero_ns + self.offset_ns[rank]) / (1 - self.drift[rank])
-        return wall + self.anchor_ns[rank]
-
-    def waits(self, calls: Excerpt, ranks: Ints, op: Ints) -> Waits:
-        times = (self.shared(ranks, own) for own in (calls.start, calls.wait, calls.done))
-        return split(calls, op, *times)
+    def shared_times(self, calls: CallTable, ranks: Ints, op: Ints) -> SharedTimes:
+        """These calls in shared time, given the rank and the operation of each."""
+        start, wait, done = self.shared(ranks, np.array([calls.start, calls.wait, calls.done]))
+        return split_waiting(calls, op, start, wait, done)
 
 
-class _Meetings(NamedTuple):
-    """A row for each call in a few operations of every channel."""
+class _SyncPoints(NamedTuple):
+    """Calls that tie ranks' clocks together, from a few operations of each channel."""
 
     rank: Ints
     op: Ints
     channel: Ints
     start: Ints
     done: Ints  # ABSENT unless it had to wait for all the others
-    met: Ints  # a moment that is nearly the same for all of the operation
-    doubt: Ints  # how poor a witness it is; ABSENT for none at all
+    moment: Ints  # one that is nearly the same for all calls of the operation
+    doubt: Ints  # lower where the moment is more exact; ABSENT where it says nothing
 
 
 def corrected_clocks(evidence: Evidence) -> Clocks:
+    """The ranks' clocks, with offset and drift fitted to the sample."""
     sampled = evidence.derive(sample)
-    meetings = _meetings(sampled)
-    claimed = clock_owners(evidence)
-    clocks = _fit(evidence, meetings, claimed)
-    impossible, alone = _impossible(clocks, meetings), np.arange(len(claimed))
-    if impossible and (claimed != alone).any():  # some that claim one clock may not share it
-        apart = _fit(evidence, meetings, alone)
-        clocks = apart if _impossible(apart, meetings) < impossible else clocks
+    points = _sync_points(sampled)
+    claimed, own = clock_owners(evidence), np.arange(evidence.trace.world_size)
+    clocks = _fit(evidence, points, claimed)
+    impossible = _impossible_channels(clocks, points)
+    if impossible and (claimed != own).any():  # some that claim one clock may not share it
+        apart = _fit(evidence, points, own)
+        if _impossible_channels(apart, points) < impossible:
+            clocks = apart
     if not sampled.timings:
         return clocks
-    own = np.array([(timing.first_ns, timing.last_ns) for timing in sampled.timings]).T
-    first, last = clocks.shared(sampled.ranks, own)
+    lives = np.array([(timing.first_ns, timing.last_ns) for timing in sampled.timings]).T
+    first, last = clocks.shared(sampled.ranks, lives)
     return replace(clocks, zero_ns=first.min(), end_ns=last.max() - first.min())
 
 
-def sampled_waits(evidence: Evidence) -> Waits:
+def sampled_times(evidence: Evidence) -> SharedTimes:
+    """The calls of the sample in shared time."""
     sampled = evidence.derive(sample)
-    return evidence.derive(corrected_clocks).waits(sampled.calls, sampled.rank, sampled.op)
+    return evidence.derive(corrected_clocks).shared_times(sampled.calls, sampled.rank, sampled.op)
 
 
 def clock_owners(evidence: Evidence) -> Ints:
-    """For each rank, the lowest that claims the same clock."""
+    """For each rank, the lowest rank that claims the same clock."""
     owners, first = np.arange(evidence.trace.world_size), dict[str, int]()
     for rank, process in evidence.trace.processes.items():
         if process.clock:
@@ -94,88 +103,136 @@ def clock_owners(evidence: Evidence) -> Ints:
     return owners
 
 
-def _meetings(sampled: StepSample) -> _Meetings:
-    calls = sampled.calls
-    usable = np.flatnonzero((calls.done != ABSENT) & (np.bincount(sampled.op) > 1)[sampled.op])
-    channel, _ = numbered(calls.channel[usable])
-    ops_in_channel = np.bincount(channel)[channel] / calls.members[usable]
-    lots = (mixed(calls.ordinal[usable]) / 2.0**64) % 1  # even over the run, and alike on all ranks
-    drawn = lots * ops_in_channel < _OPS_PER_CHANNEL
-    rows = usable[drawn]
+def _sync_points(sampled: StepSample) -> _SyncPoints:
+    """The sync points among the sample's calls."""
+    rows, channel = _draw_calls(sampled)
+    calls = CallTable(*(column[rows] for column in sampled.calls))
     op, ops = numbered(sampled.op[rows])
-    needs, start, wait, done = (c[rows] for c in (calls.needs, calls.start, calls.wait, calls.done))
-    blocked = (done - wait > _BLOCKED_NS) & ((needs != Needs.NOBODY) | (wait == start))
-    met = np.where(blocked, done, start + np.minimum(done - wait, _BLOCKED_NS))
-    doubt = np.where(calls.members[rows] == 2, needs != Needs.ALL, 2 * (needs != Needs.ALL))
-    witnessed = group_max(op, blocked | ((needs == Needs.ALL) & (wait == start)), ops)[op] > 0
-    bound = np.where(needs <= Needs.SENDER, done, ABSENT)
-    doubt = np.where(witnessed, doubt, ABSENT)
-    return _Meetings(sampled.rank[rows], op, channel[drawn], start, bound, met, doubt)
+    needs_all, is_blocking = calls.needs == Needs.ALL, calls.wait == calls.start
+    waited = calls.done - calls.wait
+    was_held = (waited > _BLOCKED_NS) & ((calls.needs != Needs.NOBODY) | is_blocking)
+    # A call that was held ends as the last one comes; that last one has only its start to show.
+    moment = np.where(was_held, calls.done, calls.start + np.minimum(waited, _BLOCKED_NS))
+    doubt = np.select([needs_all, calls.members == 2], [0, 1], default=2)
+    is_tied = group_any(op, was_held | (needs_all & is_blocking), ops)[op]
+    return _SyncPoints(
+        rank=sampled.rank[rows],
+        op=op,
+        channel=channel,
+        start=calls.start,
+        done=np.where(calls.needs <= Needs.SENDER, calls.done, ABSENT),
+        moment=moment,
+        doubt=np.where(is_tied, doubt, ABSENT),
+    )
 
 
-def _impossible(clocks: Clocks, meetings: _Meetings) -> int:
-    """In how many channels calls often end before those that they need have begun."""
-    rank, op = meetings.rank, meetings.op
-    last = group_max(op, clocks.shared(rank, meetings.start), len(op))[op]
-    early = (meetings.done != ABSENT) & (clocks.shared(rank, meetings.done) < last - _TOLERANCE_NS)
-    return int((group_mean(meetings.channel, group_max(op, early, len(op))[op], 0) > 0.25).sum())
+def _draw_calls(sampled: StepSample) -> tuple[Ints, Ints]:
+    """The calls of a few finished operations of each channel, and their channels' numbers."""
+    calls = sampled.calls
+    usable = np.flatnonzero((calls.done != ABSENT) & (group_sizes(sampled.op) > 1))
+    channel, _ = numbered(calls.channel[usable])
+    ops_in_channel = group_sizes(channel) / calls.members[usable]
+    lots = (
+        row_hashes(calls.ordinal[usable]) / 2.0**64
+    ) % 1  # even over the run, alike on all ranks
+    drawn = lots * ops_in_channel < _OPS_PER_CHANNEL
+    return usable[drawn], channel[drawn]
 
 
-def _fit(evidence: Evidence, meetings: _Meetings, owners: Ints) -> Clocks:
-    processes, anchors = evidence.trace.processes, np.zeros(len(owners), np.int64)
-    wall = processes[evidence.trace.ranks[0]].started_wall_ns
-    for rank, process in processes.items():
-        anchors[rank] = np.clip(float(wall - process.started_wall_ns), -1e18, 1e18)
-        anchors[rank] += process.started_ns
-    seen = _Meetings(*(column[meetings.doubt != ABSENT] for column in meetings))
-    clock = owners[seen.rank]
-    solver = _Solver(clock, seen, (seen.met - anchors[clock]).astype(float), len(owners))
+def _impossible_channels(clocks: Clocks, points: _SyncPoints) -> int:
+    """In how many channels calls often end, by these clocks, before those that they need begin."""
+    rank, op = points.rank, points.op
+    last_start = group_max(op, clocks.shared(rank, points.start), len(op))[op]
+    early = (points.done != ABSENT) & (
+        clocks.shared(rank, points.done) < last_start - _TOLERANCE_NS
+    )
+    share = group_mean(points.channel, group_any(op, early, len(op))[op], 0)
+    return int((share > _OFTEN).sum())
+
+
+def _fit(evidence: Evidence, points: _SyncPoints, owners: Ints) -> Clocks:
+    """The clocks that fit the sync points, if each rank uses the clock of its owner."""
+    anchors = _anchors(evidence)
+    usable = points.doubt != ABSENT
+    points = _SyncPoints(*(column[usable] for column in points))
+    clock = owners[points.rank]
+    solver = _Solver(clock, points, (points.moment - anchors[clock]).astype(float), len(owners))
     for seed in np.flatnonzero(np.bincount(clock)).tolist():
         solver.spread_from(seed)
-    measured = solver.solved[owners] | (owners[evidence.trace.ranks] == owners.min()).all()
+    all_share_one = (owners[evidence.trace.ranks] == owners.min()).all()
+    measured = solver.solved[owners] | all_share_one
     return Clocks(anchors[owners], solver.offset[owners], solver.drift[owners], measured)
 
 
-class _Solver:
-    """Sets each clock by the operations that it shares with those already set."""
+def _anchors(evidence: Evidence) -> Ints:
+    """What each rank's own clock read when its wall clock showed the first rank's start."""
+    trace = evidence.trace
+    anchors = np.zeros(trace.world_size, np.int64)
+    wall = trace.processes[trace.ranks[0]].started_wall_ns
+    for rank, process in trace.processes.items():
+        gap = float(wall - process.started_wall_ns)
+        anchors[rank] = np.clip(gap, -_MAX_WALL_GAP_NS, _MAX_WALL_GAP_NS)
+        anchors[rank] += process.started_ns
+    return anchors
 
-    def __init__(self, clock: Ints, meetings: _Meetings, wall: Floats, clocks: int) -> None:
+
+class _Solver:
+    """A breadth-first search that sets each clock by the operations it shares with those set."""
+
+    def __init__(self, clock: Ints, points: _SyncPoints, wall: Floats, clocks: int) -> None:
         self.offset, self.drift = np.zeros((2, clocks))
         self.solved = np.zeros(clocks, bool)
-        self._clock, self._op, self._doubt, self._wall = clock, meetings.op, meetings.doubt, wall
-        self._moments = np.full(meetings.op.max(initial=0) + 1, np.nan)
-        self._of_clock = Members(clock, clocks)
-        self._of_op = Members(meetings.op, len(self._moments))
+        self._clock, self._op, self._doubt, self._wall = clock, points.op, points.doubt, wall
+        self._moments = np.full(points.op.max(initial=0) + 1, np.nan)  # of operations, once dated
+        self._by_clock = GroupIndex(clock, clocks)
+        self._by_op = GroupIndex(points.op, len(self._moments))
 
     def spread_from(self, seed: int) -> None:
-        frontier = np.array([] if self.solved[seed] else [seed], np.int64)
+        """Take one clock as right, unless it is set already, and set all that it reaches."""
+        if self.solved[seed]:
+            return
+        frontier = np.array([seed])
         while len(frontier):
             self.solved[frontier] = True
-            rows = self._of_clock.of(frontier)
-            rows = rows[np.isnan(self._moments[self._op[rows]])]
-            clock = self._clock[rows]
-            moments = self._wall[rows] * (1 - self.drift[clock]) - self.offset[clock]
-            ops, op = np.unique(self._op[rows], return_inverse=True)
-            self._moments[ops] = group_median(op, moments, len(ops))
-            rows = self._of_op.of(ops)
-            frontier = self._set(rows[~self.solved[self._clock[rows]]])
+            rows = self._by_op.of(self._date_operations(frontier))
+            frontier = self._set_clocks(rows[~self.solved[self._clock[rows]]])
 
-    def _set(self, rows: Ints) -> Ints:
+    def _date_operations(self, clocks: Ints) -> Ints:
+        """Give the undated operations of these clocks their shared time, and return them."""
+        rows = self._by_clock.of(clocks)
+        rows = rows[np.isnan(self._moments[self._op[rows]])]
+        clock = self._clock[rows]
+        moments = self._wall[rows] * (1 - self.drift[clock]) - self.offset[clock]
+        ops, op = np.unique(self._op[rows], return_inverse=True)
+        self._moments[ops] = group_median(op, moments, len(ops))
+        return ops
+
+    def _set_clocks(self, rows: Ints) -> Ints:
+        """Fit the clocks of these sync points, each to its most exact ones, and return them."""
         clocks, clock = np.unique(self._clock[rows], return_inverse=True)
-        best = -self._doubt[rows] == group_max(clock, -self._doubt[rows], len(clocks))[clock]
+        best = self._doubt[rows] == group_min(clock, self._doubt[rows], len(clocks))[clock]
         wall = self._wall[rows[best]]
         errors = wall - self._moments[self._op[rows[best]]]
-        self.offset[clocks], self.drift[clocks] = _lines(clock[best], wall, errors, len(clocks))
+        self.offset[clocks], self.drift[clocks] = _fit_lines(clock[best], wall, errors, len(clocks))
         return clocks
 
 
-def _lines(group: Ints, x: Floats, y: Floats, count: int) -> tuple[Floats, Floats]:
-    """Through the medians of each group's halves, and level unless the slope clears the noise."""
-    half = 2 * group + (x > group_mean(group, x, count)[group])
-    medians = (group_median(half, values, 2 * count, between=True) for values in (x, y))
-    run, rise = (np.nan_to_num(both[1::2] - both[::2]) for both in medians)
-    slope = ratio(rise, run).clip(-_MAX_DRIFT, _MAX_DRIFT)
+def _fit_lines(group: Ints, x: Floats, y: Floats, count: int) -> tuple[Floats, Floats]:
+    """The intercept and slope of a line for each group, through the medians of its two halves.
+
+    A line is level unless its rise is twice the scatter around it.
+    """
+    is_later = x > group_mean(group, x, count)[group]
+    half = np.where(is_later, 2 * group + 1, 2 * group)
+
+    def change(values: Floats) -> Floats:
+        """The later half's median less the earlier half's."""
+        medians = group_median(half, values, 2 * count, between=True)
+        return np.nan_to_num(medians[1::2] - medians[::2])
+
+    run = change(x)
+    slope = ratio(change(y), run).clip(-_MAX_DRIFT, _MAX_DRIFT)
     level = y - slope[group] * x
-    noise = group_median(group, abs(level - group_median(group, level, count)[group]), count)
-    slope[abs(slope * run) < 2 * noise] = 0
+    scatter = group_median(group, abs(level - group_median(group, level, count)[group]), count)
+    slope[abs(slope * run) < 2 * scatter] = 0
     return group_median(group, y - slope[group] * x, count), slope

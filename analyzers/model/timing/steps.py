@@ -1,6 +1,8 @@
 """Cutting every rank's calls into the same steps, by its marks or by the period of its calls."""
 
+import math
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -11,16 +13,34 @@ from colltrace.format.records import Signature
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import RankLog
 
-MIN_REPEATS = 3  # what happens less often is no habit
-_MIN_STEPS = MIN_REPEATS + 1  # the first is start-up
-_PARTS = 16  # of a run that has no steps
-_MAX_BEATS = 256  # how often a step's rarest call may come in it
-_SCALAR_BYTES = 64
-_ALIKE = 1.34  # two ranks' counts of steps that differ by more count different things
+MIN_REPEATS = 3  # what happens once or twice, as a compilation or a checkpoint, is an exception
+_MIN_STEPS = MIN_REPEATS + 1  # the first step is start-up
+_SHORT_RUN = _MIN_STEPS + 1  # a run of no more steps cannot spare its last one
+_PARTS = 16  # into how many equal parts a run without steps is cut, for sampling
+_MAX_CALLS_TRIED = 256  # as the mark of a loop's turns; a real loop is found by the first few
+_MAX_MICROBATCHES = 256  # how often a step's rarest call may come in it
+_SCALAR_BYTES = 64  # a collective this small carries a loss or a flag, which not every step logs
+_SAME_COUNT = 1.34  # counts of steps differ by more than 4 to 3 only if they count other things
+_MIN_LOOP_SHARE = 1 / 4  # of a rank's calls lie in its main loop; a smaller loop is set-up
+
+
+class _Trust(IntEnum):
+    """How well the repeats of a call show the steps of a job."""
+
+    NEVER = 0  # set-up
+    OCCASIONAL = 1  # barriers, gathers and objects, as around a checkpoint
+    SCALAR = 2  # such as a logged loss
+    PAYLOAD = 3
 
 
 @dataclass(frozen=True)
 class Steps:
+    """The steps of a run, which are the same on all ranks.
+
+    A job whose optimizer steps 100 times has `numbers` 0 to 99, and is `marked`. One that only
+    repeats its calls 100 times has the same numbers, and is not. Steps 1 to 98 are `judged`.
+    """
+
     numbers: Ints
     marked: bool = False
     periodic: bool = True  # False: these are only equal parts of the run
@@ -31,94 +51,124 @@ class Steps:
 
     @cached_property
     def judged(self) -> Mask:
-        """Not start-up, nor the last step, which may be ragged or an epilogue."""
+        """The steps that can be compared: not start-up, nor the last, which may be ragged."""
         judged = np.full(len(self), self.periodic)
         judged[0] = False
-        judged[-1] &= len(self) <= _MIN_STEPS + 1
+        if len(self) > _SHORT_RUN:
+            judged[-1] = False
         return judged
 
     def bounds(self, log: RankLog) -> Ints:
-        """The position at which each step begins, and the one at which the last ends."""
-        count, marks = log.calls_before_failure, log.calls.step
-        if self.marked and marks[-1] > marks[0] and self._counts_alike(log):
+        """The position of each step's first call in a log, and the one at which the last ends."""
+        count = log.calls_before_failure
+        if self._has_same_marks(log):
             edges = np.append(self.numbers, self.numbers[-1] + 1)
-            return np.maximum.accumulate(marks[:count]).searchsorted(edges)
-        starts = _period_starts(log) if self.periodic else np.arange(0)
-        if not len(starts):
-            return np.linspace(0, count, len(self) + 1).astype(np.int64)
-        known, wanted = np.append(starts, count), np.arange(len(self) + 1)
-        if max(len(starts), len(self)) > _ALIKE * min(len(starts), len(self)):
-            wanted = wanted * len(starts) // len(self)
-        elif not log.complete:  # the newest steps are those that all ranks have kept
-            wanted += len(starts) - len(self)
-        return known.take(wanted, mode="clip")
+            return np.maximum.accumulate(log.calls.step[:count]).searchsorted(edges)
+        if self.periodic:
+            starts = _loop_starts(log)
+            if len(starts):
+                return np.append(starts, count).take(self._turns(log, len(starts)), mode="clip")
+        return np.linspace(0, count, len(self) + 1).astype(np.int64)
 
-    def _counts_alike(self, log: RankLog) -> bool:
-        """A rank with two optimizers counts twice as fast. One that died early only counts less."""
-        return bool(log.calls.step[-1] <= _ALIKE * self.numbers[-1] + 2)
+    def _has_same_marks(self, log: RankLog) -> bool:
+        """Whether a rank's marks count these steps. With two optimizers, they run twice as fast."""
+        marks = log.calls.step
+        if not self.marked or marks[-1] <= marks[0]:
+            return False
+        return bool(marks[-1] <= _SAME_COUNT * self.numbers[-1] + 2)
+
+    def _turns(self, log: RankLog, count: int) -> Ints:
+        """Which of the `count` turns of a rank's loop begins each step, and which ends the last."""
+        turns = np.arange(len(self) + 1)
+        if max(count, len(self)) > _SAME_COUNT * min(count, len(self)):
+            return turns * count // len(self)
+        if not log.complete:  # the newest steps are those that all ranks have kept
+            return turns + count - len(self)
+        return turns
 
 
 def find_steps(evidence: Evidence) -> Steps:
-    """As the longest of three ranks has them."""
+    """The run's steps, as the longest of its first, middle and last rank has them."""
     trace = evidence.trace
     logs = [trace.log(trace.ranks[n]) for n in (0, len(trace.ranks) // 2, -1)]
     log = max(logs, key=lambda log: log.calls_before_failure)
     marks = np.maximum.accumulate(log.calls.step[: log.calls_before_failure])
     numbers = marks[np.flatnonzero(np.diff(marks, prepend=-1))]
     marked = len(numbers) >= _MIN_STEPS
-    count = len(numbers) if marked else len(_period_starts(log))
-    calls = max(1, -(-log.calls_before_failure // (count or _PARTS)))
-    return Steps(numbers if marked else np.arange(count or _PARTS), marked, count > 0, calls)
+    if not marked:
+        numbers = np.arange(len(_loop_starts(log)))
+    periodic = len(numbers) > 0
+    if not periodic:
+        numbers = np.arange(_PARTS)
+    calls = max(1, math.ceil(log.calls_before_failure / len(numbers)))
+    return Steps(numbers, marked, periodic, calls)
 
 
-def _period_starts(log: RankLog) -> Ints:
-    """A logged loss, or else a checkpoint's barrier, sets the pace only if all else fails."""
-    for tier in range(3):
-        keys: dict[object, int] = {None: 0}
-        table = [keys.setdefault(_beat_key(s, tier), len(keys)) for s in log.signatures]
-        codes = np.array(table, np.int64)[log.calls.signature[: log.calls_before_failure]]
+def _loop_starts(log: RankLog) -> Ints:
+    """The position at which each turn of a rank's main loop begins; none if it has no loop."""
+    for least in (_Trust.PAYLOAD, _Trust.SCALAR, _Trust.OCCASIONAL):
+        codes = _call_codes(log, least)
         positions = np.flatnonzero(codes)
-        beats = _beats(codes[positions])
-        if len(beats) and 4 * (positions[beats[-1]] - positions[beats[0]]) >= len(codes):
-            return positions[beats]
+        starts = positions[_turn_starts(codes[positions])]
+        if len(starts) and starts[-1] - starts[0] >= _MIN_LOOP_SHARE * len(codes):
+            return starts
     return np.arange(0)
 
 
-def _beat_key(signature: Signature, tier: int) -> object:
+def _call_codes(log: RankLog, least: _Trust) -> Ints:
+    """For each call, a number that its repeats share; 0 if it is trusted less than `least`."""
+    codes: dict[object, int] = {}
+    table = np.zeros(len(log.signatures), np.int64)
+    for index, signature in enumerate(log.signatures):
+        if _trust(signature) >= least:
+            key = signature.op, signature.group, signature.peer, signature.stack
+            table[index] = codes.setdefault(key, len(codes) + 1)
+    return table[log.calls.signature[: log.calls_before_failure]]
+
+
+def _trust(signature: Signature) -> _Trust:
+    """How well a call's repeats show the job's steps."""
     lane = lane_of(signature.op)
     if lane is Lane.CREATION or signature.purpose == "setup":
-        return None
-    is_chore = signature.op in ("barrier", "gather") or signature.purpose == "object"
-    is_scalar = lane is Lane.COLLECTIVE and (signature.nbytes or 0) <= _SCALAR_BYTES
-    if tier < (2 if is_chore else int(is_scalar)):
-        return None
-    return signature.op, signature.group, signature.peer, signature.stack
+        return _Trust.NEVER
+    if signature.op in ("barrier", "gather") or signature.purpose == "object":
+        return _Trust.OCCASIONAL
+    if lane is not Lane.COLLECTIVE:
+        return _Trust.PAYLOAD
+    if signature.nbytes is None or signature.nbytes <= _SCALAR_BYTES:
+        return _Trust.SCALAR
+    return _Trust.PAYLOAD
 
 
-def _beats(codes: Ints) -> Ints:
-    """Where each turn of the loop begins, by the rarest call that goes on through the run."""
+def _turn_starts(codes: Ints) -> Ints:
+    """Where each turn of a loop begins, by the rarest code that goes on through half of it."""
     counts = np.bincount(codes)
     frequent = np.flatnonzero(counts >= _MIN_STEPS)
     rarest_first = frequent[np.argsort(counts[frequent], kind="stable")]
-    for code in rarest_first[:_MAX_BEATS]:
-        beats = np.flatnonzero(codes == code)
-        if 2 * (beats[-1] - beats[0] + 1) >= len(codes):
-            beats = beats[:: _beats_per_step(np.diff(beats))]
-            return beats - _lead(codes, int(beats[0]), int(beats[1]))
+    for code in rarest_first[:_MAX_CALLS_TRIED]:
+        repeats = np.flatnonzero(codes == code)
+        if 2 * (repeats[-1] - repeats[0] + 1) >= len(codes):
+            repeats = repeats[:: _repeats_per_step(np.diff(repeats))]
+            return repeats - _offset_in_turn(codes, int(repeats[0]), int(repeats[1]))
     return np.arange(0)
 
 
-def _lead(codes: Ints, first: int, second: int) -> int:
-    """How many calls of the loop's body come before the beat."""
+def _offset_in_turn(codes: Ints, first: int, second: int) -> int:
+    """How many calls of the loop's body precede the one that comes at `first` and `second`."""
     room = min(first, second - first - 1)
     alike = codes[first - room : first] == codes[second - room : second]
     return int(np.logical_and.accumulate(alike[::-1]).sum())
 
 
-def _beats_per_step(gaps: Ints) -> int:
-    """A pipeline makes every call once for each microbatch, at uneven but repeating distances."""
-    if (gaps != gaps[0]).any():
-        for period in range(2, min((len(gaps) + 1) // _MIN_STEPS, _MAX_BEATS) + 1):
-            if (gaps[period:] == gaps[:-period]).all():
-                return period
+def _repeats_per_step(gaps: Ints) -> int:
+    """How often a call comes in a step, by the period of the gaps between its repeats.
+
+    A pipeline makes every call once for each microbatch, at uneven but repeating distances.
+    """
+    if (gaps == gaps[0]).all():
+        return 1
+    longest = min((len(gaps) + 1) // _MIN_STEPS, _MAX_MICROBATCHES)
+    for period in range(2, longest + 1):
+        if (gaps[period:] == gaps[:-period]).all():
+            return period
     return 1

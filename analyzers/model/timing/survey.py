@@ -1,129 +1,219 @@
-"""The one reading of the files: each rank's work in every step, and its calls in a few."""
+"""The one reading of the files: each rank's work in every step, and its calls in a few steps."""
 
+import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.timing.arrays import Floats, spread
-from colltrace.analyzers.model.timing.excerpt import excerpt, op_code
-from colltrace.analyzers.model.timing.steps import Steps, find_steps
+from colltrace.analyzers.model.timing.arrays import Floats, joined_ranges
+from colltrace.analyzers.model.timing.calls import call_matrix, joined, number_operations, op_code
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS, Steps, find_steps
 from colltrace.analyzers.model.timing.times import Times, times_of
+from colltrace.analyzers.text import plural
 from colltrace.format.ops import ANY
-from colltrace.format.segment import Ints
+from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import RankLog
 
-_MAX_CELLS = 1 << 21  # ranks x columns of steps
+# These bound memory, which must not grow with ranks x calls.
+_MAX_CELLS = 1 << 21  # ranks x columns of steps, at 4 bytes each
 _MAX_COLUMNS = 1 << 14
-_SAMPLE_CALLS = 130_000  # of all ranks
-_MAX_SAMPLE_CALLS = 1_000_000  # where the above would be too few steps
-_MAX_RANK_CALLS = 4096
-_FEWEST_STEPS = 3
-_WINDOWS = 8
-
-
-class RankTiming(NamedTuple):
-    rank: int
-    role: int  # ranks that make the same operations in the same order have the same
-    dynamic: bool  # it receives from whoever comes first
-    untimed: int  # calls of which only the enqueueing is known
-    first_ns: int
-    last_ns: int
-    columns: Floats  # work and waiting, by column of steps; NaN where unknown
-    sampled_work: Floats  # by step of the sample
-    sampled_from_ns: Ints
-    sampled_calls: Ints  # how many
-    excerpt: Ints
+_MIN_COLUMNS = 16  # fewer could not show when a delay began
+_SAMPLE_CALLS = 130_000  # of all ranks: about 10 MB
+MAX_SAMPLE_CALLS = 1_000_000  # where the above would be fewer than MIN_REPEATS steps
+_MAX_RANK_CALLS = 4096  # a replay takes a round of numpy calls for each of one rank's calls
+_MAX_WINDOWS = 8  # stretches of sampled steps, so that all phases of a run are seen
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How much of a run is kept in memory.
+
+    Of 100,000 steps on 64 ranks, `pooled` is 7: work is summed into 14,286 *columns* of 7 steps.
+    Single calls are kept only for the steps in `sample`.
+    """
+
     steps: Steps
     pooled: int  # steps in a column
     sample: Ints  # indices of steps, rising
-    share: float = 1.0  # of each of those that fits in memory
+    share: float = 1.0  # of each sampled step that fits in memory
 
-    def map(self, log: RankLog) -> list[RankTiming]:
-        if not log.calls_before_failure:
-            return []
-        times, bounds = times_of(log), self.steps.bounds(log)
-        moments = times.before(bounds)
-        spent = _work_and_waiting(times, bounds, moments)
-        starts, stops = self._sampled(bounds)
-        columns = spent
-        if self.pooled > 1:
-            columns = np.add.reduceat(spent, np.arange(0, len(self.steps), self.pooled), axis=1)
-        timing = RankTiming(
-            rank=log.rank,
-            role=_role(log, bounds),
-            dynamic=any(signature.peer == ANY for signature in log.signatures),
-            untimed=0 if times.untimed is None else int(times.untimed.sum()),
-            first_ns=int(log.calls.issued_ns[0]),
-            last_ns=log.last_ns,
-            columns=columns,
-            sampled_work=spent[0, self.sample],
-            sampled_from_ns=moments[self.sample],
-            sampled_calls=stops - starts,
-            excerpt=excerpt(log, times, spread(starts, stops)),
-        )
-        return [timing]
+    @property
+    def column_starts(self) -> Ints:
+        """The index of each column's first step."""
+        return np.arange(0, len(self.steps), self.pooled)
 
-    def merge(self, left: list[RankTiming], right: list[RankTiming]) -> list[RankTiming]:
-        left += right
-        return left
+    @property
+    def sampled_columns(self) -> Ints:
+        """The column of each sampled step."""
+        return self.sample // self.pooled
 
-    def positions(self, bounds: Ints) -> Ints:
-        """Of a rank's calls in the sample."""
-        return spread(*self._sampled(bounds))
-
-    def _sampled(self, bounds: Ints) -> tuple[Ints, Ints]:
+    def sampled_ranges(self, bounds: Ints) -> tuple[Ints, Ints]:
+        """Where the sampled calls of each step begin and end, in a log with these step bounds."""
         starts, stops = bounds[self.sample], bounds[self.sample + 1]
         if self.share < 1:
             stops = starts + ((stops - starts) * self.share).astype(np.int64)
         return starts, stops
 
+    def sampled_positions(self, log: RankLog) -> Ints:
+        """The positions of a rank's calls that are in the sample."""
+        return joined_ranges(*self.sampled_ranges(self.steps.bounds(log)))
+
 
 def plan(evidence: Evidence) -> Plan:
+    """The plan that fits this run into memory."""
     steps, ranks = evidence.derive(find_steps), len(evidence.trace.ranks)
-    pooled = -(-len(steps) // max(min(_MAX_CELLS // ranks, _MAX_COLUMNS), 16))
-    room = _MAX_SAMPLE_CALLS / ranks / steps.calls
+    columns = max(min(_MAX_CELLS // ranks, _MAX_COLUMNS), _MIN_COLUMNS)
+    room = MAX_SAMPLE_CALLS / ranks / steps.calls
     wanted = min(_SAMPLE_CALLS // ranks, _MAX_RANK_CALLS) // steps.calls
-    count = max(wanted, min(_FEWEST_STEPS, int(room)), 1)
-    return Plan(steps, pooled, _windows(len(steps), count), min(room, 1.0))
-
-
-def timing_survey(evidence: Evidence) -> Plan:
-    """`plan` under another name, since a survey's result is kept under its function."""
-    return evidence.derive(plan)
+    count = max(wanted, min(MIN_REPEATS, int(room)), 1)
+    return Plan(steps, math.ceil(len(steps) / columns), _windows(len(steps), count), min(room, 1.0))
 
 
 def _windows(steps: int, count: int) -> Ints:
-    """At most `count` steps, in a few stretches from the run's beginning to its end."""
+    """At most `count` of the steps, in a few stretches from the run's beginning to its end."""
     if count >= steps:
         return np.arange(steps)
-    count = min(count, steps - 2)
-    windows = count if count <= _FEWEST_STEPS else min(count // 2, _WINDOWS)
+    count = min(count, steps - 2)  # the first and the last are not judged
+    windows = count
+    if count > MIN_REPEATS:
+        windows = min(count // 2, _MAX_WINDOWS)
     length = count // windows
-    places = np.linspace(0, 1, windows) if windows > 1 else np.array([0.5])
+    places = np.array([0.5])
+    if windows > 1:
+        places = np.linspace(0, 1, windows)
     starts = 1 + (places * (steps - 2 - length)).astype(np.int64)
-    return spread(starts, starts + length)
+    return joined_ranges(starts, starts + length)
+
+
+class RankTiming(NamedTuple):
+    """What is kept of one rank's times. Durations are NaN where they are unknown."""
+
+    rank: int
+    role: int  # ranks that make the same operations in the same order have the same
+    takes_any_source: bool  # it receives from whoever comes first
+    untimed: int  # calls of which only the enqueueing is known
+    first_ns: int
+    last_ns: int
+    work_ns: Floats  # by column
+    waiting_ns: Floats
+    sampled_work_ns: Floats  # by sampled step
+    sampled_from_ns: Ints  # when each of those began
+    sampled_counts: Ints  # how many calls each has
+    sampled_calls: Ints  # a `call_matrix`
+
+
+class TimingSurvey:
+    """The fold that reads each rank's `RankTiming`, by the run's plan unless `other` is given."""
+
+    def __init__(self, evidence: Evidence, other: Plan | None = None) -> None:
+        self._plan = other or evidence.derive(plan)
+
+    def map(self, log: RankLog) -> list[RankTiming]:
+        """One rank's timing, or nothing if it made no call."""
+        if not log.calls_before_failure:
+            return []
+        planned = self._plan
+        times, bounds = times_of(log), planned.steps.bounds(log)
+        moments = times.work_begins(bounds)
+        work, waiting = _work_and_waiting(times, bounds, moments)
+        starts, stops = planned.sampled_ranges(bounds)
+        timing = RankTiming(
+            rank=log.rank,
+            role=_role(log, bounds),
+            takes_any_source=any(signature.peer == ANY for signature in log.signatures),
+            untimed=int(times.untimed.sum()),
+            first_ns=int(log.calls.issued_ns[0]),
+            last_ns=log.last_ns,
+            work_ns=self._by_column(work),
+            waiting_ns=self._by_column(waiting),
+            sampled_work_ns=work[planned.sample],
+            sampled_from_ns=moments[planned.sample],
+            sampled_counts=stops - starts,
+            sampled_calls=call_matrix(log, times, joined_ranges(starts, stops)),
+        )
+        return [timing]
+
+    def merge(self, left: list[RankTiming], right: list[RankTiming]) -> list[RankTiming]:
+        """The timings of both, in the order of their ranks."""
+        left += right
+        return left
+
+    def _by_column(self, by_step: Floats) -> Floats:
+        """The sum over each column's steps."""
+        if self._plan.pooled == 1:
+            return by_step
+        return np.add.reduceat(by_step, self._plan.column_starts)
 
 
 def _work_and_waiting(times: Times, bounds: Ints, moments: Ints) -> Floats:
-    """No other rank's clock is needed, and a rank that is late because it waited has not worked."""
+    """Two rows: how long a rank worked in each step, and how long it was blocked.
+
+    No other rank's clock is needed, and a rank that is late because it waited has not worked.
+    """
     blocked = times.blocked_until(moments)
     totals = np.array([moments - blocked, blocked])
     spent: Floats = np.maximum(totals[:, 1:] - totals[:, :-1], 0).astype(np.float32)
-    unknown = bounds[1:] == bounds[:-1]
-    if times.untimed is not None:
-        unknown |= np.diff(np.flatnonzero(times.untimed).searchsorted(bounds)) > 0
-    spent[:, unknown] = np.nan
+    empty = bounds[1:] == bounds[:-1]
+    has_untimed = np.diff(np.flatnonzero(times.untimed).searchsorted(bounds)) > 0
+    spent[:, empty | has_untimed] = np.nan
     return spent
 
 
 def _role(log: RankLog, bounds: Ints) -> int:
+    """A hash of the operations that a rank makes in the run's middle step."""
     middle = (len(bounds) - 1) // 2
     codes = np.array([op_code(signature.op) for signature in log.signatures])
     return zlib.crc32(codes[log.calls.signature[bounds[middle] : bounds[middle + 1]]].tobytes())
+
+
+class StepSample:
+    """The calls of the sampled steps on all ranks, matched into operations.
+
+    `calls`, `row`, `rank`, `op` and `step` have an element for each call. A *row* is an index into
+    `ranks` and `timings`, which leave out the ranks that made no call.
+    """
+
+    def __init__(self, plan: Plan, timings: list[RankTiming]) -> None:
+        self.plan, self.timings = plan, timings
+        self.ranks = np.array([timing.rank for timing in timings], np.int64)
+        self.calls, self.row = joined([timing.sampled_calls for timing in timings])
+        self.rank = self.ranks[self.row]
+        self.op, self.ops = number_operations(self.calls)
+        self.judged: Mask = plan.steps.judged[plan.sample]
+
+    @cached_property
+    def step(self) -> Ints:
+        """For each call, the index of its step in the plan's sample."""
+        counts = np.array([timing.sampled_counts for timing in self.timings], np.int64).ravel()
+        return np.repeat(np.tile(np.arange(len(self.judged)), len(self.ranks)), counts)
+
+    @cached_property
+    def window(self) -> Ints:
+        """For each sampled step, the number of the stretch of consecutive steps that it is in."""
+        return np.append(0, np.diff(self.plan.sample) > 1).cumsum()
+
+    @property
+    def basis(self) -> str:
+        """How much of the run a replay of this sample covers, in words."""
+        count, total = int(self.judged.sum()), int(self.plan.steps.judged.sum())
+        if count == total:
+            return f"a replay of {plural(total, 'step')}"
+        return f"a replay of {count:,} of {plural(total, 'step')}"
+
+
+def sample(evidence: Evidence) -> StepSample:
+    """The sample that the run's plan chose."""
+    return StepSample(evidence.derive(plan), evidence.survey(TimingSurvey))
+
+
+def sample_among(evidence: Evidence, steps: Ints) -> StepSample:
+    """As large a sample of only these steps. Reads the files again."""
+    first = evidence.derive(plan)
+    count = min(len(first.sample), len(steps))
+    evenly_spaced = (np.arange(count) * 2 + 1) * len(steps) // (2 * count)
+    again = replace(first, sample=steps[evenly_spaced])
+    return StepSample(again, evidence.trace.fold(TimingSurvey(evidence, again)))

@@ -12,7 +12,7 @@ from colltrace.analyzers.model.timing import survey
 from colltrace.analyzers.model.timing.clocks import corrected_clocks
 from colltrace.analyzers.model.timing.delays import delays
 from colltrace.analyzers.model.timing.gains import gains, sampled_replay
-from colltrace.analyzers.model.timing.sample import sample
+from colltrace.analyzers.model.timing.survey import sample
 from support.loops import slowness_in
 from support.mesh import Job, Slow, simulate
 
@@ -89,7 +89,7 @@ def test_long_runs_pool_their_steps(monkeypatch):
 
 
 def test_a_step_too_large_to_replay_says_so(monkeypatch):
-    monkeypatch.setattr(survey, "_MAX_SAMPLE_CALLS", 200)
+    monkeypatch.setattr(survey, "MAX_SAMPLE_CALLS", 200)
     monkeypatch.setattr(survey, "_SAMPLE_CALLS", 200)
     assert len(Evidence(simulate(MESH).trace()).derive(sample).op) <= 200
     finding, _ = verdict(MESH, Slow([13]))
@@ -164,4 +164,3 @@ def test_clocks_are_recovered(layout, one_clock):
     ]
     assert np.ptp(errors, axis=0).max() < 200_000  # drift alone would give over ten times that
     assert clocks.measured.all()
-    assert clocks.own(1, clocks.shared(1, own[1][5])) == pytest.approx(own[1][5], abs=1)
