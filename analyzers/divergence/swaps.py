@@ -16,6 +16,7 @@ from colltrace.analyzers.model.signatures import SITE, signature_codes
 from colltrace.format.columns import user_frames
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints
+from colltrace.format.source import branches_of
 from colltrace.trace.log import Call, LaneKey, RankLog
 from colltrace.trace.symbols import resolve_frames
 
@@ -115,9 +116,13 @@ def _take_turns(one: Call, other: Call) -> bool:
 
 
 def _excludes(one: Frame, other: Frame) -> bool:
-    if len(one.branch) > 2 and one.branch[2] < other.line:
-        return True
-    return one.branch[:1] == other.branch[:1] != () and one.branch[1:2] != other.branch[1:2]
+    other_arms = {branch.statement: branch.arm for branch in branches_of(other)}
+    for branch in branches_of(one):
+        if branch.jump is not None and branch.jump < other.line:
+            return True
+        if other_arms.get(branch.statement, branch.arm) != branch.arm:
+            return True
+    return False
 
 
 def _dispute(evidence: Evidence, key: LaneKey, swap: _Swap) -> Dispute | None:

@@ -32,22 +32,28 @@ SIGNATURE_COLUMNS: dict[str, type] = {
 
 def user_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     """The user's own frames; all of them where the whole program is an installed package."""
-    return tuple(frame for frame in frames if not frame.library) or frames
+    own = tuple(frame for frame in frames if not frame.library)
+    return own or frames
 
 
 def location(frame: Frame) -> str:
+    """Such as "train.py:32"; for a native frame without a line, its function or its offset."""
     if frame.file:
         return f"{frame.file.rpartition('/')[2]}:{frame.line}"
     return frame.function or f"{frame.module.rpartition('/')[2]}+{frame.offset:#x}"
 
 
 def site_of(frames: tuple[Frame, ...]) -> str | None:
-    return location(user_frames(frames)[0]) if frames else None
+    """The location of the user's innermost frame."""
+    if not frames:
+        return None
+    return location(user_frames(frames)[0])
 
 
 def signature_row(
     signature: Signature, groups: Mapping[int, Group], stacks: Mapping[int, Stack]
 ) -> dict[str, Any]:
+    """The values of `SIGNATURE_COLUMNS` for every call of one signature."""
     group, stack = groups.get(signature.group), stacks.get(signature.stack)
     derived = {
         "group": group.id if group else None,

@@ -6,52 +6,47 @@ import itertools
 import linecache
 import os
 import sys
-import sysconfig
 import threading
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from types import CodeType, FrameType, TracebackType
 
 from colltrace.format.records import Frame, Stack
-from colltrace.format.source import enclosing_branch, source_line
+from colltrace.format.source import PythonBranches, source_line
+from colltrace.record.packages import add_library as add_library
+from colltrace.record.packages import is_library as is_library
 from colltrace.record.sink import Sink
 
 Places = tuple[tuple[CodeType, int], ...]  # code and line, innermost first
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_GENERATED = ("<frozen ", "<eval_with_key", "<template")
-_INSTALLED = ("/site-packages/", "/dist-packages/", "/torchinductor_")
-_library_folders = [sysconfig.get_path("stdlib") + os.sep]
-_MAX_USER_FRAMES, _MAX_LIBRARY_FRAMES = 24, 8
-_MAX_KNOWN = 1 << 12
-
-
-def add_library(folder: str) -> None:
-    """Count a folder as not the user's, wherever it is installed."""
-    _library_folders.append(folder + os.sep)
+# How many of a stack's innermost and outermost frames are kept. The innermost say what the call
+# is; ranks' stacks part at the outermost, and a trainer is some 40 frames deep at its step.
+_KEPT_USER_FRAMES = (24, 8)
+_KEPT_LIBRARY_FRAMES = (8, 48)
+_MAX_KNOWN = 1 << 12  # stacks, so that memory stays bounded where they never repeat
+_MAX_PARSED_FILES = 256
 
 
 def is_own(code: CodeType) -> bool:
+    """Whether this code is colltrace's."""
     return code.co_filename.startswith(_OWN_FOLDER)
 
 
-def is_library(file: str) -> bool:
-    return file.startswith((*_GENERATED, *_library_folders)) or any(
-        part in file for part in _INSTALLED
-    )
-
-
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """A frame and its callers."""
     while frame:
         yield frame
         frame = frame.f_back
 
 
 def places_from(frame: FrameType | None) -> Places:
+    """The places of a frame and its callers."""
     return tuple((frame.f_code, frame.f_lineno or 0) for frame in frames_from(frame))
 
 
 def places_of(traceback: TracebackType | None) -> Places:
+    """The places that an exception has passed."""
     places = []
     while traceback:
         places.append((traceback.tb_frame.f_code, traceback.tb_lineno or 0))
@@ -60,7 +55,7 @@ def places_of(traceback: TracebackType | None) -> Places:
 
 
 def stack_key(frame: FrameType | None) -> tuple[int, ...]:
-    """Tells stacks apart cheaply, for as long as their code objects are kept alive."""
+    """A cheap key for a stack, valid for as long as its code objects are kept alive."""
     key: list[int] = []
     while frame:
         key += id(frame.f_code), frame.f_lasti
@@ -69,6 +64,8 @@ def stack_key(frame: FrameType | None) -> tuple[int, ...]:
 
 
 class Stacks:
+    """The stacks that a recording has defined, by their refs."""
+
     def __init__(
         self, sink: Sink, lock: threading.RLock | None = None, refs: Iterator[int] | None = None
     ) -> None:
@@ -77,11 +74,8 @@ class Stacks:
         self._by_key: dict[Hashable, tuple[int, Places]] = {}
         self._by_frames: dict[tuple[Frame, ...], int] = {}
 
-    def here(self) -> int:
-        """The ref of the caller's stack."""
-        return self.of_frame(sys._getframe(1))
-
     def of_frame(self, frame: FrameType, key: Hashable = None) -> int:
+        """The ref of the stack that ends in a frame."""
         return self.recall(frame, key)[0]
 
     def recall(self, frame: FrameType, key: Hashable = None) -> tuple[int, Places]:
@@ -96,7 +90,7 @@ class Stacks:
         return known
 
     def of_places(self, places: Places) -> int:
-        """0 for a stack with no frame to show."""
+        """The ref of a stack, which is defined if it is new; 0 if it has no frame to show."""
         frames = _frames(places)
         with self._lock:
             if len(self._by_key) + len(self._by_frames) > 2 * _MAX_KNOWN:
@@ -109,31 +103,39 @@ class Stacks:
         return ref
 
     def forget(self) -> None:
+        """Have every stack defined anew, under a new ref."""
         self._by_key, self._by_frames = {}, {}
 
 
 def _frames(places: Places) -> tuple[Frame, ...]:
-    """The user's frames and the innermost others, however many of those lie between."""
+    """The frames to store: both ends of the user's and of the libraries', without colltrace's."""
     frames = [_frame(code.co_filename, line, code.co_name) for code, line in places]
-    shown = [frame for frame in frames if frame]
-    has_user = not all(frame.library for frame in shown)
-    room = {False: _MAX_USER_FRAMES, True: _MAX_LIBRARY_FRAMES if has_user else _MAX_USER_FRAMES}
-    kept = []
-    for frame in shown:
-        room[frame.library] -= 1
-        if room[frame.library] >= 0:
-            kept.append(frame)
-    return tuple(kept)
+    depths: dict[bool, list[int]] = {False: [], True: []}
+    for depth, frame in enumerate(frames):
+        if frame is not None:
+            depths[frame.library].append(depth)
+    kept = _ends(depths[False], *_KEPT_USER_FRAMES) | _ends(depths[True], *_KEPT_LIBRARY_FRAMES)
+    return tuple(filter(None, (frames[depth] for depth in sorted(kept))))
+
+
+def _ends(items: list[int], first: int, last: int) -> set[int]:
+    return {*items[:first], *items[-last:]}
 
 
 @lru_cache(maxsize=_MAX_KNOWN)
 def _frame(file: str, line: int, function: str) -> Frame | None:
+    """A place as it is stored; None for one in colltrace."""
     if file.startswith(_OWN_FOLDER):
         return None
     if is_library(file):
         return Frame(file, line, function, library=True)
-    # `python -c` keeps its command line as source, and a command line may hold a secret.
-    lines = [] if file == "<string>" else linecache.getlines(file)
-    launched = file == "<string>" and "--multiprocessing-fork" in sys.orig_argv
-    source, branch = source_line(lines, line), enclosing_branch(lines, line)
-    return Frame(file, line, function, source, launched, branch)
+    if file == "<string>":
+        # `python -c` keeps its command line as source, and a command line may hold a secret.
+        return Frame(file, line, function, library="--multiprocessing-fork" in sys.orig_argv)
+    source = source_line(linecache.getlines(file), line)
+    return Frame(file, line, function, source, branches=_branches_in(file).around(line))
+
+
+@lru_cache(maxsize=_MAX_PARSED_FILES)
+def _branches_in(file: str) -> PythonBranches:
+    return PythonBranches(linecache.getlines(file))
