@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
-from colltrace.analyzers.divergence.sequence import Sequence
+from colltrace.analyzers.divergence.lane_calls import LaneCalls
 from colltrace.analyzers.model.edits import (
     agreement_after,
     agreement_but_for_order,
@@ -14,126 +15,172 @@ from colltrace.analyzers.model.edits import (
 from colltrace.analyzers.model.history import continuation
 from colltrace.analyzers.model.signatures import differences, site_code
 from colltrace.format.journal import Kind
-from colltrace.format.segment import Ints
 from colltrace.trace.log import Call
 
-_SOON = 8  # calls
+_NEARBY_CALLS = 8  # within so few calls, a match is unlikely to be by chance
+_MIN_AGREEMENT = 2  # one call that fits after a skip may well do so by chance
 
 
 class Edit(Enum):
-    """What the odd side did, as seen from the usual one."""
+    """What the deviant side did, as seen from the usual one."""
 
-    ARGUMENT = auto()
+    ARGUMENT = auto()  # made the same call with another argument
     SWAP = auto()
     SKIP = auto()
     EXTRA = auto()
-    FEWER = auto()  # of a run of equal calls
-    MORE = auto()
-    EARLY = auto()  # a call that is due later: a skip or a swap, and the hang hides which
-    OTHER = auto()
-    LEFT = auto()
+    FEWER = auto()  # left a run of equal calls early
+    MORE = auto()  # stayed in a run of equal calls
+    EARLY = auto()  # made a call that is due later: a skip or a swap, and the hang hides which
+    OTHER = auto()  # made another call, and nothing more is known
+    LEFT = auto()  # finished without the call
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """An edit, with its extent."""
+
     edit: Edit
     count: int = 1  # calls skipped, added or swapped
     run: int = 0  # equal calls that both sides made just before
 
 
-def diagnose(usual: Sequence, odd: Sequence, at: int) -> Diagnosis:
-    first, second = usual.call(at), odd.call(at)
-    differing = differences(first.signature, second.signature)
-    same_work = not {"operation", "owner"} & set(differing)
-    found = _from_what_follows(usual, odd, at, same_work)
+class _Candidate(NamedTuple):
+    """A diagnosis, and how well it explains the calls that follow."""
+
+    diagnosis: Diagnosis
+    explained: int  # calls
+    certain: bool = False
+
+
+def diagnose(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis:
+    """The edit that best explains why two ranks' calls at `index` differ."""
+    theirs, own = usual.call(index), deviant.call(index)
+    found = _from_what_follows(usual, deviant, index)
     if found is not None:
-        return Diagnosis(Edit.EARLY) if _may_be_half_a_swap(usual, odd, at, found.edit) else found
-    if _is_due_soon(usual, odd, at):
+        if _may_be_half_a_swap(usual, deviant, index, found.edit):
+            return Diagnosis(Edit.EARLY)
+        return found
+    if _is_due_soon(usual, deviant, index):
         return Diagnosis(Edit.EARLY)
-    if same_work and _is_same_call(first, second, differing):
+    if _is_same_call(theirs, own):
         return Diagnosis(Edit.ARGUMENT)
-    return _from_runs(usual, odd, at) or Diagnosis(Edit.OTHER)
+    return _from_runs(usual, deviant, index) or Diagnosis(Edit.OTHER)
 
 
-def _from_what_follows(
-    usual: Sequence, odd: Sequence, at: int, same_work: bool
-) -> Diagnosis | None:
-    """Where the ranks went on, take the edit after which they agree the longest."""
-    one, other = usual.tokens, odd.tokens
-    candidates = []
-    if same_work:
-        agreed = agreement_after(one[at + 1 :], other[at + 1 :])[0]
-        candidates.append((agreed and agreed + 1, Diagnosis(Edit.ARGUMENT)))
-    if length := swap_length(one, other, at):
-        agreed = agreement_but_for_order(one[at + length :], other[at + length :])
-        if length <= _SOON or not same_work or agreed:
-            # A swap that repeats in every step looks like a shift, unless the steps forbid it.
-            bonus = len(one) if _in_one_step(usual, odd, at, length) else 0
-            candidates.append((agreed + length + bonus, Diagnosis(Edit.SWAP, length)))
-    for edit, full, lacking in ((Edit.SKIP, one, other), (Edit.EXTRA, other, one)):
-        count, agreed = skip_length(full, lacking, at)
-        # A wrong argument is the simpler story, and one call that fits by chance must not beat it.
-        if not same_work or agreed >= max(count, 2):
-            candidates.append((agreed, Diagnosis(edit, count, _run_before(full, at))))
-    score, best = max(candidates, key=lambda candidate: candidate[0], default=(0, None))
-    return best if score else None
+def _from_what_follows(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis | None:
+    """The edit after which the ranks agree the longest, if they went on."""
+    candidates = [
+        _as_wrong_argument(usual, deviant, index),
+        _as_swap(usual, deviant, index),
+        _as_skip(Edit.SKIP, usual, deviant, index),
+        _as_skip(Edit.EXTRA, deviant, usual, index),
+    ]
+    best = max(filter(None, candidates), key=lambda one: (one.certain, one.explained), default=None)
+    return best.diagnosis if best else None
 
 
-def _may_be_half_a_swap(usual: Sequence, odd: Sequence, at: int, edit: Edit) -> bool:
-    """A crash between two swapped calls leaves what looks like a skip of the second."""
-    lacking = {Edit.SKIP: odd, Edit.EXTRA: usual}.get(edit)
-    if lacking is None or not lacking.breaks_off_after(at):
+def _as_wrong_argument(usual: LaneCalls, deviant: LaneCalls, index: int) -> _Candidate | None:
+    """The difference read as one call with a wrong argument."""
+    if not _differ_in_arguments_only(usual.call(index), deviant.call(index)):
+        return None
+    agreed, _ = agreement_after(usual.tokens[index + 1 :], deviant.tokens[index + 1 :])
+    if not agreed:
+        return None
+    return _Candidate(Diagnosis(Edit.ARGUMENT), agreed + 1)
+
+
+def _as_swap(usual: LaneCalls, deviant: LaneCalls, index: int) -> _Candidate | None:
+    """The difference read as the same calls in another order."""
+    length = swap_length(usual.tokens, deviant.tokens, index)
+    if not length:
+        return None
+    end = index + length
+    agreed = agreement_but_for_order(usual.tokens[end:], deviant.tokens[end:])
+    far_fetched = length > _NEARBY_CALLS and not agreed
+    if far_fetched and _differ_in_arguments_only(usual.call(index), deviant.call(index)):
+        return None
+    # A swap that repeats in every step looks like a shift, unless the steps forbid that.
+    certain = _in_one_step(usual, deviant, index, end - 1)
+    return _Candidate(Diagnosis(Edit.SWAP, length), agreed + length, certain)
+
+
+def _as_skip(edit: Edit, full: LaneCalls, lacking: LaneCalls, index: int) -> _Candidate | None:
+    """The difference read as calls of one rank that the other leaves out."""
+    count, agreed = skip_length(full.tokens, lacking.tokens, index)
+    if not agreed:
+        return None
+    weak = agreed < max(count, _MIN_AGREEMENT)
+    if weak and _differ_in_arguments_only(full.call(index), lacking.call(index)):
+        return None  # a wrong argument is the simpler story
+    run = index - run_around(full.tokens, index).start
+    return _Candidate(Diagnosis(edit, count, run), agreed)
+
+
+def _differ_in_arguments_only(one: Call, other: Call) -> bool:
+    """Whether two calls are the same operation, for the same model or layer."""
+    return {"operation", "owner"}.isdisjoint(differences(one.signature, other.signature))
+
+
+def _in_one_step(usual: LaneCalls, deviant: LaneCalls, first: int, last: int) -> bool:
+    """Whether steps are marked, and both ranks made a stretch of calls in one and the same."""
+    if not usual.steps[-1]:
         return False
-    first, second = usual.call(at).signature, odd.call(at).signature
-    if first.purpose == second.purpose == "gradients" and "owner" in differences(first, second):
-        return _forward_passes(usual, at) == _forward_passes(odd, at)
-    return _is_due_soon(usual, odd, at)
+    return len({*usual.steps[[first, last]], *deviant.steps[[first, last]]}) == 1
 
 
-def _forward_passes(side: Sequence, at: int) -> int:
-    """Those since the call before."""
-    made = side.done_before(Kind.FORWARD)
-    return int(made[at] - (made[at - 1] if at else 0))
-
-
-def _in_one_step(usual: Sequence, odd: Sequence, at: int, length: int) -> bool:
-    last = at + length - 1
-    steps = {int(side.steps[n]) for side in (usual, odd) for n in (at, last)}
-    return len(steps) == 1 and bool(usual.steps[-1])
-
-
-def _run_before(tokens: Ints, at: int) -> int:
-    return at - run_around(tokens, at).start
-
-
-def _repeats(side: Sequence, at: int) -> bool:
-    if not at or side.sited[at] != side.sited[at - 1]:
+def _may_be_half_a_swap(usual: LaneCalls, deviant: LaneCalls, index: int, edit: Edit) -> bool:
+    """Whether a seeming skip may be a swap whose second call a crash has cut off."""
+    lacking = {Edit.SKIP: deviant, Edit.EXTRA: usual}.get(edit)
+    if lacking is None or not lacking.breaks_off_after(index):
         return False
-    return side.call(at).frames == side.call(at - 1).frames  # tokens ignore a barrier's site
+    theirs, own = usual.call(index).signature, deviant.call(index).signature
+    if theirs.purpose == own.purpose == "gradients" and "owner" in differences(theirs, own):
+        # A rank that leaves out a model's gradients has left out its forward pass too.
+        passes = usual.work_since_last_call(Kind.FORWARD, index)
+        return passes == deviant.work_since_last_call(Kind.FORWARD, index)
+    return _is_due_soon(usual, deviant, index)
 
 
-def _is_due_soon(usual: Sequence, odd: Sequence, at: int) -> bool:
-    expected = continuation(usual.tokens, at)[: _SOON + 1].tolist()
-    is_due = expected[:1] == [usual.tokens[at]] and odd.tokens[at] in expected[1:]
-    return is_due and not _repeats(usual, at)
+def _is_due_soon(usual: LaneCalls, deviant: LaneCalls, index: int) -> bool:
+    """Whether, in earlier steps, the deviant rank's call came shortly after the usual one."""
+    expected = continuation(usual.tokens, index)[: _NEARBY_CALLS + 1].tolist()
+    if expected[:1] != [usual.tokens[index]] or _repeats(usual, index):
+        return False
+    return deviant.tokens[index] in expected[1:]
 
 
-def _is_same_call(first: Call, second: Call, differing: list[str]) -> bool:
-    """Calls from two lines may be one call in two branches, or two calls."""
-    if site_code(first.frames) == site_code(second.frames) or first.signature.root is not None:
+def _repeats(calls: LaneCalls, index: int) -> bool:
+    """Whether a call is the one before it again, from the same stack."""
+    if index == 0 or calls.site_tokens[index] != calls.site_tokens[index - 1]:
+        return False
+    return calls.call(index).frames == calls.call(index - 1).frames  # for a barrier's sake
+
+
+def _is_same_call(one: Call, other: Call) -> bool:
+    """Whether two calls are one call of the program, which may be written in two branches."""
+    if not _differ_in_arguments_only(one, other):
+        return False
+    if site_code(one.frames) == site_code(other.frames) or one.signature.root is not None:
         return True
-    shapes = first.signature.shapes
-    return "size" not in differing or bool(shapes and shapes == second.signature.shapes)
+    if "size" not in differences(one.signature, other.signature):
+        return True
+    return bool(one.signature.shapes) and one.signature.shapes == other.signature.shapes
 
 
-def _from_runs(usual: Sequence, odd: Sequence, at: int) -> Diagnosis | None:
-    """One side is still in a loop. The other has left it, unless it has slipped in a new call."""
-    for edit, side, other in ((Edit.FEWER, usual, odd), (Edit.MORE, odd, usual)):
-        if _repeats(side, at):
-            run = run_around(side.sited, at)
-            ends_loops = (
-                other.call(at).signature.op == "barrier" or other.sited[at] in other.sited[:at]
-            )
-            if ends_loops or run.stop - at > 1:
-                return Diagnosis(edit, run.stop - at, at - run.start)
+def _from_runs(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis | None:
+    """A different number of turns of a loop, where one rank is still in it."""
+    for edit, looping, other in ((Edit.FEWER, usual, deviant), (Edit.MORE, deviant, usual)):
+        if not _repeats(looping, index):
+            continue
+        run = run_around(looping.site_tokens, index)
+        further = run.stop - index
+        if further > 1 or _may_follow_a_loop(other, index):
+            return Diagnosis(edit, further, index - run.start)
     return None
+
+
+def _may_follow_a_loop(calls: LaneCalls, index: int) -> bool:
+    """Whether a call is a barrier or a known one, and so not one that was slipped into a loop."""
+    if calls.call(index).signature.op == "barrier":
+        return True
+    return calls.site_tokens[index] in calls.site_tokens[:index]

@@ -1,11 +1,12 @@
 """Ranks that finished without making a call that others made."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from colltrace.analyzers.divergence.classify import Diagnosis, Edit
-from colltrace.analyzers.divergence.dispute import Dispute, compared, with_origin
-from colltrace.analyzers.divergence.sides import Camp, calls_at, witness
+from colltrace.analyzers.divergence.dispute import Dispute, DisputeSide, calls_at, furthest_rank
+from colltrace.analyzers.divergence.lane_calls import side_by_side
+from colltrace.analyzers.divergence.mismatch import with_origin
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.edits import run_around
 from colltrace.analyzers.model.rank_state import RankState, RankStates, all_groups
@@ -13,43 +14,61 @@ from colltrace.format.ops import Lane
 from colltrace.trace.log import LaneKey
 
 
-def departures(evidence: Evidence) -> Iterator[tuple[LaneKey, int, list[RankState]]]:
-    """Each lane that ranks left early, with the first position that they lack."""
+class EarlyExit(NamedTuple):
+    """The first position of a lane that ranks finished without, and those ranks."""
+
+    seq: int
+    states: list[RankState]
+
+
+def early_exits(evidence: Evidence) -> dict[LaneKey, EarlyExit]:
+    """The lanes in which some ranks finished with fewer calls than others made."""
     states, groups = evidence.survey(RankStates), evidence.derive(all_groups)
     furthest: defaultdict[LaneKey, int] = defaultdict(int)
     for state in states.values():
         for key, reached in state.reached.items():
-            if key.lane <= Lane.CREATION and reached > furthest[key]:
-                furthest[key] = reached
-    for key, reached in furthest.items():
-        members = (states[rank] for rank in groups[key.group].ranks if rank in states)
-        left = [s for s in members if s.reached.get(key, 0) < reached and _surely_left(s, key)]
-        if left:
-            first = min(state.reached.get(key, 0) for state in left)
-            yield key, first, [state for state in left if state.reached.get(key, 0) == first]
+            if key.lane <= Lane.CREATION:
+                furthest[key] = max(furthest[key], reached)
+    exits = {}
+    for key, most in furthest.items():
+        by_count = defaultdict(list)
+        for state in filter(None, map(states.get, groups[key.group].ranks)):
+            reached = state.reached.get(key, 0)
+            if reached < most and _has_finished_with(state, key):
+                by_count[reached].append(state)
+        if by_count:
+            exits[key] = EarlyExit(min(by_count), by_count[min(by_count)])
+    return exits
 
 
-def _surely_left(state: RankState, key: LaneKey) -> bool:
+def _has_finished_with(state: RankState, key: LaneKey) -> bool:
+    """Whether a rank is known to have made all the calls that it ever will in a lane."""
+    if not state.finished or state.problems:
+        return False
     if state.end is None and key.group not in state.groups:
         return False  # it has ended its old groups, and may be about to join this new one
-    return state.finished and not state.problems and (state.complete or key in state.reached)
+    return state.complete or key in state.reached
 
 
-def examine_leaving(
-    evidence: Evidence, key: LaneKey, seq: int, left: list[RankState]
-) -> Dispute | None:
-    calls = calls_at(evidence, key, seq)
-    gone = Camp({state.rank: state.last_call for state in left if state.last_call})
-    if not calls or not gone.calls:
+def examine_early_exit(evidence: Evidence, key: LaneKey, early: EarlyExit) -> Dispute | None:
+    """The dispute between the ranks that finished and those that made one more call."""
+    callers = DisputeSide(calls_at(evidence, key, early.seq))
+    gone = DisputeSide({state.rank: state.last_call for state in early.states if state.last_call})
+    if not callers.calls or not gone.calls:
         return None
-    stayed = Camp(calls)
-    usual, odd = compared(evidence, key, seq, witness(evidence, key, stayed), gone.call.rank)
-    at = seq - usual.first
-    if at >= len(usual):
+    ranks = furthest_rank(evidence, key, callers), gone.call.rank
+    usual, deviant = side_by_side(evidence, key, early.seq, *ranks)
+    index = early.seq - usual.first
+    if index >= len(usual):
         return None
     # A few ranks that go on to a call that nobody has made before are the ones who differ.
-    is_new = usual.sited[at] not in usual.sited[:at]
-    culprits = stayed if is_new and len(stayed.calls) < len(gone.calls) else gone
-    diagnosis = Diagnosis(Edit.LEFT, len(usual) - at, at - run_around(usual.sited, at).start)
-    dispute = Dispute(key, seq, [stayed, gone], tuple(culprits.ranks), diagnosis, agreed=at)
-    return dispute if key.lane is Lane.CREATION else with_origin(evidence, dispute, usual, odd)
+    is_new = usual.site_tokens[index] not in usual.site_tokens[:index]
+    culprits = callers if is_new and len(callers.calls) < len(gone.calls) else gone
+    run = index - run_around(usual.site_tokens, index).start
+    diagnosis = Diagnosis(Edit.LEFT, len(usual) - index, run)
+    dispute = Dispute(
+        key, early.seq, [callers, gone], tuple(culprits.ranks), diagnosis, agreed=index
+    )
+    if key.lane is Lane.CREATION:
+        return dispute
+    return with_origin(evidence, dispute, usual, deviant)

@@ -51,7 +51,7 @@ _LOOP = (
 
 
 def swaps_models(dispute: Dispute) -> bool:
-    theirs, own = (camp.call.signature for camp in dispute.camps[:2])
+    theirs, own = dispute.usual.call.signature, dispute.deviant.call.signature
     return (
         dispute.diagnosis.edit in (Edit.SWAP, Edit.EARLY, Edit.OTHER)
         and "owner" in differences(theirs, own)
@@ -61,7 +61,7 @@ def swaps_models(dispute: Dispute) -> bool:
 
 
 def hint_for(dispute: Dispute) -> str:
-    theirs, own = (camp.call.signature for camp in dispute.camps[:2])
+    theirs, own = dispute.usual.call.signature, dispute.deviant.call.signature
     edit, differing = dispute.diagnosis.edit, differences(theirs, own)
     sharded = {theirs.op, own.op} & {"all_gather", "reduce_scatter"} and theirs.owner and own.owner
     in_training = "gradients" in (theirs.purpose, own.purpose)
@@ -71,7 +71,7 @@ def hint_for(dispute: Dispute) -> str:
         (edit is Edit.ARGUMENT, _BY_ARGUMENT.get("".join(differing[:1]), CONDITION)),
         (sharded and edit is not Edit.LEFT, _LAYERS),
         (swaps_models(dispute) or ("owner" in differing and edit is Edit.SWAP), _TWO_MODELS),
-        (dispute.drift and dispute.drift.kind is not Kind.CALL, _PASSES),
+        (dispute.unequal_work and dispute.unequal_work.kind is not Kind.CALL, _PASSES),
         (edit is Edit.SWAP, _ORDER),
         (in_training and edit is Edit.OTHER, f"{CONDITION} {_BATCHES}"),
         (in_training, _BATCHES),

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.divergence.flows import balance
+from colltrace.analyzers.divergence.splits import balance
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
 from colltrace.format.ops import Lane
@@ -20,28 +20,44 @@ from colltrace.trace.log import LaneKey, RankLog
 
 _Number = TypeVar("_Number", np.int32, np.uint64)
 
-_DISPUTED = -1
+MAX_POSITIONS = 1 << 16  # of each kind of difference in a lane, so that memory stays bounded
+_DISPUTED = -1  # in place of a code on which ranks differ
 _BLOCK = 4096  # positions; ranks whose histories were cut far apart then cost nothing in between
-_MAX_GAPS = 64
-_MAX_POSITIONS = 1 << 16
+_MAX_GAPS = 64  # in one rank's numbers; only damage makes more, and the reader reports that
+
+
+def _no_positions() -> Ints:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Differences:
     """The positions of a lane at which ranks differ, in rising order."""
 
-    calls: Ints  # in something that must agree
-    flows: Ints  # only in what pairs of them send and expect
-    sites: Ints  # only in where they call from
+    calls: Ints = field(default_factory=_no_positions)  # in something that must agree
+    splits: Ints = field(default_factory=_no_positions)  # only in what pairs send and expect
+    sites: Ints = field(default_factory=_no_positions)  # only in where they call from
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether there may be more than are listed."""
+        return MAX_POSITIONS in (len(self.calls), len(self.sites))
+
+    def before(self, seq: int) -> "Differences":
+        """The differences at earlier positions than `seq`."""
+        return Differences(*(one[one < seq] for one in (self.calls, self.splits, self.sites)))
 
 
 @dataclass
 class _Block:
+    """A row for each of up to `_BLOCK` consecutive positions, merged over some ranks."""
+
     codes: Codes
-    sums: NDArray[np.uint64]  # for each position, the balances' sum and their number
+    sums: NDArray[np.uint64]  # the sum of the ranks' balances, and how many ranks have one
 
     def absorb(self, other: "_Block") -> "_Block":
-        long, short = (self, other) if len(self.codes) >= len(other.codes) else (other, self)
+        """The merger of two blocks, made in the longer one."""
+        long, short = sorted((self, other), key=lambda block: -len(block.codes))
         count = len(short.codes)
         mine, theirs = long.codes[:count], short.codes
         if not np.array_equal(mine, theirs):
@@ -53,17 +69,22 @@ class _Block:
 
 @dataclass
 class _Overlay:
+    """One lane's blocks, merged over `seen` of its group's `size` ranks."""
+
     size: int
     seen: int
     blocks: dict[int, _Block]
 
     def absorb(self, other: "_Overlay") -> None:
+        """Merge in the same lane of other ranks."""
         self.seen += other.seen
         for number, block in other.blocks.items():
-            mine = self.blocks.get(number)
-            self.blocks[number] = block if mine is None else mine.absorb(block)
+            if number in self.blocks:
+                block = self.blocks[number].absorb(block)
+            self.blocks[number] = block
 
     def differences(self) -> Differences | None:
+        """Where the ranks seen so far differ; None if nowhere."""
         found: list[list[Ints]] = [[], [], []]
         for number, block in sorted(self.blocks.items()):
             unbalanced = (block.sums[:, 0] != 0) & (block.sums[:, 1] == self.size)
@@ -75,24 +96,34 @@ class _Overlay:
                     parts.append(np.flatnonzero(mask) + number * _BLOCK)
         if not found[0]:
             return None
-        return Differences(*(np.concatenate(parts)[:_MAX_POSITIONS] for parts in found))
+        return Differences(*(np.concatenate(parts)[:MAX_POSITIONS] for parts in found))
 
 
 @dataclass
 class Overlays:
+    """The lanes that still lack some members, and the differences in those that have all."""
+
     open: dict[LaneKey, _Overlay] = field(default_factory=dict)
     settled: dict[LaneKey, Differences] = field(default_factory=dict)
 
     def differences(self) -> dict[LaneKey, Differences]:
-        partial = {key: overlay.differences() for key, overlay in self.open.items()}
-        return self.settled | {key: found for key, found in partial.items() if found}
+        """The differences of every lane that has any."""
+        differences = dict(self.settled)
+        for key, overlay in self.open.items():
+            found = overlay.differences()
+            if found is not None:
+                differences[key] = found
+        return differences
 
 
 class Consensus:
+    """The survey that lays the ranks' collectives and group creations over each other."""
+
     def __init__(self, evidence: Evidence) -> None:
         pass
 
     def map(self, log: RankLog) -> Overlays:
+        """One rank's lanes, each as an overlay of its own."""
         codes, sums = signature_codes(log), _signature_balances(log)
         overlays = Overlays()
         for key, positions in log.lanes.items():
@@ -103,28 +134,35 @@ class Consensus:
         return overlays
 
     def merge(self, left: Overlays, right: Overlays) -> Overlays:
+        """Both sets of overlays in one, with each lane that is now whole settled."""
         left.settled.update(right.settled)
         for key, overlay in right.open.items():
             merged = left.open.setdefault(key, overlay)
             if merged is not overlay:
                 merged.absorb(overlay)
-            if merged.seen == merged.size and (found := left.open.pop(key).differences()):
+            if merged.seen != merged.size:
+                continue
+            found = left.open.pop(key).differences()
+            if found is not None:
                 left.settled[key] = found
         return left
 
 
 def _signature_balances(log: RankLog) -> NDArray[np.uint64]:
-    rows = []
-    for signature in log.signatures:
-        group = log.groups.get(signature.group)
-        value = balance(signature, group, log.rank) if group else None
-        rows.append((value or 0, value is not None))
-    return np.array(rows, np.uint64).reshape(-1, 2)
+    """A row for each signature: its balance and 1, or two zeros if it has none."""
+    rows = np.zeros((len(log.signatures), 2), np.uint64)
+    for number, signature in enumerate(log.signatures):
+        if signature.group in log.groups:
+            value = balance(signature, log.groups[signature.group], log.rank)
+            if value is not None:
+                rows[number] = value, 1
+    return rows
 
 
 def _blocks(
     seq: Ints, signatures: Ints, codes: Codes, sums: NDArray[np.uint64]
 ) -> Iterator[tuple[int, _Block]]:
+    """One rank's calls in one lane, as numbered blocks."""
     if seq[0] < 0 or not (seq[1:] > seq[:-1]).all():
         seq, first = np.unique(seq, return_index=True)
         seq, signatures = seq[seq >= 0], signatures[first][seq >= 0]
@@ -136,14 +174,13 @@ def _blocks(
         number = int(seq[end - 1]) // _BLOCK
         start = int(np.searchsorted(seq, number * _BLOCK))
         offsets, own = seq[start:end] - number * _BLOCK, signatures[start:end]
-        yield (
-            number,
-            _Block(_placed(codes.take(own, 0), offsets), _placed(sums.take(own, 0), offsets)),
-        )
+        block = _Block(_placed(codes.take(own, 0), offsets), _placed(sums.take(own, 0), offsets))
+        yield number, block
         end = start
 
 
 def _placed(rows: NDArray[_Number], offsets: Ints) -> NDArray[_Number]:
+    """Rows moved to their offsets in a block, with zeros in the gaps."""
     if offsets[-1] + 1 == len(rows):
         return rows
     placed = np.zeros((offsets[-1] + 1, rows.shape[1]), rows.dtype)

@@ -1,73 +1,190 @@
-"""Pairs of ranks that disagree on how much one sends to the other in a collective."""
+"""Pairs of ranks that disagree on how many bytes one sends to the other in a collective.
 
+Checking all pairs of every call would take the square of the group's size. Instead a rank adds
+what it sends and subtracts what it expects, each under a weight for the pair. Over all ranks that
+balance comes to zero if they agree, and otherwise to something else but for a chance of about one
+in 2**60. Only a call that does not balance is examined pair by pair.
+"""
+
+import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
-from colltrace.analyzers.divergence.flows import flows, share_of
-from colltrace.analyzers.divergence.sides import Calls, calls_at
+from colltrace.analyzers.divergence.dispute import Calls, calls_at
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.text import plural
 from colltrace.analyzers.wording.calls import describe, place, sides_of
-from colltrace.format.records import Group
+from colltrace.format.ranks import Ranges, from_ranges
+from colltrace.format.records import Group, Signature
 from colltrace.trace.log import ABSENT, Call, LaneKey
 
+_MODULUS = 1 << 64
+_MAX_PAIRS = 1 << 12  # once so many disagree, the rest add nothing
 _MAX_PAIRS_SHOWN = 4
-_MAX_PAIRS = 1 << 12
 _MAX_SPLITS_SHOWN = 8
+
+# Bytes: the same for every member, one for each member in the group's order, or for some ranks.
+_Shares = int | tuple[int, ...] | dict[int, int]
+
+
+class _Account(NamedTuple):
+    """What one rank says that it sends to the members of a group, and expects of them."""
+
+    sends: _Shares
+    expects: _Shares
 
 
 @dataclass(frozen=True)
 class _Pair:
+    """Two ranks' accounts of the bytes that go from one to the other."""
+
     sender: int
     receiver: int
     sent: int
     expected: int
 
 
+def balance(call: Signature, group: Group, rank: int) -> int | None:
+    """A rank's part of the sum that is zero if all pairs agree; None if its call does not say."""
+    account = _account(call, group, rank)
+    if account is None:
+        return None
+    sent = _weight(rank, "sender") * _weighted(account.sends, group.members, "receiver")
+    expected = _weight(rank, "receiver") * _weighted(account.expects, group.members, "sender")
+    return (sent - expected) % _MODULUS
+
+
+def _account(call: Signature, group: Group, rank: int) -> _Account | None:
+    """A rank's account of a call; None if the call has no shares, or they are not known."""
+    if group.inter or not group.ranks:
+        return None
+    inputs = _divided(call, call.in_splits, call.nbytes, len(group.ranks))
+    outputs = _divided(call, call.out_splits, call.out_nbytes, len(group.ranks))
+    sends: _Shares | None
+    expects: _Shares | None
+    match call.op, rank == call.root:
+        case "all_to_all", _:
+            sends, expects = inputs, outputs
+        case "all_gather", _:
+            sends, expects = call.nbytes, outputs
+        case "reduce_scatter", _:
+            sends, expects = inputs, call.out_nbytes
+        case "gather", True:
+            sends, expects = _root_only(call, call.nbytes), outputs
+        case "gather", False:
+            sends, expects = _root_only(call, call.nbytes), 0
+        case "scatter", True:
+            sends, expects = inputs, _root_only(call, call.out_nbytes)
+        case "scatter", False:
+            sends, expects = 0, _root_only(call, call.out_nbytes)
+        case _:
+            return None
+    if sends is None or expects is None:
+        return None
+    return _Account(sends, expects)
+
+
+def _divided(
+    call: Signature, splits: tuple[int, ...] | None, total: int | None, size: int
+) -> _Shares | None:
+    """A buffer's shares: its splits if it has any, else equal parts."""
+    if splits is not None:
+        return splits if len(splits) == size else None
+    if call.uneven or total is None or total % size:
+        return None
+    return total // size
+
+
+def _root_only(call: Signature, nbytes: int | None) -> _Shares | None:
+    """Shares in which the root has all."""
+    if call.root is None or nbytes is None:
+        return None
+    return {call.root: nbytes}
+
+
+def _share_of(shares: _Shares, position: int, rank: int) -> int:
+    """The share of one member, given by its place in the group and by its global rank."""
+    if isinstance(shares, dict):
+        return shares.get(rank, 0)
+    if isinstance(shares, tuple):
+        return shares[position]
+    return shares
+
+
+def _weighted(shares: _Shares, members: Ranges, role: str) -> int:
+    """The sum of the shares, each times its member's weight in a role."""
+    if isinstance(shares, int):
+        return shares * _total_weight(members, role)
+    if isinstance(shares, tuple):
+        shares = dict(zip(from_ranges(members), shares, strict=True))
+    return sum(nbytes * _weight(rank, role) for rank, nbytes in shares.items())
+
+
+@lru_cache(maxsize=1 << 12)
+def _total_weight(members: Ranges, role: str) -> int:
+    """The sum of all members' weights in a role."""
+    return sum(_weight(rank, role) for rank in from_ranges(members))
+
+
+@lru_cache(maxsize=1 << 16)
+def _weight(rank: int, role: str) -> int:
+    """An odd 64-bit number that looks random, and is the same in every process."""
+    digest = hashlib.blake2b(f"{rank} {role}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") | 1
+
+
 def examine_splits(evidence: Evidence, key: LaneKey, seq: int) -> Finding | None:
+    """The finding for a call that does not balance."""
     calls = calls_at(evidence, key, seq)
     first = next(iter(calls.values()), None)
-    pairs = _disagreeing(calls, first.group) if first and first.group else []
-    if first is None or not pairs:
+    if first is None or first.group is None:
         return None
-    culprits = _blame(evidence, calls, pairs)
-    involved = {rank for pair in pairs for rank in (pair.sender, pair.receiver)}
-    lines = [_tell(pair) for pair in pairs[:_MAX_PAIRS_SHOWN]]
-    if len(pairs) > _MAX_PAIRS_SHOWN:
-        lines.append(f"and {plural(len(pairs) - _MAX_PAIRS_SHOWN, 'more pair')}")
-    who = evidence.names.subject(culprits or involved)
+    pairs = _disagreeing_pairs(calls, first.group)
+    if not pairs:
+        return None
+    counts: Counter[int] = Counter()
+    for pair in pairs:
+        counts.update({pair.sender, pair.receiver})
+    culprits = _blame(evidence, calls, [rank for rank in counts if counts[rank] == len(pairs)])
+    who = evidence.names.subject(culprits or counts)
+    whom = "what the others pass" if culprits else "each other"
+    parties, indices = [], {}
+    for rank, call in calls.items():
+        parties.append((rank, _what(call, rank in counts), call.frames))
+        indices[rank] = call.index
     failed = any(call.done_ns == ABSENT for call in calls.values())
     return Finding(
         kind="argument_mismatch",
         severity="error",
-        summary=f"the {first.signature.op} splits of {who} do not match "
-        + ("what the others pass" if culprits else "each other"),
+        summary=f"the {first.signature.op} splits of {who} do not match {whom}",
         hint="What each rank sends to a peer must be what that peer expects of it. Exchange the "
         "counts after the last change to them, and derive both sets of splits from those.",
         culprits=culprits,
-        sides=sides_of(
-            (rank, _what(call, rank in involved), call.frames) for rank, call in calls.items()
-        ),
-        details=(place(evidence, first), *lines),
+        sides=sides_of(parties),
+        details=(place(evidence, first), *_pairs_in_words(pairs)),
         group=key.group,
         seq=seq,
         step=first.step,
         precedence=Precedence.DIVERGENCE,
-        at={rank: call.index for rank, call in calls.items() if failed},
+        at=indices if failed else {},
     )
 
 
-def _disagreeing(calls: Calls, group: Group) -> list[_Pair]:
-    accounts = [
-        (position, rank, account)
-        for position, rank in enumerate(group.ranks)
-        if rank in calls and (account := flows(calls[rank].signature, group, rank))
-    ]
+def _disagreeing_pairs(calls: Calls, group: Group) -> list[_Pair]:
+    """The pairs whose accounts differ, up to the sender with which they pass `_MAX_PAIRS`."""
+    accounts = []
+    for position, rank in enumerate(group.ranks):
+        if rank in calls:
+            account = _account(calls[rank].signature, group, rank)
+            if account is not None:
+                accounts.append((position, rank, account))
     pairs = []
     for row, sender, (sends, _) in accounts:
         for column, receiver, (_, expects) in accounts:
-            sent, expected = share_of(sends, column, receiver), share_of(expects, row, sender)
+            sent, expected = _share_of(sends, column, receiver), _share_of(expects, row, sender)
             if sent != expected:
                 pairs.append(_Pair(sender, receiver, sent, expected))
         if len(pairs) > _MAX_PAIRS:
@@ -75,29 +192,40 @@ def _disagreeing(calls: Calls, group: Group) -> list[_Pair]:
     return pairs
 
 
-def _blame(evidence: Evidence, calls: Calls, pairs: list[_Pair]) -> tuple[int, ...]:
+def _blame(evidence: Evidence, calls: Calls, in_every_pair: list[int]) -> tuple[int, ...]:
     """The one rank that is in every pair; of two such, the one whose splits are new."""
-    counts = Counter(rank for pair in pairs for rank in {pair.sender, pair.receiver})
-    common = [rank for rank, count in counts.items() if count == len(pairs)]
-    if len(common) > 1:
-        common = [rank for rank in common if _is_first_use(evidence, calls[rank])]
-    return tuple(common) if len(common) == 1 else ()
+    if len(in_every_pair) > 1:
+        in_every_pair = [rank for rank in in_every_pair if _is_first_use(evidence, calls[rank])]
+    if len(in_every_pair) != 1:
+        return ()
+    return tuple(in_every_pair)
 
 
 def _is_first_use(evidence: Evidence, call: Call) -> bool:
+    """Whether a rank had never before made a call with this signature."""
     log = evidence.trace.log(call.rank)
     same = log.per_call([signature == call.signature for signature in log.signatures])
     return bool(log.calls.call[same][0] == call.index)
 
 
-def _tell(pair: _Pair) -> str:
-    sent = f"rank {pair.sender} sends {plural(pair.sent, 'byte')} to rank {pair.receiver}"
-    return f"{sent}, which expects {pair.expected:,}"
+def _pairs_in_words(pairs: list[_Pair]) -> list[str]:
+    """A line for each of the first few pairs, and one that counts the rest."""
+    lines = []
+    for pair in pairs[:_MAX_PAIRS_SHOWN]:
+        sent = f"rank {pair.sender} sends {plural(pair.sent, 'byte')} to rank {pair.receiver}"
+        lines.append(f"{sent}, which expects {pair.expected:,}")
+    rest = len(pairs) - len(lines)
+    if len(pairs) > _MAX_PAIRS:
+        lines.append(f"and at least {plural(rest, 'more pair')}")
+    elif rest:
+        lines.append(f"and {plural(rest, 'more pair')}")
+    return lines
 
 
-def _what(call: Call, involved: bool) -> str:
+def _what(call: Call, disagrees: bool) -> str:
+    """A rank's call in words, with its splits if they matter and are few."""
     signature = call.signature
-    if not involved:
+    if not disagrees:
         return f"{signature.op}, with splits that agree"
     parts = [describe(signature)]
     for way, splits in (("sends", signature.in_splits), ("expects", signature.out_splits)):

@@ -3,15 +3,16 @@
 from colltrace.analyzers.divergence.classify import Edit
 from colltrace.analyzers.divergence.dispute import Dispute
 from colltrace.analyzers.divergence.hints import hint_for, swaps_models
-from colltrace.analyzers.divergence.sequence import PASSES
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.finding import Finding, Precedence, Side
+from colltrace.analyzers.finding import Finding, Precedence, Severity, Side
 from colltrace.analyzers.model.signatures import differences
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.text import plural, verb
 from colltrace.analyzers.wording.calls import describe, located, place, sides_of
+from colltrace.format.journal import Kind
 from colltrace.format.ops import Lane
 from colltrace.format.ranks import from_ranges
+from colltrace.format.records import Signature
 from colltrace.trace.log import ABSENT, Call
 
 _KINDS = {
@@ -44,19 +45,22 @@ _CREATION_SUMMARIES = {
     Edit.EXTRA: "{who} create{s} a group that {others} {others_do} not",
 }
 _MISCOUNTS = (Edit.FEWER, Edit.MORE, Edit.SKIP, Edit.EXTRA, Edit.LEFT)
+_WORK = {
+    Kind.FORWARD: ("forward pass", "forward passes"),
+    Kind.BACKWARD: ("backward pass", "backward passes"),
+    Kind.STEP: ("optimizer step", "optimizer steps"),
+    Kind.CALL: ("call on other groups", "calls on other groups"),
+}
 
 
-def verdict(evidence: Evidence, dispute: Dispute) -> Finding:
-    creation = dispute.key.lane is Lane.CREATION
-    edit, usual = dispute.diagnosis.edit, dispute.camps[0]
-    # torch numbers groups as they are made, so one that some ranks never make does harm only later.
-    harmless = creation and edit is Edit.LEFT and usual.call.done_ns != ABSENT
-    made = (from_ranges(camp.call.signature.members or ()) for camp in dispute.camps)
-    solitary = creation and all(len(members) == 1 for members in made)  # these connect to nobody
-    began = dispute.drift_call or usual.call
+def finding_for(evidence: Evidence, dispute: Dispute) -> Finding:
+    """A dispute as a finding."""
+    indices = {}
+    if not dispute.silent and not _is_harmless_so_far(dispute):
+        indices = {rank: call.index for rank, call in dispute.calls.items()}
     return Finding(
-        kind="group_mismatch" if creation else _KINDS.get(edit, "missing_call"),
-        severity="note" if solitary else "warning" if harmless else "error",
+        kind=_kind(dispute),
+        severity=_severity(dispute),
         summary=_summary(evidence, dispute),
         hint=hint_for(dispute),
         culprits=dispute.culprits,
@@ -65,128 +69,189 @@ def verdict(evidence: Evidence, dispute: Dispute) -> Finding:
         group=dispute.key.group,
         seq=dispute.seq,
         lane=dispute.key.lane,
-        step=began.step,
+        step=(dispute.began_with or dispute.usual.call).step,
         extra={"began_at": _began_at(dispute)},
         precedence=_precedence(dispute),
-        at={} if dispute.silent or harmless else _indices(dispute),
+        at=indices,
     )
 
 
+def _kind(dispute: Dispute) -> str:
+    """The kind of finding that a dispute makes."""
+    if dispute.key.lane is Lane.CREATION:
+        return "group_mismatch"
+    return _KINDS.get(dispute.diagnosis.edit, "missing_call")
+
+
+def _severity(dispute: Dispute) -> Severity:
+    """An error, but for some ways of creating different groups."""
+    if dispute.key.lane is not Lane.CREATION:
+        return "error"
+    sizes = {len(from_ranges(side.call.signature.members or ())) for side in dispute.sides}
+    if sizes == {1}:
+        return "note"  # a group of one rank connects to nobody
+    if _is_harmless_so_far(dispute):
+        return "warning"
+    return "error"
+
+
+def _is_harmless_so_far(dispute: Dispute) -> bool:
+    """Whether ranks only left out a last group, which the others made without them.
+
+    torch numbers groups as they are made, so that would do harm only with a later group.
+    """
+    if (dispute.key.lane, dispute.diagnosis.edit) != (Lane.CREATION, Edit.LEFT):
+        return False
+    return dispute.usual.call.done_ns != ABSENT
+
+
 def _precedence(dispute: Dispute) -> Precedence:
+    """Where a dispute stands among the causes."""
     if dispute.key.lane is Lane.CREATION:
         return Precedence.GROUPS
-    return Precedence.ABSENCE if dispute.diagnosis.edit is Edit.LEFT else Precedence.DIVERGENCE
-
-
-def _indices(dispute: Dispute) -> dict[int, int]:
-    return {rank: call.index for camp in dispute.camps for rank, call in camp.calls.items()}
+    if dispute.diagnosis.edit is Edit.LEFT:
+        return Precedence.ABSENCE
+    return Precedence.DIVERGENCE
 
 
 def _summary(evidence: Evidence, dispute: Dispute) -> str:
-    usual, odd = dispute.camps[0].ranks, [r for camp in dispute.camps[1:] for r in camp.calls]
-    theirs, own = (camp.call.signature for camp in dispute.camps[:2])
-    count, differing = dispute.diagnosis.count, differences(theirs, own)
-    aspect = "shape" if differing[:1] == ["size"] and own.shapes else "".join(differing[:1])
+    """The finding's first line."""
+    usual = dispute.usual.ranks
+    deviant = dispute.calls.keys() - usual
+    theirs, own = dispute.usual.call.signature, dispute.deviant.call.signature
+    count = dispute.diagnosis.count
+    repeated = own if dispute.diagnosis.edit is Edit.MORE else theirs
     return _template(dispute).format(
-        who=evidence.names.subject(odd),
-        s=verb(odd, "s", ""),
+        who=evidence.names.subject(deviant),
+        s=verb(deviant, "s", ""),
         others=evidence.names.subject(usual),
         others_s=verb(usual, "s", ""),
         others_do=verb(usual, "does", "do"),
-        both=evidence.names.both(usual, odd),
+        both=evidence.names.both(usual, deviant),
         theirs=theirs,
         own=own,
-        their_call=_article(theirs.op),
-        their_calls=_article(theirs.op) if count == 1 else plural(count, "call"),
-        own_calls=_article(own.op) if count == 1 else plural(count, "call"),
-        calls=plural(count, f"{(own if dispute.diagnosis.edit is Edit.MORE else theirs).op} call"),
-        aspect=aspect,
+        their_call=_counted(theirs.op, 1),
+        their_calls=_counted(theirs.op, count),
+        own_calls=_counted(own.op, count),
+        calls=plural(count, f"{repeated.op} call"),
+        aspect=_aspect(theirs, own),
     )
 
 
 def _template(dispute: Dispute) -> str:
+    """The summary that fits a dispute, with its names still to be filled in."""
     edit = dispute.diagnosis.edit
     if dispute.key.lane is Lane.CREATION:
         return _CREATION_SUMMARIES.get(edit, "{both} give new_group different members")
     if swaps_models(dispute):
         return "{both} reduce the gradients of {theirs.owner} and {own.owner} in opposite order"
-    if edit is Edit.OTHER and len({camp.call.signature.op for camp in dispute.camps[:2]}) == 1:
+    if edit is Edit.OTHER and dispute.usual.call.signature.op == dispute.deviant.call.signature.op:
         if dispute.culprits:
             return "{who} make{s} another {own.op} than {others}"
         return "{both} are in different {own.op} calls"
-    if not dispute.culprits and edit in _UNDECIDED_SUMMARIES:
-        return _UNDECIDED_SUMMARIES[edit]
-    if edit is Edit.LEFT and dispute.camps[0].ranks[0] in dispute.culprits:
+    if not dispute.culprits:
+        return _UNDECIDED_SUMMARIES.get(edit, _SUMMARIES[edit])
+    if edit is Edit.LEFT and dispute.usual.ranks[0] in dispute.culprits:
         return "{others} make{others_s} {their_call} that {who} finished without"
     return _SUMMARIES[edit]
 
 
-def _article(noun: str) -> str:
-    return f"an {noun}" if noun[:1] in "aeiou" else f"a {noun}"
+def _counted(op: str, count: int) -> str:
+    """Such as "an all_reduce" or "3 calls"."""
+    if count != 1:
+        return plural(count, "call")
+    return f"an {op}" if op[:1] in "aeiou" else f"a {op}"
+
+
+def _aspect(theirs: Signature, own: Signature) -> str:
+    """The first thing in which two calls differ."""
+    aspect = next(iter(differences(theirs, own)), "")
+    if aspect == "size" and own.shapes:
+        return "shape"
+    return aspect
 
 
 def _sides(dispute: Dispute) -> tuple[Side, ...]:
-    threads = {camp.call.signature.thread for camp in dispute.camps}
-    reduce_ops = {camp.call.signature.reduce_op for camp in dispute.camps} - {None}
+    """What each rank did and where, folded into the finding's sides."""
+    signatures = [side.call.signature for side in dispute.sides]
+    threads = {signature.thread for signature in signatures}
+    reduce_ops = {signature.reduce_op for signature in signatures} - {None}
     parties = []
-    for number, camp in enumerate(dispute.camps):
-        following = dispute.following[number] if number < 2 else None
-        for rank, call in camp.calls.items():
+    for number, side in enumerate(dispute.sides):
+        then = ""
+        if number < len(dispute.swapped_with):
+            then = _then(side.call, dispute.swapped_with[number])
+        for rank, call in side.calls.items():
             what = describe(call.signature)
-            if dispute.diagnosis.edit is Edit.LEFT and number:
-                what = "finished" if call.signature.op == "finalize" else f"finished after {what}"
-            if number and dispute.drift_call is dispute.camps[0].call:
-                what += ", out of step with the others"
+            if side is not dispute.usual:
+                what = _deviation(dispute, call, what)
             if len(reduce_ops) > 1 and call.signature.reduce_op == "sum":
                 what += " with sum"
             if len(threads) > 1:
                 what += f" from thread {call.signature.thread or 'main'}"
-            parties.append((rank, what + _then(camp.call, following), call.frames))
+            parties.append((rank, what + then, call.frames))
     return sides_of(parties)
 
 
-def _then(call: Call, following: Call | None) -> str:
-    if following is None:
-        return ""
+def _deviation(dispute: Dispute, call: Call, what: str) -> str:
+    """A deviant rank's call in words, where the call alone would not show what is wrong."""
+    if dispute.diagnosis.edit is Edit.LEFT:
+        return "finished" if call.signature.op == "finalize" else f"finished after {what}"
+    if dispute.began_with is dispute.usual.call:
+        return f"{what}, out of step with the others"
+    return what
+
+
+def _then(call: Call, following: Call) -> str:
+    """The second call of a swap, in as few words as tell it from the first."""
     if following.signature.owner not in (None, call.signature.owner):
         return f", then {following.signature.owner}"
-    same = describe(following.signature) == describe(call.signature)
-    return f", then the one at {site(following.frames)}" if same else f", then {located(following)}"
+    if describe(following.signature) == describe(call.signature):
+        return f", then the one at {site(following.frames)}"
+    return f", then {located(following)}"
 
 
 def _where(evidence: Evidence, dispute: Dispute) -> str:
-    text = place(evidence, dispute.camps[0].call)
+    """The line of details that gives the group, the position and the step."""
+    text = place(evidence, dispute.usual.call)
     if dispute.groups > 1:
         text += f", and {plural(dispute.groups - 1, 'more group')} alike"
     if dispute.agreed > 1:
         text += f"; the {dispute.agreed:,} calls before it agree"
-    return text + ("; the job ran on, with wrong results" if dispute.silent else "")
+    if dispute.silent:
+        text += "; the job ran on, with wrong results"
+    return text
 
 
 def _began_at(dispute: Dispute) -> list[int]:
     """The first and the last position at which the fault can have begun."""
-    if dispute.drift_call:
-        return [dispute.drift_call.seq] * 2
-    run = dispute.diagnosis.run if dispute.diagnosis.edit in _MISCOUNTS else 0
-    return [dispute.seq - run, dispute.seq]
+    if dispute.began_with:
+        return [dispute.began_with.seq, dispute.began_with.seq]
+    if dispute.diagnosis.edit in _MISCOUNTS:
+        return [dispute.seq - dispute.diagnosis.run, dispute.seq]
+    return [dispute.seq, dispute.seq]
 
 
 def _origin(evidence: Evidence, dispute: Dispute) -> list[str]:
-    usual, odd = (evidence.names.subject(camp.ranks) for camp in dispute.camps[:2])
-    drift, call, diagnosis = dispute.drift, dispute.drift_call, dispute.diagnosis
-    if dispute.surfaced is not None:
-        return [f"the calls after it look alike, so it only showed at call {dispute.surfaced:,}"]
-    if drift and call:
+    """The line of details that says where the fault began, if that was not where it showed."""
+    usual = evidence.names.subject(dispute.usual.ranks)
+    deviant = evidence.names.subject(dispute.deviant.ranks)
+    work, call, diagnosis = dispute.unequal_work, dispute.began_with, dispute.diagnosis
+    if dispute.showed_at is not None:
+        return [f"the calls after it look alike, so it only showed at call {dispute.showed_at:,}"]
+    if work and call:
         when = f"at step {call.step:,}, " if call.step else ""
-        again = f" ({plural(drift.times, 'time')} in all)" if drift.times > 1 else ""
+        again = f" ({plural(work.times, 'time')} in all)" if work.times > 1 else ""
         return [
-            f"it began {when}before call {call.seq:,}: {odd} made "
-            f"{plural(drift.odd, *PASSES[drift.kind])} where {usual} made {drift.usual}{again}"
+            f"it began {when}before call {call.seq:,}: {deviant} made "
+            f"{plural(work.deviant, *_WORK[work.kind])} where {usual} made {work.usual}{again}"
         ]
     first, last = _began_at(dispute)
     if first == last:
         return []
-    more, fewer = (odd, usual) if diagnosis.edit in (Edit.MORE, Edit.EXTRA) else (usual, odd)
+    more, fewer = usual, deviant
+    if diagnosis.edit in (Edit.MORE, Edit.EXTRA):
+        more, fewer = deviant, usual
     return [
         f"{fewer} made {plural(diagnosis.run, 'such call')} in a row and {more} at least "
         f"{diagnosis.run + diagnosis.count:,}; as they are alike, it may have begun at any of "

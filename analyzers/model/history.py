@@ -7,18 +7,23 @@ from colltrace.analyzers.model.sites import site
 from colltrace.format.segment import Ints
 from colltrace.trace.log import RankLog
 
-_LOOK_BACK = 1 << 16
-_MAX_CONTEXT = 1 << 11
+_LOOK_BACK = 1 << 16  # calls; an epoch's end recurs within these, and older ones add little
+_MAX_CONTEXT = 1 << 11  # calls that are matched to find the same point of an earlier step
 
 
 def call_tokens(log: RankLog, *, with_sites: bool) -> Ints:
-    """A number for each call, equal for calls that agree, on any rank."""
-    rows = signature_codes(log)[:, : SITE + with_sites].tolist()
-    return np.array([code(row) for row in rows], np.int64)[log.calls.signature]
+    """A number for each call, equal on any rank for calls that agree, or also share their site."""
+    codes = signature_codes(log)
+    if not with_sites:
+        codes = codes[:, :SITE]
+    return np.array(list(map(code, codes.tolist())), np.int64)[log.calls.signature]
 
 
 def continuation(tokens: Ints, position: int) -> Ints:
-    """What followed, up to now, the last time that the rank had come the same way."""
+    """The calls that followed, up to `position`, the last time that the rank came the same way.
+
+    For A B C A B, that is C A B. It is empty after a call that is the first of its kind.
+    """
     past = tokens[max(0, position - _LOOK_BACK) : position]
     candidates = np.arange(1, len(past))
     matched = 0
@@ -28,28 +33,37 @@ def continuation(tokens: Ints, position: int) -> Ints:
         if not len(deeper):
             break
         candidates, matched = deeper, matched + 1
-    return past[candidates[-1] :] if matched else past[:0]
+    if not matched:
+        return past[:0]
+    return past[candidates[-1] :]
 
 
 def departs_at(tokens: Ints, position: int) -> bool | None:
-    """None where there is no earlier step to go by."""
+    """Whether a call is another than earlier steps had there; None if there are none to go by."""
     expected = continuation(tokens, position)
-    return bool(expected[0] != tokens[position]) if len(expected) else None
+    if not len(expected):
+        return None
+    return bool(expected[0] != tokens[position])
 
 
 def departs(log: RankLog, index: int) -> bool | None:
     """Whether a call breaks the order of the rank's calls on all its groups."""
-    position = int(log.positions_of(np.array([index]))[0])
     groups = np.array([signature.group for signature in log.signatures])[log.calls.signature]
-    return departs_at(call_tokens(log, with_sites=True) ^ (groups << 32), position)
+    return departs_at(call_tokens(log, with_sites=True) ^ (groups << 32), _position(log, index))
 
 
 def addressed_as_ever(log: RankLog, index: int, *, with_tags: bool) -> bool:
     """Whether a message has the peer and group that it had at this point of earlier steps."""
-    position = int(log.positions_of(np.array([index]))[0])
-    addresses = [
-        code((s.op, site(log.frames(s.stack)), s.group, s.peer, s.tag if with_tags else None))
-        for s in log.signatures
-    ]
-    tokens = np.array(addresses, np.int64)[log.calls.signature]
-    return tokens[position] in tokens[:position] and not departs_at(tokens, position)
+    addresses = []
+    for one in log.signatures:
+        tag = one.tag if with_tags else None
+        addresses.append(code((one.op, site(log.frames(one.stack)), one.group, one.peer, tag)))
+    tokens, position = np.array(addresses, np.int64)[log.calls.signature], _position(log, index)
+    if tokens[position] not in tokens[:position]:
+        return False
+    return not departs_at(tokens, position)
+
+
+def _position(log: RankLog, index: int) -> int:
+    """Where the call with this index is in the log's columns."""
+    return int(log.positions_of(np.array([index]))[0])

@@ -14,36 +14,45 @@ from colltrace.format.records import Frame, Signature
 from colltrace.trace.log import RankLog
 
 Codes = NDArray[np.int32]
-UNKNOWN = 0  # matches anything
+UNKNOWN = 0  # the code that matches any other
+
+# The names that Python gives to the threads of its pools, and to threads that it did not start.
+_ANONYMOUS_THREADS = ("Pool", "Dummy", "asyncio")
+_MAX_KNOWN_STACKS = 1 << 12
 
 
-def _operation(signature: Signature) -> object:
+def _operation(signature: Signature) -> str | None:
+    """The operation, unless an importer could not name it."""
     return None if signature.op == "unknown" else signature.op
 
 
 def _size(signature: Signature) -> int | None:
-    """Uneven shares are checked pair by pair instead."""
+    """The bytes of each rank's share. Uneven shares are checked pair by pair instead."""
     if signature.uneven:
         return None
-    return signature.out_nbytes if signature.op == "scatter" else signature.nbytes
+    if signature.op == "scatter":
+        return signature.out_nbytes
+    return signature.nbytes
 
 
 def _dtype(signature: Signature) -> str | None:
+    """The type of the elements that every rank has, which in a scatter are its output."""
     if signature.op == "scatter":
         return signature.out_dtype or signature.dtype
     return signature.dtype
 
 
 def _shape(signature: Signature) -> object:
-    """A flat buffer may stand for any shape of its size; [2,3] may not stand for [3,2]."""
-    shapes = [tuple(n for n in shape if n != 1) for shape in signature.shapes or ()]
-    if signature.uneven or not shapes:
+    """The shape, where it matters: [6] may stand for [2,3], but [3,2] may not."""
+    if signature.uneven or not signature.shapes:
         return None
-    if len(shapes) > 1:
-        return [math.prod(shape) for shape in shapes]
-    return shapes[0] if len(shapes[0]) > 1 else None
+    if len(signature.shapes) > 1:
+        return list(map(math.prod, signature.shapes))
+    shape = tuple(length for length in signature.shapes[0] if length != 1)
+    return shape if len(shape) > 1 else None
 
 
+# An aspect is something of a call on which ranks may have to agree. None is an unknown value.
 ASPECTS: dict[str, Callable[[Signature], object]] = {
     "operation": _operation,
     "owner": lambda signature: signature.owner_key,
@@ -54,35 +63,58 @@ ASPECTS: dict[str, Callable[[Signature], object]] = {
     "reduce op": lambda signature: signature.reduce_op,
     "root": lambda signature: signature.root,
 }
-_ALWAYS = ("operation", "owner")
+_ALWAYS_COMPARED = ("operation", "owner")
 SITE = len(ASPECTS)  # the column after the aspects
 
 
 def code(value: object) -> int:
-    """Positive, and the same in every process."""
-    return UNKNOWN if value is None else zlib.crc32(repr(value).encode()) % 0x7FFFFFFF + 1
+    """A positive number for a value, the same in every process; UNKNOWN for None."""
+    if value is None:
+        return UNKNOWN
+    return zlib.crc32(repr(value).encode()) % 0x7FFFFFFF + 1
 
 
 @lru_cache(maxsize=1 << 14)
 def aspect_codes(signature: Signature, inter: bool = False) -> tuple[int, ...]:
-    compared = (*_ALWAYS, *(() if inter else operation(signature.op).must_agree))
-    return tuple(code(of(signature) if name in compared else None) for name, of in ASPECTS.items())
+    """A code for each aspect; UNKNOWN for those that may differ, as on an `inter`communicator."""
+    compared = set(_ALWAYS_COMPARED)
+    if not inter:
+        compared.update(operation(signature.op).must_agree)
+    codes = dict.fromkeys(ASPECTS, UNKNOWN)
+    for name in compared:
+        codes[name] = code(ASPECTS[name](signature))
+    return tuple(codes.values())
+
+
+def _conflict(one: int, other: int) -> bool:
+    """Whether two codes are both known, and differ."""
+    return one != other and UNKNOWN not in (one, other)
+
+
+def codes_fit(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether two calls' aspect codes agree wherever both are known."""
+    return not any(map(_conflict, one, other))
 
 
 def differences(first: Signature, second: Signature) -> list[str]:
+    """The names of the aspects in which two calls conflict."""
     pairs = zip(ASPECTS, aspect_codes(first), aspect_codes(second), strict=True)
-    return [name for name, one, other in pairs if one != other and UNKNOWN not in (one, other)]
+    return [name for name, one, other in pairs if _conflict(one, other)]
 
 
 def site_code(frames: tuple[Frame, ...], depth: int | None = None) -> int:
-    """By the lines' text, so that a call is the same call in both arms of an `if`."""
-    return code([_identity(frame) for frame in user_frames(frames)[:depth]] or None)
+    """A code for the user's lines in a stack, or for the `depth` innermost of them."""
+    if not frames:
+        return UNKNOWN
+    return code(list(map(line_identity, user_frames(frames)[:depth])))
 
 
-def _identity(frame: Frame) -> object:
+def line_identity(frame: Frame) -> object:
+    """A line's text, so that a call is the same in both arms of an `if`; else its place."""
     if frame.source:
         return frame.source.partition("#")[0].partition("/*")[0].strip()
-    return (frame.file or frame.module).rpartition("/")[2], frame.line or frame.offset
+    path = frame.file or frame.module
+    return path.rpartition("/")[2], frame.line or frame.offset
 
 
 # Ranks share their parsed stacks, and hashing one costs more than its code. Holding the stack
@@ -91,27 +123,31 @@ _site_codes: dict[int, tuple[tuple[Frame, ...], int]] = {}
 
 
 def _shared_site_code(frames: tuple[Frame, ...]) -> int:
+    """`site_code`, remembered by the stack's identity."""
     known = _site_codes.get(id(frames))
     if known is None:
-        if len(_site_codes) > 1 << 12:
+        if len(_site_codes) > _MAX_KNOWN_STACKS:
             _site_codes.clear()
         known = _site_codes[id(frames)] = frames, site_code(frames)
     return known[1]
 
 
 def signature_codes(log: RankLog) -> Codes:
-    """A row for each signature: its aspects, then its site."""
+    """A row for each of a rank's signatures: its aspects, then its site."""
     rows = []
     for signature in log.signatures:
         group = log.groups.get(signature.group)
-        site = _shared_site_code(log.frames(signature.stack)) ^ thread_code(signature)
-        # Barriers carry no data, so it does not matter which meets which.
-        site = UNKNOWN if signature.op == "barrier" else site
-        rows.append((*aspect_codes(signature, bool(group and group.inter)), site))
+        inter = group is not None and group.inter
+        site = UNKNOWN  # barriers carry no data, so it does not matter which meets which
+        if signature.op != "barrier":
+            site = _shared_site_code(log.frames(signature.stack)) ^ thread_code(signature)
+        rows.append((*aspect_codes(signature, inter), site))
     return np.array(rows, np.int32).reshape(-1, SITE + 1)
 
 
 def thread_code(signature: Signature) -> int:
-    """A pool's threads take their work by chance, so their names say nothing."""
+    """A code for a call's thread; 0 for the main one, and for one that gets its work by chance."""
     name = signature.thread
-    return code(name) if name and not any(w in name for w in ("Pool", "Dummy", "asyncio")) else 0
+    if not name or any(word in name for word in _ANONYMOUS_THREADS):
+        return 0
+    return code(name)

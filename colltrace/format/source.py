@@ -140,7 +140,7 @@ def _negation(test: ast.expr) -> str:
 # C, C++ and Fortran, by their indentation.
 
 _CHOICE = re.compile(r"(if|switch|select\s+case)\b", re.IGNORECASE)
-_LATER_ARM = re.compile(r"(}\s*)?(else(if)?|case|default)\b", re.IGNORECASE)
+_LATER_ARM = re.compile(r"(}\s*)?(else(if)?|elif|case|default)\b", re.IGNORECASE)
 _HANDLER = re.compile(r"(}\s*)?catch\b")
 _JUMP = re.compile(r"(continue|return|cycle)\b")
 _JUMP_IN_LINE = re.compile(r";\s*(continue|return)\b")
