@@ -27,7 +27,7 @@ def command(name: str, only_list: bool, folder: Path | None) -> None:
         return
     folder = folder or Path(tempfile.mkdtemp(prefix="colltrace-demo-"))
     click.echo(f"Launching {RANKS} ranks: {DEMOS[name]}.")
-    look, hung = run_demo(name, folder)
+    snapshot, hung = run_demo(name, folder)
     click.echo("The job hung, and was ended.\n" if hung else "The job has ended.\n")
-    print_report(replace(look.report, running=False), look.evidence)
+    print_report(replace(snapshot.report, running=False), snapshot.evidence)
     click.echo(f"\nNext: colltrace show {folder}, or colltrace dashboard {folder}")

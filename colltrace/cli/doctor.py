@@ -35,6 +35,8 @@ print(json.dumps(facts))
 
 
 class _Check(NamedTuple):
+    """One line of the output."""
+
     state: Literal["ok", "note", "problem"]
     text: str
 
@@ -51,6 +53,7 @@ def command() -> None:
 
 
 def _probe() -> dict[str, Any]:
+    """What a new Python finds as it starts and imports torch with recording on."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             probe = subprocess.run(
@@ -68,6 +71,7 @@ def _probe() -> dict[str, Any]:
 
 
 def _hook(facts: dict[str, Any]) -> _Check:
+    """Whether Python runs the start-up hook."""
     if facts["hook"]:
         return _Check("ok", "the start-up hook is installed")
     return _Check(
@@ -78,21 +82,34 @@ def _hook(facts: dict[str, Any]) -> _Check:
 
 
 def _torch(facts: dict[str, Any]) -> Iterator[_Check]:
+    """Whether torch can be recorded, and on which path."""
     if "torch" not in facts:
         yield _Check("note", f"torch cannot be imported ({facts['error']}); analysis needs none")
-    elif facts["warnings"] or not facts.get("distributed"):
-        reason = "".join(facts["warnings"]) or "it was built without torch.distributed"
-        yield _Check("problem", f"torch {facts['torch']} cannot be recorded: {reason}")
+        return
+    torch = f"torch {facts['torch']}"
+    if facts["warnings"]:
+        yield _Check("problem", f"{torch} cannot be recorded: {''.join(facts['warnings'])}")
+    elif not facts.get("distributed"):
+        reason = "it was built without torch.distributed"
+        yield _Check("problem", f"{torch} cannot be recorded: {reason}")
     else:
-        yield _Check("ok", f"torch {facts['torch']} can be recorded")
-        if facts.get("native") and is_on("COLLTRACE_NATIVE", default=True):
-            yield _Check("ok", "torch calls take the native path")
-        else:
-            cure = "unset COLLTRACE_NATIVE" if facts.get("native") else "`colltrace build-native`"
-            yield _Check("note", f"torch calls take the Python path; {cure} for a faster one")
+        yield _Check("ok", f"{torch} can be recorded")
+        yield _recording_path(facts)
+
+
+def _recording_path(facts: dict[str, Any]) -> _Check:
+    """Whether torch's calls take the native path or the Python one."""
+    if not facts.get("native"):
+        cure = "`colltrace build-native`"
+    elif not is_on("COLLTRACE_NATIVE", default=True):
+        cure = "unset COLLTRACE_NATIVE"
+    else:
+        return _Check("ok", "torch calls take the native path")
+    return _Check("note", f"torch calls take the Python path; {cure} for a faster one")
 
 
 def _mpi() -> _Check:
+    """Whether the MPI library was built."""
     try:
         return _Check("ok", f"the MPI library is built: {library_path()}")
     except ColltraceError as error:
@@ -100,6 +117,7 @@ def _mpi() -> _Check:
 
 
 def _folder(setting: str | None) -> _Check:
+    """Whether a job could write where COLLTRACE_DIR points."""
     if not setting:
         return _Check("note", "COLLTRACE_DIR is not set, so nothing is recorded")
     folder = Path(setting).expanduser().absolute()

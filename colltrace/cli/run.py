@@ -13,7 +13,7 @@ from colltrace.cli.analyze import print_report
 from colltrace.cli.common import analysis_options, say
 from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
-from colltrace.live.monitor import Snapshot
+from colltrace.live.monitor import FindingKey, Snapshot, finding_keys
 from colltrace.live.supervisor import JobEnd, Supervisor
 from colltrace.trace.sealing import seal_folder
 
@@ -50,31 +50,38 @@ def command(folder: Path, kill_on_hang: bool, words: tuple[str, ...], **options:
         _conclude(supervisor, folder, outcome, announcer)
     except Exception as error:  # the job's status matters more than its verdict
         say(f"the trace in {folder} could not be judged or sealed: {error!r}")
-    sys.exit(_ENDED_ON_HANG if outcome.status is None else outcome.status)
+    if outcome.status is None:
+        sys.exit(_ENDED_ON_HANG)
+    sys.exit(outcome.status)
 
 
 class _Announcer:
-    """Prints errors as they appear, once a second look has confirmed them."""
+    """Prints the report on standard error while the job runs."""
 
     def __init__(self) -> None:
-        self._before: set[object] = set()
-        self.told: set[object] = set()
+        self._last_errors: set[FindingKey] = set()
+        self._announced: set[FindingKey] = set()
 
-    def __call__(self, look: Snapshot) -> None:
-        errors = {(f.kind, f.culprits) for f in look.report.findings if f.severity == "error"}
-        if (errors & self._before) - self.told:
-            self.tell(look)
-        self._before = set(errors)
+    def announce_new_errors(self, snapshot: Snapshot) -> None:
+        """Print the report if it has a new error that the snapshot before had too."""
+        errors = finding_keys([f for f in snapshot.report.findings if f.severity == "error"])
+        if (errors & self._last_errors) - self._announced:
+            self.announce(snapshot)
+        self._last_errors = errors
 
-    def tell(self, look: Snapshot) -> None:
-        self.told |= look.alarms
+    def announce(self, snapshot: Snapshot) -> None:
+        """Print the report."""
+        self._announced |= finding_keys(snapshot.report.alarms)
         click.echo(err=True)
-        print_report(look.report, look.evidence, stderr=True)
+        print_report(snapshot.report, snapshot.evidence, stderr=True)
 
 
 def _supervise(supervisor: Supervisor, job: Job, kill: bool, announcer: _Announcer) -> JobEnd:
+    """Watch the job until it ends; should the analysis fail, only wait for it."""
     try:
-        return supervisor.supervise(job, kill_on_hang=kill, seen=announcer)
+        return supervisor.supervise(
+            job, kill_on_hang=kill, on_snapshot=announcer.announce_new_errors
+        )
     except Exception:  # a fault in the analysis must not cost the job
         say("analysis failed, and the job runs on unwatched:")
         traceback.print_exc()
@@ -84,12 +91,13 @@ def _supervise(supervisor: Supervisor, job: Job, kill: bool, announcer: _Announc
 
 
 def _conclude(supervisor: Supervisor, folder: Path, outcome: JobEnd, announcer: _Announcer) -> None:
-    look = outcome.hung or supervisor.look()
-    if look is None:
+    """Print the verdict on the ended job, and seal its trace."""
+    snapshot = outcome.hung or supervisor.snapshot()
+    if snapshot is None:
         say(f"nothing was recorded in {folder}. If the job made calls, run `colltrace doctor`.")
         return
     # The job's own last words may have buried a verdict, so it is repeated after them.
-    announcer.tell(replace(look, report=replace(look.report, running=False)))
+    announcer.announce(replace(snapshot, report=replace(snapshot.report, running=False)))
     if outcome.hung:
         say("the job could not go on, and was ended.")
     for problem in seal_folder(folder).problems:

@@ -40,4 +40,5 @@ def command(path: Path, ended: bool) -> None:
         )
     for problem in outcome.problems:
         say(f"{problem}; it was left as it is")
-    sys.exit(1 if outcome.problems else 0)
+    if outcome.problems:
+        sys.exit(1)

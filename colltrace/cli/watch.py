@@ -13,7 +13,7 @@ from rich.live import Live
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.queries.overview import rank_statuses
 from colltrace.cli.common import analysis_options, path_argument, run_option, say
-from colltrace.live.monitor import Monitor, Snapshot
+from colltrace.live.monitor import Monitor, Snapshot, finding_keys
 from colltrace.report.live import rank_table
 from colltrace.report.terminal import console, render
 from colltrace.trace.loading import NoTraceError
@@ -31,33 +31,34 @@ def command(path: Path, run: str | None, **options: Any) -> None:
     Exits as `analyze` does.
     """
     monitor, screen = Monitor(path, Options(**options), run), console()
-    look = _first_look(monitor, path)
+    snapshot = _first_snapshot(monitor, path)
     with (
         suppress(KeyboardInterrupt),
         Live(console=screen, auto_refresh=False, transient=True) as live,
     ):
         printed = None
-        while look.report.running:
-            findings = [(finding.kind, finding.culprits) for finding in look.report.findings]
+        while snapshot.report.running:
+            findings = finding_keys(snapshot.report.findings)
             if screen.is_terminal:
-                live.update(_view(look), refresh=True)
+                live.update(_view(snapshot), refresh=True)
             elif findings != printed:
                 printed = findings
-                screen.print(_view(look), "")
+                screen.print(_view(snapshot), "")
             time.sleep(monitor.pause_s)
-            look = monitor.look()
-    screen.print(_view(look))
-    sys.exit(1 if look.report.alarms else 0)
+            snapshot = monitor.snapshot()
+    screen.print(_view(snapshot))
+    if snapshot.report.alarms:
+        sys.exit(1)
 
 
-def _first_look(monitor: Monitor, path: Path) -> Snapshot:
+def _first_snapshot(monitor: Monitor, path: Path) -> Snapshot:
+    """Wait until a job has recorded something."""
     deadline, told = time.monotonic() + _WAIT_FOR_FOLDER_S, False
     while True:
         try:
-            return monitor.look()
+            return monitor.snapshot()
         except NoTraceError:
-            is_empty = path.is_dir() and not any(path.iterdir())
-            if path.is_file() or (time.monotonic() > deadline and not is_empty):
+            if not _may_yet_hold_trace(path, deadline):
                 raise
         if not told:
             told = True
@@ -65,7 +66,17 @@ def _first_look(monitor: Monitor, path: Path) -> Snapshot:
         time.sleep(monitor.pause_s)
 
 
-def _view(look: Snapshot) -> RenderableType:
-    names = look.evidence.names
-    table = rank_table(rank_statuses(look.evidence, look.report), names)
-    return Group(table, "", render(look.report, names))
+def _may_yet_hold_trace(path: Path, deadline: float) -> bool:
+    """Whether to go on waiting: for ever in an empty folder, and elsewhere until the deadline."""
+    if path.is_file():
+        return False
+    if path.is_dir() and not any(path.iterdir()):
+        return True
+    return time.monotonic() < deadline
+
+
+def _view(snapshot: Snapshot) -> RenderableType:
+    """The table of ranks, and the verdict below it."""
+    names = snapshot.evidence.names
+    table = rank_table(rank_statuses(snapshot.evidence, snapshot.report), names)
+    return Group(table, "", render(snapshot.report, names))

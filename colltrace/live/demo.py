@@ -42,7 +42,7 @@ _ON_THIS_HOST = {
 
 
 def run_demo(name: str, folder: Path) -> tuple[Snapshot, bool]:
-    """The verdict, and whether the job hung and was ended."""
+    """Run a demo to its end. Gives the last snapshot, and whether the job hung and was ended."""
     job, supervisor = Job(), Supervisor(folder, Options(stall_limit=_STALL_LIMIT_S.get(name)))
     env = recording_environment(folder) | _ON_THIS_HOST
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
@@ -51,20 +51,24 @@ def run_demo(name: str, folder: Path) -> tuple[Snapshot, bool]:
         program = Path(shutil.copy(source, scratch))
         try:
             with job.passing_on_signals():
-                (_start_mpi if program.suffix == ".c" else _start_torch)(job, program, env, output)
-                outcome = supervisor.supervise(job, kill_on_hang=True, seen=lambda look: None)
+                if program.suffix == ".c":
+                    _start_mpi(job, program, env, output)
+                else:
+                    _start_torch(job, program, env, output)
+                outcome = supervisor.supervise(job, kill_on_hang=True, on_snapshot=lambda _: None)
         finally:
             job.end()
-        look = outcome.hung or supervisor.look()
-        if look is None:
+        snapshot = outcome.hung or supervisor.snapshot()
+        if snapshot is None:
             output.seek(0)
             said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise ColltraceError(f"the job recorded nothing. Run `colltrace doctor`. {said}")
         seal_folder(folder)
-    return look, outcome.hung is not None
+    return snapshot, outcome.hung is not None
 
 
 def _start_torch(job: Job, program: Path, env: dict[str, str], output: IO[bytes]) -> None:
+    """Start each rank of a torch program, with a rendezvous on loopback."""
     if importlib.util.find_spec("torch") is None:
         raise ColltraceError("this demo needs torch 2.6 or later: pip install torch")
     with socket.socket() as probe:
@@ -75,9 +79,10 @@ def _start_torch(job: Job, program: Path, env: dict[str, str], output: IO[bytes]
 
 
 def _start_mpi(job: Job, program: Path, env: dict[str, str], output: IO[bytes]) -> None:
+    """Compile a C program and start it under mpiexec."""
     library_path()
     search = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", "")])
-    compiler, launcher = (shutil.which(tool, path=search) for tool in ("mpicc", "mpiexec"))
+    compiler, launcher = shutil.which("mpicc", path=search), shutil.which("mpiexec", path=search)
     if compiler is None or launcher is None:
         raise ColltraceError("this demo needs mpicc and mpiexec: pip install mpich")
     binary = str(program.with_suffix(""))

@@ -9,6 +9,7 @@ from colltrace.record.mpi import library_path
 
 
 def recording_environment(folder: Path) -> dict[str, str]:
+    """This process's environment, with recording into a folder on for torch and for MPI."""
     env = os.environ | {"COLLTRACE_DIR": os.path.abspath(folder)}
     with suppress(ColltraceError):  # without the library, torch jobs are still recorded
         library = str(library_path())

@@ -24,11 +24,14 @@ _PASSED_ON = (
 )
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PR_SET_CHILD_SUBREAPER = 36
-_GRACE_S = 5
-_KILL_ROUNDS = 5
+_AFTER_SIGNAL = 128  # a shell adds the signal's number to this
+_GRACE_S = 5  # after each signal
+_KILL_ROUNDS = 5  # a launcher may start new processes while the old are being killed
 
 
 class Job:
+    """The commands that this process has started, and all their descendants."""
+
     def __init__(self) -> None:
         self._children: list[subprocess.Popen[bytes]] = []
         # Workers whose launcher dies then become this process's children, and can still be found.
@@ -38,6 +41,7 @@ class Job:
     def start(
         self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes] | None = None
     ) -> None:
+        """Start one more command. Its output goes to `output`, or where this process's goes."""
         try:
             # Launchers hand their children descriptors, and this process's own are not inherited.
             child = subprocess.Popen(
@@ -54,7 +58,12 @@ class Job:
             codes = [child.wait(max(0, deadline - time.monotonic())) for child in self._children]
         except subprocess.TimeoutExpired:
             return None
-        return next((code if code > 0 else 128 - code for code in codes if code), 0)
+        for code in codes:
+            if code < 0:
+                return _AFTER_SIGNAL - code
+            if code > 0:
+                return code
+        return 0
 
     def end(self) -> None:
         """SIGTERM to every process, then SIGKILL. Workers may be in sessions of their own."""
@@ -68,8 +77,11 @@ class Job:
 
     @contextmanager
     def passing_on_signals(self) -> Iterator[None]:
-        wanted = [signum for signum in _PASSED_ON if signal.getsignal(signum) != signal.SIG_IGN]
-        previous = {signum: signal.signal(signum, self._pass_on) for signum in wanted}
+        """Pass on to the commands the signals that this process gets, unless it ignores them."""
+        previous = {}
+        for signum in _PASSED_ON:
+            if signal.getsignal(signum) != signal.SIG_IGN:
+                previous[signum] = signal.signal(signum, self._pass_on)
         try:
             yield
         finally:
@@ -77,13 +89,16 @@ class Job:
                 signal.signal(signum, handler)
 
     def _pass_on(self, signum: int, frame: object) -> None:
-        if signum not in _FROM_KEYBOARD or not _is_in_foreground():
-            for child in self._children:
-                child.send_signal(signum)
+        """Send a signal to each command."""
+        # The terminal signals the job itself, and a second Ctrl-C would cut its clean-up short.
+        if signum in _FROM_KEYBOARD and _is_in_foreground():
+            return
+        for child in self._children:
+            child.send_signal(signum)
 
 
 def _is_in_foreground() -> bool:
-    """There the terminal signals the job itself, and a second Ctrl-C would cut its clean-up."""
+    """Whether this process is in its terminal's foreground process group."""
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

@@ -1,59 +1,66 @@
 """Watching a launched job until it ends, or until it is hopeless and may be ended."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from colltrace.analyzers.hangs.should_kill import is_hopeless
 from colltrace.analyzers.options import Options
 from colltrace.errors import ColltraceError
+from colltrace.live.confirmation import HangConfirmation
 from colltrace.live.job import Job
 from colltrace.live.monitor import Monitor, Snapshot
 from colltrace.trace.loading import load
+from colltrace.trace.trace import Trace
 
 
 @dataclass(frozen=True)
 class JobEnd:
+    """How a supervised job ended."""
+
     status: int | None  # None: it hung, and was ended
-    hung: Snapshot | None = None  # the look that showed it
+    hung: Snapshot | None = None  # the snapshot that showed it
 
 
 class Supervisor:
-    """Make it before the job starts, so that it knows which runs in the folder are older."""
+    """Follows the job that will record into a folder.
+
+    Make it before the job starts, so that it knows which runs in the folder are older.
+    """
 
     def __init__(self, folder: Path, options: Options) -> None:
         self._monitor = Monitor(folder, options)
-        self._older = _processes_of_newest_run(folder)
-
-    def look(self) -> Snapshot | None:
-        """None while the job has recorded nothing."""
         try:
-            look = self._monitor.look()
+            self._older = _process_names(load(folder))
+        except (ColltraceError, OSError):
+            self._older = set()
+
+    def snapshot(self) -> Snapshot | None:
+        """The job as it is now; None while it has recorded nothing."""
+        try:
+            snapshot = self._monitor.snapshot()
         except (ColltraceError, OSError):
             return None
-        names = {process.name for process in look.evidence.trace.processes.values()}
-        return look if names - self._older else None
+        if _process_names(snapshot.evidence.trace) <= self._older:
+            return None
+        return snapshot
 
     def supervise(
-        self, job: Job, *, kill_on_hang: bool, seen: Callable[[Snapshot], None]
+        self, job: Job, *, kill_on_hang: bool, on_snapshot: Callable[[Snapshot], None]
     ) -> JobEnd:
-        hopeless_at = None
+        """Take snapshots until the job ends, or until it is ended for hanging."""
+        confirmation = HangConfirmation()
         while (status := job.wait(self._monitor.pause_s)) is None:
-            look = self.look()
-            if look is None:
+            snapshot = self.snapshot()
+            if snapshot is None:
                 continue
-            seen(look)
-            hopeless = kill_on_hang and is_hopeless(look.evidence, look.report)
-            # Ranks are read one after another, so it takes two looks with no call between them.
-            if hopeless and hopeless_at == look.report.calls:
+            on_snapshot(snapshot)
+            if kill_on_hang and confirmation.confirms(snapshot, time.monotonic()):
                 job.end()
-                return JobEnd(None, look)
-            hopeless_at = look.report.calls if hopeless else None
+                return JobEnd(None, snapshot)
         return JobEnd(status)
 
 
-def _processes_of_newest_run(folder: Path) -> set[str]:
-    try:
-        return {process.name for process in load(folder).processes.values()}
-    except (ColltraceError, OSError):
-        return set()
+def _process_names(trace: Trace) -> set[str]:
+    """The names of a run's processes, which no later run in its folder has."""
+    return {process.name for process in trace.processes.values()}

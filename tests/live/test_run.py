@@ -104,9 +104,9 @@ def after_a_wait_of_3_s(job):
     monitor = Monitor(job.trace, Options())
 
     def has_waited():
-        look = monitor.look()
-        states = look.evidence.survey(RankStates).values()
-        return any(wait.age_ns > 3e9 for state in states for wait in state.waits) and look
+        snapshot = monitor.snapshot()
+        states = snapshot.evidence.survey(RankStates).values()
+        return any(wait.age_ns > 3e9 for state in states for wait in state.waits) and snapshot
 
     return job.wait_until(has_waited)
 
@@ -115,11 +115,11 @@ def test_a_late_rank_is_waited_for_until_the_users_limit(tmp_path):
     script = write_script(tmp_path, START + "dist.barrier() if rank else signal.pause()\n")
     trace = tmp_path / "trace"
     with Job(script, 2, trace) as job:
-        look = after_a_wait_of_3_s(job)
-        assert [(f.kind, f.severity) for f in look.report.findings] == [("rank_late", "note")]
-        assert not is_hopeless(look.evidence, look.report)
+        snapshot = after_a_wait_of_3_s(job)
+        assert [(f.kind, f.severity) for f in snapshot.report.findings] == [("rank_late", "note")]
+        assert not is_hopeless(snapshot.evidence, snapshot.report)
         strict = Monitor(trace, Options(stall_limit=2))
-        job.wait_until(lambda: is_hopeless((last := strict.look()).evidence, last.report))
+        job.wait_until(lambda: is_hopeless((last := strict.snapshot()).evidence, last.report))
 
 
 def test_a_silent_fault_does_not_make_a_running_job_hopeless(tmp_path):
@@ -131,9 +131,9 @@ def test_a_silent_fault_does_not_make_a_running_job_hopeless(tmp_path):
     with Job(write_script(tmp_path, source), 2, tmp_path / "trace") as job:
         job.wait_for_output("pid")
         monitor = Monitor(job.trace, Options(stall_limit=0.1))
-        look = job.wait_until(lambda: (last := monitor.look()).report.calls > 120 and last)
-        assert look.report.alarms[0].kind == "argument_mismatch"
-        assert not is_hopeless(look.evidence, look.report)
+        snapshot = job.wait_until(lambda: (last := monitor.snapshot()).report.calls > 120 and last)
+        assert snapshot.report.alarms[0].kind == "argument_mismatch"
+        assert not is_hopeless(snapshot.evidence, snapshot.report)
 
 
 def test_a_rank_that_is_late_between_two_initializations_is_not_given_up(tmp_path):
@@ -142,8 +142,8 @@ def test_a_rank_that_is_late_between_two_initializations_is_not_given_up(tmp_pat
     with Job(
         write_script(tmp_path, source), 2, tmp_path / "trace", args=[tmp_path / "store"]
     ) as job:
-        look = after_a_wait_of_3_s(job)
-        assert look.report.alarms == []
+        snapshot = after_a_wait_of_3_s(job)
+        assert snapshot.report.alarms == []
 
 
 def test_watch_follows_a_job_to_its_end(tmp_path):
@@ -210,8 +210,8 @@ def test_a_rank_that_is_killed_before_the_launcher_stops_the_others(tmp_path):
 @pytest.mark.parametrize("name", SUSPICIOUS)
 def test_a_wait_that_may_yet_end_is_not_hopeless(tmp_path, name):
     with Job(write_script(tmp_path, START + SUSPICIOUS[name]), 2, tmp_path / "trace") as job:
-        look = after_a_wait_of_3_s(job)
-        assert not is_hopeless(look.evidence, look.report)
+        snapshot = after_a_wait_of_3_s(job)
+        assert not is_hopeless(snapshot.evidence, snapshot.report)
 
 
 def test_the_demo(tmp_path):

@@ -1,0 +1,93 @@
+"""Confirming, over several snapshots, that a job which looks hopeless may be ended.
+
+One snapshot is not enough. Its ranks are read one after another, a rank on another host may be
+seen as it was seconds ago, and a launcher that is about to restart its ranks leaves no record.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from colltrace.analyzers.hangs.should_kill import is_hopeless
+from colltrace.live.monitor import Snapshot
+from colltrace.trace.liveness import Liveness
+from colltrace.trace.log import RankLog
+
+# After a rank has failed, torchrun gives the others 30 s to obey SIGTERM before it restarts them.
+LAUNCHER_GRACE_S = 45
+
+
+class _Status(NamedTuple):
+    """Whether one rank lives, and when it was last heard from."""
+
+    liveness: Liveness
+    surely_alive: bool
+    running: bool
+    has_failed: bool
+    last_ns: int
+
+
+class _Statuses:
+    """The fold that gives each rank's status."""
+
+    def map(self, log: RankLog) -> dict[int, _Status]:
+        """One rank's status."""
+        status = _Status(log.liveness, log.surely_alive, log.running, _has_failed(log), log.last_ns)
+        return {log.rank: status}
+
+    def merge(self, left: dict[int, _Status], right: dict[int, _Status]) -> dict[int, _Status]:
+        """The statuses of both."""
+        left.update(right)
+        return left
+
+
+@dataclass(frozen=True)
+class _Standstill:
+    """The first snapshot in which the job looked hopeless."""
+
+    progress: tuple[str, int, int]  # the run, its ranks and its calls
+    statuses: dict[int, _Status]
+    since_s: float
+
+
+class HangConfirmation:
+    """Is shown each snapshot of a job, and says when the job may be ended."""
+
+    def __init__(self) -> None:
+        self._standstill: _Standstill | None = None
+
+    def confirms(self, snapshot: Snapshot, now_s: float) -> bool:
+        """Whether the job has looked hopeless without a break, and nothing unseen can save it."""
+        evidence, report = snapshot.evidence, snapshot.report
+        if not is_hopeless(evidence, report):
+            self._standstill = None
+            return False
+        statuses = evidence.trace.fold(_Statuses())
+        progress = report.run, len(statuses), report.calls
+        first = self._standstill
+        if first is None or first.progress != progress:
+            self._standstill = _Standstill(progress, statuses, now_s)
+            return False
+        has_failure = any(status.has_failed for status in statuses.values())
+        if has_failure and now_s - first.since_s < LAUNCHER_GRACE_S:
+            return False
+        if evidence.options.stall_limit is not None:
+            return True  # the user has said how long a silent or busy rank may take
+        return all(_is_accounted_for(first.statuses[rank], now) for rank, now in statuses.items())
+
+
+def _has_failed(log: RankLog) -> bool:
+    """Whether a rank has ended in a way that its launcher may answer with a restart."""
+    if log.running:
+        return False
+    if log.end is None:
+        return True
+    return log.end.how != "exit" or bool(log.end.code)
+
+
+def _is_accounted_for(first: _Status, now: _Status) -> bool:
+    """Whether a rank is known to be gone, or to be still where the trace shows it."""
+    if now.liveness is Liveness.GONE:
+        return True
+    if not now.running:
+        return False  # it is silent, or is still at work after an exception, as on a checkpoint
+    return now.surely_alive or now.last_ns > first.last_ns
