@@ -1,70 +1,70 @@
 """The little that colltrace reads of a program's file: its build id and its functions' extents."""
 
 import os
-import struct
-from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import numpy as np
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
-_MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
-_HEADER = struct.Struct("<40xQ12xH")  # where the section headers are, and how many
-_SECTION = struct.Struct("<4xI16xQQI20x")
-_NOTE = struct.Struct("<III4s")
 _SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("rest", "V3"), ("start", "<u8"), ("size", "<u8")]
 )
-_SYMBOLS, _NOTES, _DYNAMIC_SYMBOLS = 2, 7, 11
-_GNU_BUILD_ID, _FUNCTION = 3, 2
-_MAX_NOTE_BYTES, _MAX_TABLE_BYTES, _MAX_NAME_BYTES = 256, 1 << 28, 1024
+_FUNCTION = 2  # in the low four bits of a symbol's `info`
+_MAX_TABLE_BYTES = 1 << 28
 
 
-class _Section(NamedTuple):
-    kind: int
-    offset: int
-    size: int
-    link: int
-
-
-@dataclass
 class Elf:
-    """Raises ValueError for a file of another kind."""
+    """An open program or shared library. Every method raises ValueError for a damaged one."""
 
-    file: BinaryIO
-
-    def __post_init__(self) -> None:
-        header = self._read(0, _HEADER.size)
-        if not header.startswith(_MAGIC):
-            raise ValueError("not an ELF file")
-        start, count = _HEADER.unpack(header)
-        table = self._read(start, count * _SECTION.size)
-        self._sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        with _as_value_error():
+            self._elf: Any = ELFFile(file)
+        if self._elf.elfclass != 64 or not self._elf.little_endian:
+            raise ValueError("not a 64-bit, little-endian program")
 
     def build_id(self) -> str:
-        """Its size and time of change stand in where the linker gave it none."""
-        for section in self._sections:
-            if section.kind == _NOTES and _NOTE.size < section.size < _MAX_NOTE_BYTES:
-                note = self._read(section.offset, section.size)
-                _, size, kind, owner = _NOTE.unpack_from(note)
-                if (kind, owner) == (_GNU_BUILD_ID, b"GNU\0"):
-                    return note[_NOTE.size :][:size].hex()
+        """The linker's id of the file, or its size and time of change where it has none."""
+        with _as_value_error():
+            for section in self._elf.iter_sections("SHT_NOTE"):
+                for note in section.iter_notes():
+                    if (note.n_name, note.n_type) == ("GNU", "NT_GNU_BUILD_ID"):
+                        return str(note.n_desc)
         status = os.fstat(self.file.fileno())
         return f"{status.st_size}@{status.st_mtime_ns // 10**9}"
 
     def function_at(self, address: int) -> str:
-        """Only a function that holds the address: a stripped file lacks the nearest names."""
-        for section in self._sections:
-            if section.kind not in (_SYMBOLS, _DYNAMIC_SYMBOLS) or section.size > _MAX_TABLE_BYTES:
-                continue
-            symbols = np.frombuffer(self._read(section.offset, section.size), _SYMBOL)
-            holds = np.uint64(address) - symbols["start"] < symbols["size"]
-            for name in symbols["name"][holds & (symbols["info"] & 0xF == _FUNCTION)].tolist():
-                start = self._sections[section.link % len(self._sections)].offset + name
-                text = os.pread(self.file.fileno(), _MAX_NAME_BYTES, start % (1 << 62))
-                return text.partition(b"\0")[0].decode(errors="replace")
+        """The function that holds an address, or "": a stripped file lacks the nearest names."""
+        with _as_value_error():
+            for kind in ("SHT_DYNSYM", "SHT_SYMTAB"):
+                for table in self._elf.iter_sections(kind):
+                    if name := _function_in(table, address):
+                        return name
         return ""
 
-    def _read(self, offset: int, size: int) -> bytes:
-        if offset + size > os.fstat(self.file.fileno()).st_size:
-            raise ValueError("the file is cut short")
-        return os.pread(self.file.fileno(), size, offset)
+
+def _function_in(table: Any, address: int) -> str:
+    """The function in one symbol table that holds an address, or "".
+
+    numpy does the search, since pyelftools takes seconds over a large program's symbols.
+    """
+    if table.data_size > _MAX_TABLE_BYTES:
+        return ""
+    symbols = np.frombuffer(table.data(), _SYMBOL)
+    holds_address = np.uint64(address) - symbols["start"] < symbols["size"]
+    is_function = symbols["info"] & 0xF == _FUNCTION
+    for number in np.flatnonzero(holds_address & is_function).tolist():
+        return str(table.get_symbol(number).name)
+    return ""
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """Turn what pyelftools raises for a bad file into ValueError."""
+    try:
+        yield
+    except (ELFError, OverflowError, AssertionError) as error:
+        raise ValueError(f"not a readable program: {error}") from None

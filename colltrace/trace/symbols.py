@@ -14,16 +14,20 @@ import threading
 import weakref
 from dataclasses import replace
 from functools import lru_cache
-from typing import BinaryIO
+from itertools import chain
+from typing import TYPE_CHECKING, BinaryIO
 
 from colltrace.format.records import Frame
 from colltrace.format.source import enclosing_branch, source_line
-from colltrace.trace.elf import Elf
 
-_ANSWER_DEADLINE_S, _MAX_STARTS = 60, 3
+if TYPE_CHECKING:
+    from colltrace.trace.elf import Elf
+
+_ANSWER_DEADLINE_S = 60  # the first answer waits for a large program's tables to be read
+_MAX_STARTS = 3  # of addr2line, for one program
 _MAX_SOURCE_BYTES = 1 << 23
 _NO_ADDRESS = f"{(1 << 64) - 1:#x}"  # asked after each real one, to mark the end of its answer
-_PLACE = re.compile(r"(.+):(\d{1,9})( \(discriminator \d+\))?")
+_PLACE = re.compile(r"(.+):([1-9]\d{0,8})( \(discriminator \d+\))?")
 _SOURCE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|[it]pp|inl|f\w{0,2}|rs)$", re.I)
 _INSTALLED = re.compile(
     r"^/(usr/)?(lib\d*|include)/|/(site|dist)-packages/|/include/c\+\+/"
@@ -31,18 +35,21 @@ _INSTALLED = re.compile(
 )
 _FORTRAN = re.compile(r"\.f\w{0,2}$", re.I)
 _STARTUP = "_start"
+_MANGLED = "_Z"  # how a name of C++ begins, which only addr2line spells out
 _lock = threading.Lock()
 
 
 @lru_cache(maxsize=1 << 14)
 def resolve_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     """Fill in what native frames lack. A call that was inlined adds a frame."""
-    return tuple(found for frame in frames for found in _resolve(frame))
+    return tuple(chain.from_iterable(map(_resolve, frames)))
 
 
 @lru_cache(maxsize=1 << 16)
 def _resolve(frame: Frame) -> tuple[Frame, ...]:
-    if frame.file or frame.function or not frame.module:
+    """One native frame as the frames of source that it stands for, innermost first."""
+    is_resolved = frame.file or frame.function
+    if is_resolved or not frame.module:
         return (frame,)
     frame = replace(frame, library=bool(_INSTALLED.search(frame.module)))
     with _lock, contextlib.suppress(OSError, ValueError):
@@ -53,7 +60,7 @@ def _resolve(frame: Frame) -> tuple[Frame, ...]:
 
 
 def _open_regular(path: str) -> BinaryIO:
-    """Opening a pipe would block, and opening a device may act on it."""
+    """Open a regular file only: a pipe would block, and opening a device may act on it."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError(f"{path} is not a regular file")
     return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
@@ -61,7 +68,9 @@ def _open_regular(path: str) -> BinaryIO:
 
 @lru_cache(maxsize=16)
 def _module(path: str, build_id: str, _pid: int) -> "_Module | None":
-    """A forked worker must not talk to its parent's addr2line."""
+    """The program at a path, if it is that build. A forked child gets an addr2line of its own."""
+    from colltrace.trace.elf import Elf  # traces of Python jobs do without pyelftools
+
     with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as opened:
         elf = Elf(opened.enter_context(_open_regular(path)))
         if os.path.isabs(path) and elf.build_id() == build_id:
@@ -69,7 +78,7 @@ def _module(path: str, build_id: str, _pid: int) -> "_Module | None":
     return None
 
 
-class _Reader:
+class _Addr2line:
     """One addr2line that keeps running, since it reads a large program's tables for seconds."""
 
     def __init__(self, tool: str, program: BinaryIO) -> None:
@@ -97,7 +106,10 @@ class _Reader:
         try:
             with contextlib.suppress(BrokenPipeError):
                 os.write(process.stdin.fileno(), f"{address:#x}\n{_NO_ADDRESS}\n".encode())
-            while lines[-3:-2] != [_NO_ADDRESS] and (line := process.stdout.readline()):
+            while lines[-3:-2] != [_NO_ADDRESS]:  # its answer has two lines
+                line = process.stdout.readline()
+                if not line:
+                    break
                 lines.append(line.rstrip("\n"))
         finally:
             deadline.cancel()
@@ -105,35 +117,41 @@ class _Reader:
 
 
 def _stop(process: "subprocess.Popen[str]", parent: int) -> None:
+    """End an addr2line, unless this is only a forked child of the process that started it."""
     if os.getpid() == parent:
         process.kill()
         process.communicate()
 
 
 class _Module:
-    def __init__(self, elf: Elf, opened: contextlib.ExitStack) -> None:
+    """An open program or shared library, with the addr2line that answers for it."""
+
+    def __init__(self, elf: "Elf", opened: contextlib.ExitStack) -> None:
         weakref.finalize(self, opened.close)
         self._elf, self._built_ns = elf, os.fstat(elf.file.fileno()).st_mtime_ns
         tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
-        self._readers = (_Reader(tool, elf.file) for _ in range(_MAX_STARTS) if tool)
+        self._readers = (_Addr2line(tool, elf.file) for _ in range(_MAX_STARTS) if tool)
         self._reader = next(self._readers, None)
 
     def frames_at(self, frame: Frame) -> tuple[Frame, ...]:
+        """The source frames at a native frame's offset; without line tables, only its function."""
         answer = self._ask(frame.offset)
-        places = [(name, _PLACE.fullmatch(place)) for name, place in answer]
-        frames = tuple(
-            self._at_line(frame, name, place[1], int(place[2]))
-            for name, place in places
-            if place and int(place[2]) and place[1] != "??"
-        )
+        frames = []
+        for name, text in answer:
+            place = _PLACE.fullmatch(text)
+            if place and place[1] != "??":
+                frames.append(self._at_line(frame, name, place[1], int(place[2])))
         if frames:
-            return frames
-        symbol = self._elf.function_at(frame.offset)
-        name = answer[-1][0] if answer and symbol.startswith("_Z") else symbol
-        return (replace(frame, function=name, library=frame.library or name == _STARTUP),)
+            return tuple(frames)
+        name = self._elf.function_at(frame.offset)
+        if answer and name.startswith(_MANGLED):
+            name = answer[-1][0]
+        if name == _STARTUP:
+            frame = replace(frame, library=True)
+        return (replace(frame, function=name),)
 
     def _ask(self, address: int) -> list[tuple[str, str]]:
-        """Ending a job that was launched from this process may end its addr2line too."""
+        """addr2line's answer. It is started again if it has died, as when a job's children end."""
         while self._reader:
             if answer := self._reader.ask(address):
                 return answer
@@ -141,24 +159,21 @@ class _Module:
         return []
 
     def _at_line(self, frame: Frame, function: str, file: str, line: int) -> Frame:
+        """A frame at a line of source, which is quoted if it is the user's own."""
         file = os.path.normpath(file)
-        generated = function == "main" and _FORTRAN.search(file)  # it only calls the program
-        library = bool(frame.library or generated or _INSTALLED.search(file))
-        lines = () if library else _source_lines(file, self._built_ns)
-        return replace(
-            frame,
-            file=file,
-            line=line,
-            function=function.strip("?"),
-            source=source_line(lines, line),
-            library=library,
-            branch=enclosing_branch(lines, line),
-        )
+        frame = replace(frame, file=file, line=line, function=function.strip("?"))
+        is_generated = function == "main" and _FORTRAN.search(file)  # it only calls the program
+        if is_generated or _INSTALLED.search(file):
+            return replace(frame, library=True)
+        if frame.library:
+            return frame
+        lines = _source_lines(file, self._built_ns)
+        return replace(frame, source=source_line(lines, line), branch=enclosing_branch(lines, line))
 
 
 @lru_cache(maxsize=64)
 def _source_lines(path: str, built_ns: int) -> tuple[str, ...]:
-    """Nothing of a file that was changed after the build, whose lines may have moved."""
+    """A source file's lines; none if it changed after the build, since they may have moved."""
     with contextlib.suppress(OSError, ValueError):
         if _SOURCE.search(os.path.realpath(path)) and os.stat(path).st_mtime_ns <= built_ns:
             with _open_regular(path) as file:
