@@ -4,6 +4,7 @@ processes/NAME              claims the name; locked while the process lives; tak
 journal/NAME.N.journal      segment N, until it is sealed
 calls/NAME.N.parquet        its calls; written last, so it marks the segment as sealed
 events/NAME.N.parquet       its other events and its records
+exits/NAME                  how a launcher saw its ranks end
 """
 
 import re
@@ -11,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PROCESSES, JOURNAL, CALLS, EVENTS = "processes", "journal", "calls", "events"
-PARTS = (PROCESSES, JOURNAL, CALLS, EVENTS)
+EXITS = "exits"
+PARTS = (PROCESSES, JOURNAL, CALLS, EVENTS, EXITS)
 COMPRESSED_SUFFIXES = (".gz", ".zst", ".xz", ".bz2")
 
+_CLAIM_FILE = re.compile(r"[\w-]+-[a-z][0-9a-f]+")
 _SEGMENT_FILE = re.compile(r"(?P<name>[^.].*)\.(?P<number>[0-9]{1,18})\.(journal|parquet)")
 
 
@@ -49,6 +52,11 @@ class SegmentPaths:
     def drafts(self) -> Path:
         """The folder in which Parquet is prepared while the journal may still grow."""
         return self.folder / f"{JOURNAL}/.{self.name}.{self.number}.drafts"
+
+
+def is_claim_name(file_name: str) -> bool:
+    """Whether a recorder could have given a process this name."""
+    return _CLAIM_FILE.fullmatch(file_name) is not None
 
 
 def uncompressed_name(file_name: str) -> str:

@@ -1,7 +1,6 @@
 """Finding the processes that have left files under a folder."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from colltrace.format.paths import (
     PARTS,
     PROCESSES,
     SegmentPaths,
+    is_claim_name,
     parse_segment,
     uncompressed_name,
 )
@@ -24,8 +24,6 @@ from colltrace.trace.segments import UNREADABLE, Forms, Listing, SegmentReader, 
 from colltrace.trace.sources import StoredSource, unreadable
 
 MAX_DEPTH = 3  # enough for a folder per node inside a folder per job
-
-_RANK_IN_NAME = re.compile(r"-r[0-9]+$")
 
 
 @dataclass
@@ -92,7 +90,7 @@ def _has_claim_without_segment(folder: Path, segments: Listing) -> bool:
     """Whether some process has left nothing but its name."""
     claims = set(map(uncompressed_name, list_folder(folder / PROCESSES)))
     unused = claims - {paths.name for paths in segments}
-    return any(map(_RANK_IN_NAME.search, unused))
+    return any(map(is_claim_name, unused))
 
 
 def _add_process(catalog: Catalog, own: Listing, reader: SegmentReader) -> None:

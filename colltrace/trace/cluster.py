@@ -15,7 +15,7 @@ _CHUNKS_PER_THREAD = 4
 
 @contextmanager
 def connect(address: str) -> Iterator[Runner]:
-    """The workers need colltrace, and must see the trace at the same path."""
+    """A runner on a Dask cluster, whose workers need colltrace and the trace at the same path."""
     try:
         from distributed import Client
     except ImportError:
@@ -33,6 +33,7 @@ def connect(address: str) -> Iterator[Runner]:
 
 
 def _fold(client: Any, fold: Fold[T], sources: Sequence[Source]) -> T:
+    """Run a fold on the cluster's workers, a chunk of ranks in each task."""
     from distributed import KilledWorker
 
     chunks = chunked(sources, max(1, sum(client.nthreads().values())) * _CHUNKS_PER_THREAD)
@@ -46,7 +47,7 @@ def _fold(client: Any, fold: Fold[T], sources: Sequence[Source]) -> T:
 
 
 class _Task:
-    """Keeps Dask from searching the arguments for futures."""
+    """A fold over some ranks, wrapped so that Dask does not search them for futures."""
 
     def __init__(self, fold: Fold[Any], sources: Sequence[Source]) -> None:
         self.fold, self.sources = fold, sources

@@ -6,6 +6,7 @@ may be a copy. Only the kernel that ran a process can say that it is gone.
 """
 
 import fcntl
+import os
 import socket
 import time
 from dataclasses import dataclass
@@ -117,6 +118,8 @@ def _ran_on_this_kernel(process: Process) -> bool:
 
 def _shares_pids(process: Process) -> bool:
     """Whether a process of this kernel has the same pid here as it had for itself."""
+    if process.pid_namespace:
+        return process.pid_namespace == os.stat("/proc/self/ns/pid").st_ino
     return process.host == socket.gethostname()  # a container mostly has a name of its own
 
 

@@ -2,23 +2,40 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from colltrace.errors import ColltraceError
-from colltrace.format.paths import CALLS, EVENTS, JOURNAL
-from colltrace.trace.catalog import find_segments, read_catalog
+from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PARTS
+from colltrace.trace.catalog import MAX_DEPTH, find_segments, missing_folders, read_catalog
+from colltrace.trace.flight_recorder import find_dumps
 from colltrace.trace.runs import choose_run, find_runs, twin_of
 from colltrace.trace.segments import FollowingReader, Listing, SegmentReader
 from colltrace.trace.sources import Source
 from colltrace.trace.trace import Trace
+from colltrace.trace.unpacking import UnpackedTrace
+from colltrace.trace.windows import line_up
+
+_MAX_NAMED_FOLDERS = 4
 
 
 class NoTraceError(ColltraceError):
     """There is nothing to read at a path, though there may be later."""
 
 
+@dataclass
+class _Contents:
+    """What was found at a path."""
+
+    sources: Sequence[Source]
+    problems: list[str]
+    missing: list[str] = field(default_factory=list)  # the folders that a partial copy lacks
+    unpacked: UnpackedTrace | None = None  # where the sources' files lie, if they were packed
+    misplaced: str | None = None
+
+
 def load(path: str | os.PathLike[str], *, run: str | None = None) -> Trace:
-    """Open a trace's folder, or Flight Recorder dumps. Takes the newest run by default."""
+    """Open a trace or Flight Recorder dumps, loose or packed. Takes the newest run by default."""
     root = _root(Path(path))
     return _open(root, find_segments(root), run, SegmentReader())
 
@@ -31,6 +48,7 @@ class Follower:
         self._reader = FollowingReader()
 
     def load(self) -> Trace:
+        """The trace as it is now."""
         root = _root(self._path)
         segments = find_segments(root)
         self._reader.keep_only(set(segments))
@@ -38,41 +56,82 @@ class Follower:
 
 
 def _root(path: Path) -> Path:
+    """The absolute path to read: the trace's folder, if one of its subfolders was given."""
     if not path.exists():
         raise NoTraceError(f"{path} does not exist. Give the folder that COLLTRACE_DIR named.")
     root = Path(os.path.abspath(path))
-    is_part = root.name in (CALLS, EVENTS, JOURNAL) and not find_segments(root)
-    return root.parent if is_part else root
+    if root.name in PARTS and not find_segments(root):
+        return root.parent
+    return root
 
 
 def _open(root: Path, segments: Listing, run: str | None, reader: SegmentReader) -> Trace:
-    sources: Sequence[Source]
-    if segments:
-        catalog = read_catalog(segments, reader)
-        sources, problems = catalog.sources, catalog.problems
-    else:
-        sources, problems = _import(root)
-    if not sources:
-        raise NoTraceError(_why_nothing(root, problems))
-    runs = find_runs(sources)
+    """One run of what a path holds, given the segments that lie loose under it."""
+    contents = _read_folder(root, segments, reader) if segments else _search(root)
+    if not contents.sources:
+        raise NoTraceError(_why_nothing(root, contents))
+    problems = contents.problems
+    if contents.missing:
+        problems = [f"this copy of the trace {_lacks(contents.missing)}", *problems]
+    runs = find_runs(contents.sources)
     chosen = choose_run(runs, run)
-    trace = Trace(root, chosen, [run.name for run in runs], problems)
+    trace = Trace(root, line_up(chosen), [run.name for run in runs], problems)
+    trace.unpacked = contents.unpacked
     if twin := twin_of(chosen, runs):
         trace.twin = twin.name
     return trace
 
 
-def _import(root: Path) -> tuple[Sequence[Source], list[str]]:
-    from colltrace.trace.flight_recorder import find_dumps
+def _read_folder(root: Path, segments: Listing, reader: SegmentReader) -> _Contents:
+    """The processes that wrote the segments under a folder."""
+    catalog = read_catalog(segments, reader)
+    return _Contents(catalog.sources, catalog.problems, missing_folders(root, segments))
 
-    return find_dumps(root)
 
-
-def _why_nothing(root: Path, problems: list[str]) -> str:
+def _search(root: Path) -> _Contents:
+    """A packed trace or else dumps, from a path under which no segment lies loose."""
+    unpacked = UnpackedTrace()
+    dumps, problems = find_dumps(root, unpacked)
+    if dumps:
+        return _Contents(dumps, problems)
+    if unpacked.folder is None:
+        return _Contents([], problems, missing_folders(root, {}), misplaced=unpacked.misplaced)
+    contents = _read_folder(unpacked.folder, find_segments(unpacked.folder), SegmentReader())
+    missing = list(map(unpacked.name_in_archive, contents.missing))
     if problems:
-        more = f", and {len(problems) - 1} more" if len(problems) > 1 else ""
-        return f"no file in {root} is readable: {problems[0]}{more}."
+        missing = []  # an archive that is cut short lacks its last folders, and says so itself
+    return _Contents(contents.sources, problems + contents.problems, missing, unpacked)
+
+
+def _lacks(folders: list[str]) -> str:
+    """Words for the folders that a copy lacks."""
+    named = " and ".join(folders[:_MAX_NAMED_FOLDERS])
+    if len(folders) > _MAX_NAMED_FOLDERS:
+        named += f" and {len(folders) - _MAX_NAMED_FOLDERS} more folders"
+    return f"lacks {named}"
+
+
+def _why_nothing(root: Path, contents: _Contents) -> str:
+    """The message for a path that holds nothing readable."""
+    problems = contents.problems
+    if contents.missing:
+        return (
+            f"{root} is part of a trace, and {_lacks(contents.missing)}. "
+            "Copy the whole folder that COLLTRACE_DIR named."
+        )
+    if len(problems) > 1:
+        return f"no file in {root} is readable: {problems[0]}, and {len(problems) - 1} more."
+    if problems:
+        return f"no file in {root} is readable: {problems[0]}."
+    if contents.misplaced:
+        return (
+            f"{contents.misplaced} is one file of a trace, which needs its folders {CALLS}/, "
+            f"{EVENTS}/ and {JOURNAL}/. Give the folder that holds those, or one at most "
+            f"{MAX_DEPTH} levels above it."
+        )
     if not root.is_dir():
         return f"{root} is not a trace. Give the folder that COLLTRACE_DIR named."
-    found = "holds no trace and no Flight Recorder dump" if os.listdir(root) else "is empty"
-    return f"{root} {found}. If a job should have recorded here, run `colltrace doctor`."
+    advice = "If a job should have recorded here, run `colltrace doctor`."
+    if os.listdir(root):
+        return f"{root} holds no trace and no Flight Recorder dump. {advice}"
+    return f"{root} is empty. {advice}"

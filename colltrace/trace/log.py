@@ -7,9 +7,20 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from colltrace.format.journal import Done, Failure, Kind
+from colltrace.format.journal import Done, Failure, Kind, Reached
 from colltrace.format.ops import Lane, lane_of
-from colltrace.format.records import End, Error, Frame, Group, Note, Process, Signature, Stack
+from colltrace.format.records import (
+    End,
+    Error,
+    Frame,
+    Group,
+    Handling,
+    Note,
+    Process,
+    Reaped,
+    Signature,
+    Stack,
+)
 from colltrace.format.segment import CallColumns, Events, Ints, Mask
 from colltrace.trace.liveness import Liveness
 
@@ -113,8 +124,25 @@ class RankLog:
     @cached_property
     def last_ns(self) -> int:
         """The time of the last sign of life."""
-        times = (self.calls.issued_ns.max(initial=0), self.events.time_ns.max(initial=0))
-        return int(max(*times, self.process.started_ns, *(note.time_ns for note in self.notes)))
+        times = [note.time_ns for note in self.notes if not isinstance(note, Reaped)]
+        times += [self.calls.issued_ns.max(initial=0), self.events.time_ns.max(initial=0)]
+        return int(max(*times, self.process.started_ns))
+
+    @property
+    def reaped(self) -> Reaped | None:
+        """How its launcher saw the process end, if that was not with status 0."""
+        return next(iter(self.notes_of(Reaped)), None)
+
+    def add_reaped(self, reaped: Reaped) -> None:
+        """Add the launcher's word, which proves that the process is gone."""
+        self.notes.append(reaped)
+        self.running = self.surely_alive = False
+        self.liveness, self.silent_ns = Liveness.GONE, 0
+
+    @property
+    def memory(self) -> Events:
+        """The process's resident memory over time, in bytes, as `value`."""
+        return self.events_of(Kind.MEMORY)
 
     @property
     def ended_ns(self) -> int:
@@ -177,7 +205,7 @@ class RankLog:
     def device_start_ns(self) -> Ints:
         """When the device reached the call, where that was timed."""
         starts = self.events_of(Kind.DEVICE_START)
-        return self.column(starts, starts.time_ns)
+        return self.column(starts, starts.time_ns, starts.detail == Reached.CALL)
 
     @property
     def done_ns(self) -> Ints:
@@ -205,18 +233,23 @@ class RankLog:
         return np.where(self.failed_ns == ABSENT, ABSENT, self.column(failures, failures.detail))
 
     @cached_property
+    def never_made(self) -> Mask:
+        """Whether the call was refused or withdrawn before any communication."""
+        return np.isin(self.failure, (Failure.REFUSED, Failure.WITHDRAWN))
+
+    @cached_property
     def seq(self) -> Ints:
-        """The call's number in its lane; ABSENT if it has none, or was refused and gave it back."""
+        """The call's number in its lane; ABSENT if it has none, or was never made."""
         if Kind.FAILED not in self._kinds:
             return self.calls.seq
-        return np.where(self.failure == Failure.REFUSED, ABSENT, self.calls.seq)
+        return np.where(self.never_made, ABSENT, self.calls.seq)
 
     @cached_property
     def broke_ns(self) -> int | None:
         """When communication first failed. What the rank did afterwards is only a consequence."""
         if Kind.FAILED not in self._kinds:
             return None
-        broken = (self.failure != ABSENT) & (self.failure != Failure.REFUSED)
+        broken = (self.failure != ABSENT) & ~self.never_made
         # MPICH fails a Finalize that finds unread messages, but the rank had chosen to leave.
         broken &= self.per_call([signature.op != "finalize" for signature in self.signatures])
         times = self.failed_ns[broken]
@@ -233,12 +266,12 @@ class RankLog:
 
     @cached_property
     def lanes(self) -> dict[LaneKey, Ints]:
-        """The positions of each lane's calls, without refused ones and any after `broke_ns`."""
+        """The positions of each lane's calls, without those never made or after `broke_ns`."""
         numbers: dict[LaneKey | None, int] = {None: 0}
         table = [numbers.setdefault(self.lane_key(s), len(numbers)) for s in self.signatures]
         codes = np.array(table, np.min_scalar_type(len(numbers)))[self.calls.signature]
         if Kind.FAILED in self._kinds:
-            codes[self.failure == Failure.REFUSED] = 0
+            codes[self.never_made] = 0
             codes[self.calls_before_failure :] = 0
         order = np.argsort(codes, kind="stable")
         ends = np.bincount(codes, minlength=len(numbers)).cumsum().tolist()
@@ -269,6 +302,17 @@ class RankLog:
         if not len(found):
             return None
         return int(found[0])
+
+    def handled(self, position: int) -> Handling | None:
+        """The exception that a call's thread was handling when it made the call, if any."""
+        signature = self.signatures[self.calls.signature[position]]
+        if not signature.in_handler:
+            return None
+        issued_ns = self.calls.issued_ns[position]
+        for handling in reversed(self.notes_of(Handling)):
+            if handling.thread == signature.thread and handling.time_ns <= issued_ns:
+                return handling
+        return None
 
     def call_by_index(self, index: int) -> Call | None:
         """The call with this index, if it is kept."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from colltrace.errors import DamagedFileError
-from colltrace.format.lines import to_line
+from colltrace.format.lines import masked_line, to_line
 from colltrace.format.paths import CALLS, EVENTS, SegmentPaths, claim_path
 from colltrace.format.records import Stack
 from colltrace.format.seal import SealResult, seal_segment
@@ -59,7 +59,7 @@ def _seal(paths: SegmentPaths, outcome: Sealed, ended: bool) -> None:
         outcome.running += 1
         return
     has_exited = liveness.has_exited(read_process(paths, _JOURNAL))
-    result = seal_segment(paths, ended=ended or has_exited, rewrite=_with_source_lines)
+    result = seal_segment(paths, ended=ended or has_exited, rewrite=_for_keeping)
     if result is SealResult.PUT_OFF:
         outcome.running += 1
         return
@@ -83,9 +83,9 @@ def _remove_partial_files(folder: Path) -> None:
                 partial.unlink()
 
 
-def _with_source_lines(lines: list[bytes]) -> list[bytes]:
-    """The records with native frames resolved, while the program is still at hand."""
-    return list(map(_resolved, lines))
+def _for_keeping(lines: list[bytes]) -> list[bytes]:
+    """The records with credentials masked, and native frames resolved while the program is here."""
+    return [_resolved(masked_line(line)) for line in lines]
 
 
 def _resolved(line: bytes) -> bytes:

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from colltrace.errors import DamagedFileError
+from colltrace.format.files import open_stored
 from colltrace.format.records import Frame
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTILINE)
@@ -14,10 +16,10 @@ _MAX_DUMP_BYTES = 1 << 16
 def sigterm_frames(claim: Path) -> tuple[Frame, ...] | None:
     """The main thread's stack when SIGTERM came, or None if none came."""
     try:
-        with open(claim, "rb") as file:
+        with open_stored(claim) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_DUMP_BYTES))
             dump = file.read().decode(errors="replace")
-    except OSError:
+    except (OSError, DamagedFileError):
         return None
     if not dump:
         return None

@@ -17,12 +17,15 @@ _COMPLETIONS = [how.name.lower() for how in Done]
 
 
 def calls_table(logs: Iterable[RankLog]) -> pd.DataFrame:
+    """A row for each call in these logs."""
     rows: list[dict[str, Any]] = []
     parts = []
     for log in logs:
-        parts.append(_columns(log, first_row=len(rows)))
-        rows += [_row(log, position) for position in range(len(log.signatures))]
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        parts.append(_call_columns(log, first_row=len(rows)))
+        rows += [_signature_row(log, position) for position in range(len(log.signatures))]
+    columns = {}
+    for name in parts[0]:
+        columns[name] = np.concatenate([part[name] for part in parts])
     described = pd.DataFrame(rows, columns=list(SIGNATURE_COLUMNS), dtype=object)
     described = described.astype({name: _DTYPES[kind] for name, kind in SIGNATURE_COLUMNS.items()})
     table = described.take(columns.pop("row")).reset_index(drop=True)
@@ -30,19 +33,23 @@ def calls_table(logs: Iterable[RankLog]) -> pd.DataFrame:
     table.insert(2, "seq", columns.pop("seq"))
     how = columns.pop("completion")
     for name, values in columns.items():
-        optional = name in ("wait_ns", "done_ns")
-        table[name] = pd.arrays.IntegerArray(values, values == ABSENT) if optional else values
+        if name in ("wait_ns", "done_ns"):
+            table[name] = pd.arrays.IntegerArray(values, values == ABSENT)
+        else:
+            table[name] = values
     table["completion"] = pd.Categorical.from_codes(how, pd.Index(_COMPLETIONS))
     return table
 
 
-def _row(log: RankLog, position: int) -> dict[str, Any]:
+def _signature_row(log: RankLog, position: int) -> dict[str, Any]:
+    """The readable columns of one signature."""
     signature = log.signatures[position]
     site = site_of(resolve_frames(log.frames(signature.stack)))
     return signature_row(signature, log.groups, log.stacks) | {"site": site}
 
 
-def _columns(log: RankLog, first_row: int) -> dict[str, Ints]:
+def _call_columns(log: RankLog, first_row: int) -> dict[str, Ints]:
+    """What differs from call to call. `row` is that of its signature, from `first_row` on."""
     only_enqueued = (log.done_ns == ABSENT) & (log.returned_ns != ABSENT)
     how = np.where(only_enqueued, Done.ENQUEUED, log.done_how)
     return {

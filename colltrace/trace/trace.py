@@ -6,22 +6,35 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from colltrace.format.records import Process
-from colltrace.trace import folding, progress
+from colltrace.trace import folding, progress, workers
 from colltrace.trace.folding import Fold, Runner, T
 from colltrace.trace.log import RankLog
 from colltrace.trace.runs import Run
+from colltrace.trace.unpacking import UnpackedTrace
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _KEPT_CALLS = 2_500_000  # a trace up to this size can stay in memory, in about 500 MiB
-_ALWAYS_KEPT_CALLS = 100_000
+_ALWAYS_KEPT_CALLS = 100_000  # so few are kept even if nobody is expected to ask again
 _CALLS_PER_RANK_READ = 2_000  # what opening a rank's files costs, in calls
-_CALLS_WORTH_CORES = 8_000_000
+_CALLS_WORTH_CORES = 8_000_000  # reading fewer takes little longer than starting workers
+_MIN_CALLS_PER_LOG = 500  # the memory that a log takes beside its calls
 
 
 class Trace:
-    """`calls()`, `world_size`, `ranks`, `run` and `runs` are public; the rest serves analyzers."""
+    """One run of a job: which ranks left files, and the ways to read them.
+
+    Opening a trace reads only who each process is. Their calls are read when they are asked for:
+
+        trace = load("sample_traces/even_odd")
+        trace.ranks          # [0, 1, 2, 3]
+        trace.log(2)         # all that rank 2 recorded, as a RankLog
+        trace.fold(fold)     # one question to every rank, on all cores if that pays
+        trace.calls()        # every call of every rank, as a DataFrame
+
+    `calls()`, `world_size`, `ranks`, `run` and `runs` are public; the rest serves analyzers.
+    """
 
     def __init__(
         self, path: Path, run: Run, runs: Sequence[str] = (), problems: Sequence[str] = ()
@@ -34,6 +47,7 @@ class Trace:
         self.problems = list(problems)  # files that belong to no known rank and cannot be read
         self.twin: str | None = None  # the run of these processes in another framework
         self.runner: Runner | None = None
+        self.unpacked: UnpackedTrace | None = None  # keeps a packed trace's files from removal
         self._sources = run.sources
         self._kept: dict[int, RankLog] = {}
         self._kept_calls = 0
@@ -47,18 +61,22 @@ class Trace:
 
     @cached_property
     def processes(self) -> dict[int, Process]:
+        """Who each rank is, which is known without reading its calls."""
         return {rank: source.process for rank, source in self._sources.items()}
 
     def log(self, rank: int) -> RankLog:
-        log = self._kept.get(rank)
-        if log is None:
-            log = self._sources[rank].read()
-            # A log that grows would answer a second question from another moment.
-            is_passing = rank in self._asked_once and not log.running
-            self._asked_once.discard(rank)
-            if self._kept_calls + len(log) <= (_ALWAYS_KEPT_CALLS if is_passing else _KEPT_CALLS):
-                self._kept_calls += max(len(log), _CALLS_PER_RANK_READ // 4)
-                self._kept[rank] = log
+        """All that one rank recorded. It is read once, as far as memory allows."""
+        if rank in self._kept:
+            return self._kept[rank]
+        log = self._sources[rank].read()
+        room = _KEPT_CALLS
+        # A log that grows is kept, since it would answer a second question from another moment.
+        if rank in self._asked_once and not log.running:
+            room = _ALWAYS_KEPT_CALLS
+        self._asked_once.discard(rank)
+        if self._kept_calls + len(log) <= room:
+            self._kept_calls += max(len(log), _MIN_CALLS_PER_LOG)
+            self._kept[rank] = log
         return log
 
     def expect_one_pass(self) -> None:
@@ -67,15 +85,23 @@ class Trace:
 
     def fold(self, fold: Fold[T], ranks: Iterable[int] | None = None) -> T:
         """Ask all ranks, or those among `ranks` that left a file; there must be one."""
-        chosen = self.ranks if ranks is None else sorted(self._sources.keys() & set(ranks))
-        if self.runner is not None:
-            return self.runner(fold, [self._sources[rank] for rank in chosen])
-        if self._is_worth_cores(chosen):
-            return folding.fold_on_cores(fold, [self._sources[rank] for rank in chosen])
+        chosen = self.ranks
+        if ranks is not None:
+            chosen = sorted(self._sources.keys() & set(ranks))
+        runner = self._runner_for(chosen)
+        if runner is not None:
+            return runner(fold, [self._sources[rank] for rank in chosen])
         logs = map(self.log, progress.track(chosen, folding.LABEL))
         return folding.merge_all(fold, map(fold.map, logs))
 
-    def _is_worth_cores(self, ranks: list[int]) -> bool:
-        if len(ranks) < 2 or folding.usable_cores() < 2:
-            return False
-        return len(ranks) * (len(self.log(ranks[0])) + _CALLS_PER_RANK_READ) > _CALLS_WORTH_CORES
+    def _runner_for(self, ranks: list[int]) -> Runner | None:
+        """Where to read these ranks; None for this process."""
+        # A cluster's workers do not see the folder into which this host has unpacked a trace.
+        if self.runner is not None and self.unpacked is None:
+            return self.runner
+        if min(len(ranks), workers.worker_count()) < 2:
+            return None
+        work = len(ranks) * (len(self.log(ranks[0])) + _CALLS_PER_RANK_READ)
+        if work > _CALLS_WORTH_CORES:
+            return workers.fold_on_cores
+        return None

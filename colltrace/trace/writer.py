@@ -14,6 +14,7 @@ from colltrace.format.ranks import MAX_RANKS
 from colltrace.format.records import End, Frame, Process
 from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.sources import MemorySource
+from colltrace.trace.windows import WRITER_CAPTURE
 
 _PRIVATE = 0o600
 
@@ -27,10 +28,18 @@ def store(source: MemorySource, folder: Path) -> None:
     write_segment(source.segment, source.process, paths, _PRIVATE)
 
 
+def _plain(number: int | None) -> int | None:
+    """A number as Python's own int, which numpy's are not."""
+    if number is None:
+        return None
+    return int(number)
+
+
 class TraceWriter:
     """Collects calls in memory, and writes them as Parquet when it is closed.
 
-    The group "default" holds all ranks. Ranks on one host share a clock.
+    The group "default" holds all ranks. Ranks on one host share a clock. The ranks' calls may
+    start and end a few calls apart; windows.py lines them up when the trace is read.
     """
 
     def __init__(
@@ -52,6 +61,7 @@ class TraceWriter:
         self._unfinished: set[int] = set()
 
     def add_group(self, name: str, ranks: Iterable[int]) -> None:
+        """Name a group of global ranks, for calls to use."""
         members = list(ranks)
         if name in self._groups:
             raise ColltraceError(f"there is already a group named {name}")
@@ -91,12 +101,12 @@ class TraceWriter:
             group=builder.group(group, self._groups[group], name=group),
             stack=builder.stack(tuple(Frame(*frame) for frame in stack)),
             mode="blocking" if wait_ns is None else "managed",
-            nbytes=None if nbytes is None else int(nbytes),
+            nbytes=_plain(nbytes),
             dtype=dtype,
             reduce_op=reduce_op,
-            root=None if root is None else int(root),
-            peer=None if peer is None else int(peer),
-            tag=None if tag is None else int(tag),
+            root=_plain(root),
+            peer=_plain(peer),
+            tag=_plain(tag),
         )
         call = builder.call(signature, issued_ns)
         for kind, time_ns in ((Kind.WAIT, wait_ns), (Kind.DONE, done_ns)):
@@ -107,7 +117,7 @@ class TraceWriter:
         self._last_ns[rank] = int(max(self._last_ns.get(rank, 0), issued_ns, done_ns or 0))
 
     def close(self) -> None:
-        """A rank whose calls all completed is written as one that ended normally."""
+        """Write the files. A rank whose calls all completed is stored as having finished."""
         while self._builders:
             rank, builder = self._builders.popitem()
             if rank not in self._unfinished:
@@ -121,6 +131,7 @@ class TraceWriter:
         self.close()
 
     def _check(self, rank: int, op: str, group: str, peer: int | None, issued_ns: int) -> None:
+        """Raise ColltraceError for a call that cannot have been made."""
         if group not in self._groups:
             raise ColltraceError(f"there is no group named {group}; call add_group first")
         if rank not in self._groups[group]:
@@ -131,6 +142,7 @@ class TraceWriter:
             raise ColltraceError("times must not be negative")
 
     def _builder(self, rank: int) -> SegmentBuilder:
+        """The builder of one rank's segment."""
         if rank not in self._builders:
             host = self._hosts.get(rank, "")
             process = Process(
@@ -144,7 +156,7 @@ class TraceWriter:
                 world_size=self._world_size,
                 host=host,
                 clock=host,
-                capture="writer",
+                capture=WRITER_CAPTURE,
             )
             self._builders[rank] = SegmentBuilder(process)
         return self._builders[rank]

@@ -12,7 +12,7 @@ from colltrace.format.journal import Kind
 from colltrace.format.records import End, Frame, Process
 from colltrace.format.segment import CallColumns, Events
 from colltrace.trace.builder import SegmentBuilder
-from colltrace.trace.folding import usable_cores
+from colltrace.trace.cores import usable_cores
 from colltrace.trace.runs import find_runs
 from colltrace.trace.sources import MemorySource
 from colltrace.trace.trace import Trace

@@ -9,8 +9,15 @@ from pathlib import Path
 import pytest
 
 import colltrace
+from colltrace.format import journal
+from colltrace.trace.catalog import find_segments, read_catalog
 from colltrace.trace.cluster import connect
-from support.launch import free_port
+from colltrace.trace.folding import Together
+from colltrace.trace.segments import SegmentReader
+from colltrace.trace.workers import fold_on_cores
+from support import programs as p
+from support.cli import write_journals
+from support.launch import free_port, write_script
 from support.mesh import Job, Slow, simulate
 
 pytestmark = pytest.mark.job
@@ -37,14 +44,29 @@ def cluster():
         yield cluster
 
 
-def test_all_cores(folder):
-    program = (
-        "import colltrace, sys; from colltrace.trace import folding, trace\n"
-        "alone = colltrace.analyze(sys.argv[1]); trace._CALLS_WORTH_CORES = 0\n"
-        "forked = []; folding.usable_cores = lambda: forked.append(1) or 2\n"
-        "assert colltrace.analyze(sys.argv[1]) == alone and len(alone.alarms) == 2 and forked"
-    )
-    subprocess.run([sys.executable, "-c", program, folder], check=True, timeout=120)
+def test_all_cores(folder, tmp_path):
+    """A script with a thread and no `__main__` guard, as in a notebook, runs once."""
+    source = """
+        import sys, threading, colltrace, psutil
+        from colltrace.trace import trace, workers
+        print("started")
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        alone = colltrace.analyze(sys.argv[1])
+        assert not psutil.Process().cpu_times().children_user
+        trace._CALLS_WORTH_CORES, workers.usable_cores = 0, lambda: 2
+        assert colltrace.analyze(sys.argv[1]) == alone and len(alone.alarms) == 2
+        assert psutil.Process().cpu_times().children_user and not psutil.Process().children()
+    """
+    command = [sys.executable, write_script(tmp_path, source), folder]
+    assert subprocess.check_output(command, timeout=120) == b"started\n"
+
+
+def test_a_workers_error_reaches_the_caller(tmp_path):
+    path = write_journals(tmp_path, p.play([[p.barrier()]] * 2))[1]
+    sources = read_catalog(find_segments(tmp_path), SegmentReader()).sources
+    path.write_bytes(journal.HEADER.pack(journal.MAGIC, journal.VERSION + 1))
+    with pytest.raises(colltrace.ColltraceError, match="Upgrade colltrace"):
+        fold_on_cores(Together([]), sources)
 
 
 def test_a_cluster(folder, cluster):

@@ -5,27 +5,32 @@ from typing import Any
 
 from colltrace.trace import progress
 from colltrace.trace.flight_recorder.dump import Dump
-from colltrace.trace.flight_recorder.files import Search, skipped
+from colltrace.trace.flight_recorder.files import read_dump_file
 from colltrace.trace.flight_recorder.job import job_sources
 from colltrace.trace.flight_recorder.launches import find_launches
 from colltrace.trace.flight_recorder.sandbox import parse_all
 from colltrace.trace.flight_recorder.source import DumpSource
+from colltrace.trace.search import Search, skipped
+from colltrace.trace.unpacking import UnpackedTrace
 
 _NO_DUMP = "it is named like the dumps, but is empty or holds something else"
 
 
-def import_dumps(path: Path) -> tuple[list[DumpSource], list[str]]:
-    search = Search(path)
+def import_dumps(path: Path, trace: UnpackedTrace | None) -> tuple[list[DumpSource], list[str]]:
+    """Does the work of `find_dumps`."""
+    search = Search(path, read_dump_file, trace)
     dumps: list[Dump] = []
     shared: dict[Any, Any] = {}
-    for name, outcome in parse_all(search.dumps()):
+    for name, outcome in parse_all(search.results()):
         if isinstance(outcome, Dump):
             _share(outcome, shared)
             dumps.append(outcome)
             progress.report("Reading dumps", len(dumps), max(outcome.world_size or 0, len(dumps)))
         elif outcome is not None:
             search.problems.append(skipped(name, outcome))
-    lookalikes = search.others.named_like(dump.name for dump in dumps)
+    if trace and trace.has_segments:
+        return [], search.problems
+    lookalikes = search.budget.named_like(dump.name for dump in dumps)
     problems = search.problems + [skipped(name, _NO_DUMP) for name in lookalikes]
     sources = []
     for run, numbering in find_launches(dumps).items():

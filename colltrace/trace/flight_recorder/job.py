@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from colltrace.format.records import Process
 from colltrace.trace.flight_recorder.dump import Dump, Dumps
-from colltrace.trace.flight_recorder.files import skipped
 from colltrace.trace.flight_recorder.groups import JobGroup, join_groups, world_size
 from colltrace.trace.flight_recorder.moment import DumpSummary
 from colltrace.trace.flight_recorder.source import DumpSource, OwnGroup
 from colltrace.trace.flight_recorder.status import read_status
+from colltrace.trace.search import skipped
 
 FRAMEWORK = "flight_recorder"
 

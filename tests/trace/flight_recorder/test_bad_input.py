@@ -14,10 +14,12 @@ import pytest
 
 import colltrace
 from colltrace.errors import ColltraceError
-from colltrace.trace.flight_recorder import files, find_dumps, others
+from colltrace.trace import search_budget
+from colltrace.trace.flight_recorder import files, find_dumps
 from colltrace.trace.flight_recorder.dump import Dump
-from colltrace.trace.flight_recorder.files import DumpFile, Search
+from colltrace.trace.flight_recorder.files import DumpFile, read_dump_file
 from colltrace.trace.flight_recorder.sandbox import parse_all
+from colltrace.trace.search import Search
 from support.dumps import NcclJob, as_json, as_pickle, hung_job
 
 ROUNDS = range(int(os.environ.get("FUZZ_ROUNDS", 1)))
@@ -129,10 +131,10 @@ def test_an_archive_writes_nothing_wherever_its_names_point(tmp_path):
 
 
 def test_the_search_ends_in_a_large_foreign_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(others, "MAX_OPENED", 80)
+    monkeypatch.setattr(search_budget, "MAX_OPENED", 80)
     for number in range(500):
         (tmp_path / f"rank_{number}.log").touch()
-    assert len(list(Search(hung_job().write(tmp_path)).dumps())) == 4
+    assert len(list(Search(hung_job().write(tmp_path), read_dump_file).results())) == 4
     for letter in "abcdefghijklmnopqrstuvwxyz":
         (tmp_path / f"sample_{letter}").touch()
     sources, [problem] = find_dumps(tmp_path)
@@ -191,5 +193,5 @@ def test_a_damaged_archive_gives_what_it_can(tmp_path, form, seed):
     cut = [data[: rng.randrange(len(data))] for _ in range(100)]
     for blob in [data, *cut, *(flipped(data, rng) for _ in range(200))]:
         path.write_bytes(blob)
-        counts.add(len(list(Search(path).dumps())))
+        counts.add(len(list(Search(path, read_dump_file).results())))
     assert {0, 4} <= counts

@@ -1,0 +1,94 @@
+"""Running folds on all cores, in new interpreters.
+
+multiprocessing does not serve: forking is unsafe once the caller has threads, as the dashboard and
+notebooks do, and its other ways to start a worker run the caller's main module again.
+"""
+
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any
+
+from colltrace.errors import ColltraceError
+from colltrace.trace.cores import usable_cores
+from colltrace.trace.folding import Fold, T, chunked, fold_sources, merge_all, tracked
+from colltrace.trace.sources import Source
+
+_MAX_WORKERS = 16
+_CHUNKS_PER_WORKER = 4  # for the progress bar
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # folds make many that last, and few cycles
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def worker_count() -> int:
+    """How many workers a fold gets."""
+    return min(usable_cores(), _MAX_WORKERS)
+
+
+def fold_on_cores(fold: Fold[T], sources: Sequence[Source]) -> T:
+    """Run a fold in one worker for each core, and merge their answers here."""
+    chunks = chunked(sources, worker_count() * _CHUNKS_PER_WORKER)
+    count = min(worker_count(), len(chunks))
+    with ExitStack() as stack:
+        workers = [stack.enter_context(_started_worker()) for _ in range(count)]
+        for number, worker in enumerate(workers):
+            with suppress(BrokenPipeError):  # that it has died shows when its answer is due
+                _send((fold, chunks[number::count]), worker.stdin)
+        answers = (_receive(workers[number % count]) for number in range(len(chunks)))
+        return merge_all(fold, tracked(answers, chunks))
+
+
+def serve() -> None:
+    """A worker's life: take a fold and chunks of ranks, and send an answer for each chunk."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    try:
+        fold, chunks = pickle.load(sys.stdin.buffer)
+        for chunk in chunks:
+            _send((fold_sources(fold, chunk), None, ""), answers)
+    except Exception as error:
+        _send((None, error, traceback.format_exc()), answers)
+
+
+@contextmanager
+def _started_worker() -> Iterator[Any]:
+    """A worker process, which is ended on leaving."""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment.pop("COLLTRACE_DIR", None)
+    worker = subprocess.Popen(
+        [sys.executable, "-I", "-c", _PROGRAM, *map(str, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=environment,
+    )
+    with suppress(BrokenPipeError), worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+
+def _send(value: object, pipe: IO[bytes]) -> None:
+    """Write one whole value to the other process."""
+    pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
+
+
+def _receive(worker: Any) -> Any:
+    """A worker's next answer. Raises what the fold raised there."""
+    try:
+        answer, error, details = pickle.load(worker.stdout)
+    except (EOFError, pickle.UnpicklingError):
+        raise ColltraceError(
+            f"a process that read the ranks ended with status {worker.wait()}; "
+            "it may have run out of memory"
+        ) from None
+    if error is not None:
+        raise error from RuntimeError(f"in a worker:\n{details}")
+    return answer
