@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
-from colltrace.report import html
+from colltrace.dashboard import export
 from support.dashboard import Visitor, launch_chromium, serving
 from support.mesh import Job, Slow, simulate
 
@@ -70,7 +70,7 @@ def _click(visitor: Visitor, view: str) -> tuple[float, int]:
 def _export_many_ranks(file: Path) -> None:
     """The exported page has the dashboard's own map and table, and spares writing 32,768 files."""
     evidence = Evidence(simulate(Job(512, 8, 4, steps=1, odd_rank=_ODD_AMONG_MANY)).trace())
-    file.write_text("".join(html.render(evidence, judge(evidence))), encoding="utf-8")
+    file.write_text("".join(export.render(evidence, judge(evidence))), encoding="utf-8")
 
 
 def _odd_rank(browser: Browser, file: Path) -> Row:
