@@ -11,6 +11,7 @@ from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.hangs import (
     absent_rank,
+    cleanup,
     crossed_order,
     deadlock,
     device,
@@ -30,6 +31,7 @@ from colltrace.trace.trace import Trace
 ANALYZERS: list[Analyzer] = [
     gaps.ANALYZER,
     requests.ANALYZER,
+    cleanup.ANALYZER,
     divergence.ANALYZER,
     object_reductions.ANALYZER,
     mismatched.ANALYZER,

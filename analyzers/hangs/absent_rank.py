@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
@@ -15,6 +16,7 @@ from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.text import duration, verb
 from colltrace.analyzers.wording.calls import describe, first_line, sides_of
+from colltrace.analyzers.wording.memory import memory_lines
 from colltrace.analyzers.wording.waits import longest, wait_fields, waiting_sides
 from colltrace.format.journal import Failure
 from colltrace.format.records import Frame
@@ -140,7 +142,7 @@ def _absence_of_awaited(graph: WaitGraph, root: Executor) -> _Absence | None:
 def _absence_by_life(graph: WaitGraph, state: RankState, wait: Wait) -> _Absence | None:
     """How a recorded rank is absent, by its signs of life during the longest wait for it."""
     is_alive = graph.patience.lived_through(state, wait)
-    if state.interrupted and state.wrote_end and not is_alive:
+    if state.interrupted and state.wrote_end and 2 * state.idle_ns < wait.age_ns:
         return None  # it obeyed a stop signal, which ranks that are blocked cannot
     is_gone = state.is_gone and not state.interrupted
     if is_gone and graph.patience.running and wait.age_ns >= _OUTLIVED_NS:
@@ -184,7 +186,8 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
     where = site(_stack(first, absence))
     words = {"who": evidence.names.subject(ranks), "are": verb(ranks, "is", "are")}
     words |= {"at": f" at {where}" if where else "", "ending": _ending(first)}
-    fields, hint = {"step": first.step}, absence.hint
+    fields: dict[str, Any] = {"step": first.step}
+    hint = absence.hint
     if waits:
         words["others"] = f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')}"
         words["age"] = duration(longest(waits).age_ns)
@@ -195,6 +198,8 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
             )
             hint = _NO_GRADIENTS.hint
         fields = wait_fields(evidence, waits, *details)
+    if absence in (_DIED, _SILENT):
+        fields["details"] = (*fields.get("details", ()), *memory_lines(evidence, first))
     own = sides_of((state.rank, _what(state, absence), _stack(state, absence)) for state in states)
     return Finding(
         kind=absence.kind,
@@ -205,7 +210,7 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
         sides=own + waiting_sides(evidence, waits),
         precedence=Precedence.ABSENCE if is_fault else Precedence.ADVICE,
         at={state.rank: state.last_call.index for state in states if state.last_call},
-        **fields,  # type: ignore[arg-type]
+        **fields,
     )
 
 
@@ -222,6 +227,8 @@ def _waits_for(graph: WaitGraph, ranks: set[int]) -> dict[int, Wait]:
 def _ending(state: RankState) -> str:
     """How a rank ended, such as "raised ValueError"."""
     end = state.end
+    if end is None and state.reaped and state.reaped.signal:
+        return f"was killed by {state.reaped.signal}"
     if end is None:
         return "died without a word"
     if end.how == "exception":

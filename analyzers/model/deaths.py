@@ -18,6 +18,8 @@ def died_first(evidence: Evidence) -> set[int]:
     graph = evidence.derive(wait_graph)
     states = list(graph.states.values())
     killed = [state for state in states if _was_killed(graph, state)]
+    if reaped := {state.rank for state in killed if _launcher_saw_it_die(graph, state)}:
+        return reaped
     signalled = [state for state in states if state.interrupted]
     if signalled:
         return _killed_before_signal(graph, killed) or _signalled_alone(graph, signalled)
@@ -39,6 +41,8 @@ def was_aborted_waiting(graph: WaitGraph, state: RankState) -> bool:
     """Whether a rank ended as NCCL's watchdog ends one: by an abort, with a call long overdue."""
     if state.end is not None and state.end.name != "SIGABRT":
         return False
+    if state.reaped is not None and state.reaped.signal != "SIGABRT":
+        return False
     return any(wait.call.signature.queued and graph.is_overdue(wait) for wait in state.waits)
 
 
@@ -46,9 +50,18 @@ def _was_killed(graph: WaitGraph, state: RankState) -> bool:
     """Whether a rank is gone without a word, and nothing in its own log explains that."""
     if state.surely_alive or state.end is not None or state.failure is not None:
         return False
-    if state.why_unknown or state.finished or state.is_dump:
+    if state.why_unknown or state.finished or state.is_dump or state.interrupted:
         return False
     return not was_aborted_waiting(graph, state)
+
+
+def _launcher_saw_it_die(graph: WaitGraph, state: RankState) -> bool:
+    """Whether a launcher found a rank dead. A library may abort over a peer's crash, though."""
+    if state.reaped is None:
+        return False
+    if state.reaped.signal == "SIGABRT":
+        return not any(other.crashed for other in graph.states.values())
+    return True
 
 
 def _was_swept_away(state: RankState) -> bool:

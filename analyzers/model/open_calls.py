@@ -72,7 +72,8 @@ def unfinished(log: RankLog) -> Mask:
     if pending.any():
         releases = log.events_of(Kind.RELEASE)
         given_up = log.column(releases, releases.detail, releases.detail != Release.HANDED_OVER)
-        pending &= (log.failure != Failure.REFUSED) & (given_up == ABSENT)
+        never_made = np.isin(log.failure, (Failure.REFUSED, Failure.WITHDRAWN))
+        pending &= ~never_made & (given_up == ABSENT)
         pending[log.calls_before_failure :] = False
     return pending
 

@@ -10,7 +10,7 @@ from colltrace.analyzers.model.open_calls import Wait, find_waits, open_messages
 from colltrace.analyzers.model.threads import MAIN, Thread, find_threads, stack_between
 from colltrace.format.journal import Failure, Kind
 from colltrace.format.ops import Lane, lane_of
-from colltrace.format.records import Cut, End, Frame, Group, Process
+from colltrace.format.records import Cut, End, Frame, Group, Process, Reaped
 from colltrace.format.segment import Mask
 from colltrace.trace.liveness import Liveness
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
@@ -56,6 +56,7 @@ class RankState:
     end_stack: tuple[Frame, ...]
     wrote_end: bool  # otherwise only the dump of a fatal SIGTERM tells of the end
     got_sigterm: bool
+    reaped: Reaped | None  # how its launcher saw it end
     finalize: Call | None  # the call with which it left all groups, if that was its last
     failure: Failure | None  # how its communication first failed
     broke_ns: int | None
@@ -121,7 +122,11 @@ class RankState:
     @property
     def interrupted(self) -> bool:
         """Whether it was told to stop."""
-        return self.got_sigterm or (self.end is not None and self.end.name in _STOP_SIGNALS)
+        if self.end is not None:
+            return self.got_sigterm or self.end.name in _STOP_SIGNALS
+        if self.reaped is not None:
+            return self.reaped.by_launcher or self.reaped.signal in _STOP_SIGNALS
+        return self.got_sigterm
 
     def wall_ns(self, time_ns: int) -> int:
         """A time of its own clock as a date."""
@@ -197,6 +202,7 @@ def _state(log: RankLog) -> RankState:
         end_stack=log.frames(end.stack) if end else (),
         wrote_end=bool(log.notes_of(End)),
         got_sigterm=log.sigterm is not None,
+        reaped=next(iter(log.notes_of(Reaped)), None),
         finalize=finalize,
         failure=failure,
         broke_ns=broke_ns,
