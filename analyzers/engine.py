@@ -6,13 +6,13 @@ from typing import Any
 
 from colltrace.analyzers import gaps
 from colltrace.analyzers.causes import is_silenced, order_by_cause
+from colltrace.analyzers.divergence import crossed_order
 from colltrace.analyzers.divergence import find as divergence
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.hangs import (
     absent_rank,
     cleanup,
-    crossed_order,
     deadlock,
     device,
     stalled_call,
@@ -60,6 +60,7 @@ def analyze(
 
 
 def examine(evidence: Evidence, scheduler: str | None) -> Report:
+    """Judge a trace in one pass over its files, here or on a Dask scheduler."""
     evidence.trace.expect_one_pass()
     if not scheduler:
         return judge(evidence)
@@ -73,6 +74,7 @@ def examine(evidence: Evidence, scheduler: str | None) -> Report:
 
 
 def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Report:
+    """Run the checks, and put what they find in order."""
     evidence.gather([RankStates, *(survey for one in analyzers for survey in one.surveys)])
     evidence.names.learn_groups(evidence.derive(all_groups).values())
     found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]

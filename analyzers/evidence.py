@@ -12,11 +12,17 @@ from colltrace.trace.trace import Trace
 
 _T = TypeVar("_T")
 
-# Makes a fold from the trace's outline. Usually the fold's class.
-Survey = Callable[["Evidence"], Fold[_T]]
+# Makes a fold from the trace's outline. Usually a subclass of Survey.
+MakeFold = Callable[["Evidence"], Fold[_T]]
 
 
 class Evidence:
+    """One analysis of a trace. It keeps what checks share, so that each fact is computed once.
+
+    `evidence.survey(RankStates)` reads every rank, or gives what an earlier reading found.
+    `evidence.derive(wait_graph)` does the same for a function of other results.
+    """
+
     def __init__(self, trace: Trace, options: Options | None = None) -> None:
         self.trace = trace
         self.options = options or Options()
@@ -24,14 +30,15 @@ class Evidence:
         self.unchecked: list[str] = []  # analyzers add what they could not check, and why
         self._results: dict[object, Any] = {}
 
-    def gather(self, surveys: Iterable[Survey[Any]]) -> None:
+    def gather(self, surveys: Iterable[MakeFold[Any]]) -> None:
         """Run these surveys in one reading of the files."""
         new = [survey for survey in dict.fromkeys(surveys) if survey not in self._results]
         if new:
             results = self.trace.fold(Together([survey(self) for survey in new]))
             self._results.update(zip(new, results, strict=True))
 
-    def survey(self, survey: Survey[_T]) -> _T:
+    def survey(self, survey: MakeFold[_T]) -> _T:
+        """The result of one survey, which is run if it has not been."""
         self.gather([survey])
         result: _T = self._results[survey]
         return result
@@ -44,7 +51,16 @@ class Evidence:
         return result
 
 
+class Survey:
+    """A fold over all ranks that takes no parameters. Its class is the name of its result."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class Analyzer:
+    """One check, and the surveys that the engine runs for it in its single pass over the files."""
+
     find: Callable[[Evidence], Iterable[Finding]]
-    surveys: Sequence[Survey[Any]] = ()  # those that it always needs
+    surveys: Sequence[MakeFold[Any]] = ()  # those that it always needs

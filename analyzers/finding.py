@@ -31,35 +31,34 @@ class Precedence(IntEnum):
 
 @dataclass(frozen=True)
 class Side:
-    """Ranks that did the same."""
+    """Ranks that did the same thing at the same line."""
 
     ranks: tuple[int, ...]
     what: str
     stack: tuple[Frame, ...] = ()  # innermost first
 
     def to_dict(self) -> dict[str, Any]:
-        stack = [
-            {
-                "file": frame.file or frame.module,
-                "line": frame.line,
-                "function": frame.function or (f"+{frame.offset:#x}" if frame.module else ""),
-                "source": frame.source,
-                "library": frame.library,
-            }
-            for frame in self.stack
-        ]
+        """The side as it stands in the JSON."""
+        stack = list(map(_frame_to_dict, self.stack))
         return {"ranks": list(self.ranks), "what": self.what, "stack": stack}
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault or remark, as data that any screen can show.
+
+    If rank 2 of three skips all_reduce number 7, the kind is `missing_call`, `culprits` is (2,),
+    `sides` holds ranks 0,1 in the all_reduce and rank 2 in what it called instead, and `group` and
+    `seq` say where.
+    """
+
     kind: str
     severity: Severity
     summary: str
     hint: str
     culprits: tuple[int, ...] = ()
     sides: tuple[Side, ...] = ()
-    blocked: tuple[int, ...] = ()  # the other ranks that wait as a result; ranking fills it in
+    blocked: tuple[int, ...] = ()  # the other ranks that wait as a result; causes.py fills it in
     details: tuple[str, ...] = ()  # lines of evidence; the first says where
     group: str | None = None  # a group's id
     seq: int | None = None
@@ -83,15 +82,17 @@ class Finding:
 
     @property
     def parties(self) -> set[int]:
+        """The ranks that the finding is about."""
         return {rank for side in self.sides for rank in side.ranks} | set(self.culprits)
 
     @property
     def can_stop_a_job(self) -> bool:
-        """A fault that all its parties got through has no `at`, and explains nothing."""
+        """Whether ranks may be held up by it. A fault that all got through has no `at`."""
         lasting = bool(self.at) or self.precedence is Precedence.ABSENCE
         return self.severity == "error" and self.precedence < Precedence.ADVICE and lasting
 
     def to_dict(self) -> dict[str, Any]:
+        """The finding as it stands in the JSON."""
         return {
             "kind": self.kind,
             "severity": self.severity,
@@ -110,6 +111,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """The result of an analysis."""
+
     world_size: int
     calls: int
     findings: list[Finding]  # cause first
@@ -122,6 +125,7 @@ class Report:
 
     @property
     def alarms(self) -> list[Finding]:
+        """The errors and warnings."""
         return [finding for finding in self.findings if finding.severity != "note"]
 
     @property
@@ -147,3 +151,17 @@ class Report:
             "running": self.running,
             "silenced": self.silenced,
         }
+
+
+def _frame_to_dict(frame: Frame) -> dict[str, Any]:
+    """A frame as it stands in the JSON. A native one without symbols shows module and offset."""
+    function = frame.function
+    if frame.module and not function:
+        function = f"+{frame.offset:#x}"
+    return {
+        "file": frame.file or frame.module,
+        "line": frame.line,
+        "function": function,
+        "source": frame.source,
+        "library": frame.library,
+    }

@@ -5,47 +5,69 @@ from collections.abc import Iterator
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
+from colltrace.analyzers.model.open_calls import MAX_MESSAGES
 from colltrace.analyzers.model.rank_state import RankState, RankStates
 
-_MAX_LINES = 12
+_MAX_LINES = 12  # more would bury the verdict
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    states, trace, names = evidence.survey(RankStates), evidence.trace, evidence.names
-    lines = []
-    if absent := [rank for rank in range(trace.world_size) if rank not in states]:
-        lines.append(f"{names.label(absent)}: no readable file")
-    gaps = defaultdict(list)
-    for rank, state in states.items():
-        for gap in _gaps(state):
-            gaps[gap].append(rank)
-    for gap, ranks in gaps.items():
-        lines.append(gap if len(ranks) == len(states) > 1 else f"{names.label(ranks)}: {gap}")
-    lines += trace.problems
-    if trace.twin:
-        lines.append(f"these processes use both torch and MPI; for the other, --run {trace.twin}")
+    """Add the trace's gaps to `unchecked`, and give a note if the job was stopped."""
+    lines = _gap_lines(evidence)
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more such gaps"]
     evidence.unchecked += lines
-    stopped = [s for s in states.values() if not s.running and (s.end is None or s.interrupted)]
-    if any(not state.finished and not state.why_unknown and state.process.pid for state in stopped):
+    if stopped := list(filter(_was_stopped, evidence.survey(RankStates).values())):
         yield _interrupted(stopped)
 
 
+def _gap_lines(evidence: Evidence) -> list[str]:
+    """One line for each gap, with the ranks that have it unless all do."""
+    states, trace, names = evidence.survey(RankStates), evidence.trace, evidence.names
+    lines = []
+    if absent := sorted(set(range(trace.world_size)) - states.keys()):
+        lines.append(f"{names.label(absent)}: no readable file")
+    ranks_with = defaultdict(list)
+    for rank, state in states.items():
+        for gap in _gaps(state):
+            ranks_with[gap].append(rank)
+    for gap, ranks in ranks_with.items():
+        is_on_all = len(ranks) == len(states) > 1
+        lines.append(gap if is_on_all else f"{names.label(ranks)}: {gap}")
+    lines += trace.problems
+    if trace.twin:
+        lines.append(f"these processes use both torch and MPI; for the other, --run {trace.twin}")
+    return lines
+
+
 def _gaps(state: RankState) -> Iterator[str]:
+    """What one rank's log lacks."""
     yield from state.problems
     if state.why_unknown and not state.problems:
         yield state.why_unknown
     if not state.complete:
         yield "older calls were dropped or lost, so only the newest are compared"
-    if state.ignored_calls > 1:
+    if state.ignored_calls > 1:  # one is the usual finalize
         yield "calls made after communication had failed are not compared"
+    if len(state.open_messages) == MAX_MESSAGES:
+        yield f"only the newest {MAX_MESSAGES} open messages are followed"
     yield from state.process.limits
 
 
+def _was_stopped(state: RankState) -> bool:
+    """Whether a recorded rank was ended from outside before it had finished."""
+    if state.running or state.finished or state.why_unknown or not state.process.pid:
+        return False
+    return state.end is None or state.interrupted
+
+
 def _interrupted(stopped: list[RankState]) -> Finding:
-    signals = sorted({s.end.name for s in stopped if s.end and s.end.how == "signal"})
-    how = f"by {' and '.join(signals)}" if signals else "from outside"
+    """The note that the job did not run to its end."""
+    signals = set()
+    for state in stopped:
+        if state.end and state.end.how == "signal":
+            signals.add(state.end.name)
+    how = f"by {' and '.join(sorted(signals))}" if signals else "from outside"
     return Finding(
         kind="interrupted",
         severity="note",

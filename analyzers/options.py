@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one analysis; docs/commands.md describes them."""
+
     ignore: Sequence[str] = ()  # kinds, or call sites such as "train.py:32" or "train.py"
     must_agree: Sequence[str] = ()  # further variables; may hold * and ?
     stall_limit: float | None = None  # seconds that a rank may keep others waiting

@@ -20,7 +20,7 @@ def compact(ranks: Collection[int]) -> str:
 
 
 def _runs(ranks: list[int]) -> list[range]:
-    """A rank that could end one run or begin a consecutive one goes with the latter."""
+    """Sorted ranks as runs of one stride. Consecutive runs take a rank that two could share."""
     runs = [range(*bounds) for bounds in to_ranges(ranks)]
     for at in range(1, len(runs)):
         before, run = runs[at - 1], runs[at]
@@ -30,6 +30,7 @@ def _runs(ranks: list[int]) -> list[range]:
 
 
 def _parts(ranks: range) -> list[str]:
+    """The pieces of text for one run."""
     if ranks.step == 1 and len(ranks) > 2:
         return [f"{ranks[0]}-{ranks[-1]}"]
     if len(ranks) <= _LISTED_UP_TO:
@@ -38,11 +39,14 @@ def _parts(ranks: range) -> list[str]:
 
 
 def _ordinal(number: int) -> str:
+    """Such as "8th"."""
     endings = {} if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
     return f"{number}{endings.get(number % 10, 'th')}"
 
 
 class RankNamer:
+    """Names sets of ranks by the patterns that one job's hosts and groups give."""
+
     def __init__(self, world_size: int, processes: Mapping[int, Process]) -> None:
         self._world_size = world_size
         self._processes = processes
@@ -69,14 +73,17 @@ class RankNamer:
         return f"{pattern} ranks" if pattern in ("even", "odd") else self.label(ranks)
 
     def both(self, first: Collection[int], second: Collection[int]) -> str:
+        """Two sets as the subject of one sentence, such as "even and odd ranks"."""
         if {self.pattern(first), self.pattern(second)} == {"even", "odd"}:
             return "even and odd ranks"
         return f"{self.subject(first)} and {self.subject(second)}"
 
     def group(self, group: Group) -> str:
+        """Such as "group tensor (ranks 2,3)"."""
         return f"group {group.name or group.id} (ranks {compact(group.ranks)})"
 
     def pattern(self, ranks: Collection[int]) -> str:
+        """What a set of ranks is, such as "even" or "all on host n12"; "" if nothing."""
         members = frozenset(ranks)
         if not 1 < len(members) < self._world_size:
             return ""
@@ -86,6 +93,7 @@ class RankNamer:
         return self._stride(sorted(members)) or self._group(members)
 
     def _stride(self, ranks: list[int]) -> str:
+        """The name of ranks that are evenly spaced over the whole job."""
         first, step = ranks[0], ranks[1] - ranks[0]
         if first >= step or ranks != list(range(first, self._world_size, step)):
             return ""
@@ -94,10 +102,12 @@ class RankNamer:
         return f"every {_ordinal(step)} from {first}" if len(ranks) > 2 else ""
 
     def _group(self, members: frozenset[int]) -> str:
+        """The name of ranks that make up a group."""
         return f"all of group {self._groups[members]}" if members in self._groups else ""
 
     @cached_property
     def _hosts(self) -> dict[frozenset[int], str]:
+        """Each host's name by its ranks, in a job of several hosts."""
         by_host = defaultdict(list)
         for rank, process in self._processes.items():
             by_host[process.host].append(rank)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.evidence import Evidence, Survey
 from colltrace.analyzers.model.open_calls import Wait, find_waits, open_messages, unfinished
 from colltrace.analyzers.model.threads import MAIN, Thread, find_threads, stack_between
 from colltrace.format.journal import Failure, Kind
@@ -136,11 +136,8 @@ class RankState:
 States = dict[int, RankState]
 
 
-class RankStates:
+class RankStates(Survey):
     """The survey that gives every rank's state."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        pass
 
     def map(self, log: RankLog) -> States:
         return {log.rank: _state(log)}

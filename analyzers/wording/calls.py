@@ -9,7 +9,7 @@ from colltrace.analyzers.finding import Side
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.text import plural
-from colltrace.format.ops import ANY
+from colltrace.format.ops import ANY, Flow, operation
 from colltrace.format.ranks import from_ranges
 from colltrace.format.records import Frame, Shapes, Signature
 from colltrace.trace.log import Call
@@ -52,6 +52,7 @@ def payload(signature: Signature) -> str:
 
 
 def ownership(signature: Signature) -> str:
+    """Whom a call is made for, such as "gradients of text_tower"."""
     if signature.purpose in ("gradients", "buffers", "parameters"):
         return f"{signature.purpose} of {signature.owner}"
     return f"for {signature.owner}"
@@ -87,13 +88,14 @@ def sides_of(parties: Iterable[tuple[int, str, tuple[Frame, ...]]]) -> tuple[Sid
 
 
 def first_line(message: str, limit: int = 240) -> str:
-    """Without the source position and the guesses that gloo wraps its errors in."""
+    """An error's first line, without the source position and the guesses that gloo adds."""
     line = _BUILD_PATH.sub("", message.strip().partition("\n")[0])
     line = line.partition(" This is typically caused")[0]
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
 def _shapes(shapes: Shapes) -> str:
+    """Such as "[4,16]", or "[4] x8" for equal ones."""
     texts = [f"[{','.join(map(str, shape))}]" for shape in shapes]
     if len(texts) > 1 and len(set(texts)) == 1:
         return f"{texts[0]} x{len(texts)}"
@@ -102,14 +104,19 @@ def _shapes(shapes: Shapes) -> str:
 
 
 def _direction(signature: Signature) -> str:
+    """Such as "to rank 3 (tag 7)", for a call with a peer or a root."""
     other = signature.root if signature.peer is None else signature.peer
     if other is None:
         return ""
-    way = "to" if signature.op in ("send", "reduce", "gather") else "from"
-    tag = f"tag {signature.tag}" if signature.tag not in (None, 0, ANY) else ""
-    return f"{way} {'any rank' if other == ANY else f'rank {other}'}" + (f" ({tag})" if tag else "")
+    is_outward = signature.op == "send" or operation(signature.op).flow is Flow.TO_ROOT
+    way = "to" if is_outward else "from"
+    who = "any rank" if other == ANY else f"rank {other}"
+    if signature.tag in (None, 0, ANY):
+        return f"{way} {who}"
+    return f"{way} {who} (tag {signature.tag})"
 
 
 def _element_bytes(dtype: str | None) -> int:
+    """The size of one element, by the number in a dtype's name; 0 if it has none."""
     bits = (dtype or "").lstrip("abcdefghijklmnopqrstuvwxyz")
     return int(bits) // 8 if bits.isdecimal() and len(bits) < 4 else 0

@@ -12,7 +12,7 @@ _GROWTH = 1.2  # less than this ratio is noise of the allocator
 
 
 def memory_lines(evidence: Evidence, state: RankState) -> list[str]:
-    """What the host's out-of-memory killer did, and how the rank's memory went in its last steps."""
+    """Lines on the host's out-of-memory killer, and on the rank's memory in its last steps."""
     lines = []
     if state.reaped and state.reaped.oom_kills:
         killed = plural(state.reaped.oom_kills, "process", "processes")
@@ -28,7 +28,7 @@ def memory_lines(evidence: Evidence, state: RankState) -> list[str]:
     line = f"rank {state.rank} was last seen to use {size(last)} of memory"
     if last >= before * _GROWTH:
         span = plural(len(steps_ns), "step") if len(steps_ns) else duration(log.last_ns - since_ns)
-        line = f"rank {state.rank}'s memory grew from {size(before)} to {size(last)} in its last {span}"
+        line = f"rank {state.rank} grew from {size(before)} to {size(last)} in its last {span}"
     if state.process.memory_limit:
         line += f"; its host allows {size(state.process.memory_limit)} for all ranks"
     return [*lines, line]

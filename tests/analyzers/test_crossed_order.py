@@ -3,7 +3,7 @@
 import pytest
 
 import colltrace
-from colltrace.analyzers.hangs import crossed_order
+from colltrace.analyzers.divergence import crossed_order
 from support.dumps import NcclJob, verdict
 
 

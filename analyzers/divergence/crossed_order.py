@@ -1,4 +1,4 @@
-"""Calls on different groups that ranks enqueue in opposite orders.
+"""Calls on different groups that ranks enqueue in opposite orders, in a job that got through.
 
 Enqueueing never blocks, but a device may run only the older call until it is complete. Whether it
 does depends on streams, free cores and NCCL's version, so such a job may run for weeks, or hang.
@@ -7,11 +7,11 @@ does depends on streams, free cores and NCCL's version, so such a job may run fo
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
-from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.evidence import Analyzer, Evidence, Survey
 from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.model.rank_state import all_groups
 from colltrace.analyzers.model.sites import site
@@ -21,9 +21,11 @@ from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.segment import Ints
 from colltrace.trace.log import Call, LaneKey, RankLog
 
-_WINDOW = 1024  # the newest calls of a group that are compared
-_MAX_GROUPS = 12  # of a rank: its busiest
-_MAX_NOTES, _MAX_EXAMINED = 3, 12
+# The finding is only a note, so it is looked for in a bounded part of the trace.
+_WINDOW = 1024  # the newest calls of a group
+_MAX_GROUPS = 12  # the busiest of a rank
+_MAX_EXAMINED = 12  # pairs of groups; each reads their shared ranks again
+_MAX_NOTES = 3
 _NEVER = np.iinfo(np.int64).max
 _HINT = (
     "Enqueue calls on groups that share ranks in one order on every rank. NCCL's kernels wait for "
@@ -31,6 +33,7 @@ _HINT = (
 )
 
 _Pair = tuple[LaneKey, LaneKey]
+_CallPairs = dict[int, list[Call]]  # by rank: two calls, in the order that it made them
 
 
 @dataclass(frozen=True)
@@ -43,43 +46,45 @@ class _Interleaving:
 
     @property
     def stop(self) -> int:
+        """The seq after the last one that is covered."""
         return self.first + len(self.before)
 
     def joined(self, other: "_Interleaving") -> "_Interleaving":
+        """What two sets of ranks show together, over the newest window."""
         stop = max(self.stop, other.stop)
         first = max(min(self.first, other.first), stop - _WINDOW)
         before, after = np.full(stop - first, -1), np.full(stop - first, _NEVER)
         for part in (self, other):
-            if part.stop > first:
-                skip, span = max(first - part.first, 0), slice(max(part.first - first, 0), None)
-                here = before[: part.stop - first][span], after[: part.stop - first][span]
-                np.maximum(here[0], part.before[skip:], out=here[0])
-                np.minimum(here[1], part.after[skip:], out=here[1])
+            start = max(first, part.first)
+            if start < part.stop:
+                kept, span = start - part.first, slice(start - first, part.stop - first)
+                np.maximum(before[span], part.before[kept:], out=before[span])
+                np.minimum(after[span], part.after[kept:], out=after[span])
         return _Interleaving(first, before, after)
 
 
 _Interleavings = dict[_Pair, _Interleaving]
 
 
-class Interleavings:
-    def __init__(self, evidence: Evidence) -> None:
-        pass
+class Interleavings(Survey):
+    """The survey of how ranks interleave each pair of groups that share ranks."""
 
     def map(self, log: RankLog) -> _Interleavings:
-        keys = {log.lane_key(signature) for signature in log.signatures if signature.queued}
-        if len(keys) < 2:
+        if len({signature.group for signature in log.signatures if signature.queued}) < 2:
             return {}
-        # A stand-in for a call has no true place among the others.
+        # A stand-in for a call that a dump only counted has no true place among the others.
         placed = log.per_call([s.queued and s.op != "unknown" for s in log.signatures])
         placed &= log.seq >= 0
-        lanes = {k: p[placed[p]] for k, p in log.lanes.items() if k.lane is Lane.COLLECTIVE}
-        used = sorted((k for k in lanes if len(lanes[k])), key=lambda k: (-len(lanes[k]), k))
-        groups = log.groups_by_id
-        return {
-            (one, other): _interleaving(log.seq, lanes[one], lanes[other])
-            for one, other in combinations(sorted(used[:_MAX_GROUPS]), 2)
-            if _share_ranks(groups[one.group].members, groups[other.group].members)
-        }
+        lanes = {}
+        for key, positions in log.lanes.items():
+            if key.lane is Lane.COLLECTIVE and placed[positions].any():
+                lanes[key] = positions[placed[positions]]
+        busiest = sorted(lanes, key=lambda key: (-len(lanes[key]), key))[:_MAX_GROUPS]
+        groups, found = log.groups_by_id, {}
+        for one, other in combinations(sorted(busiest), 2):
+            if _share_ranks(groups[one.group].members, groups[other.group].members):
+                found[one, other] = _interleaving(log.seq, lanes[one], lanes[other])
+        return found
 
     def merge(self, left: _Interleavings, right: _Interleavings) -> _Interleavings:
         for pair, part in right.items():
@@ -87,55 +92,62 @@ class Interleavings:
         return left
 
 
+@dataclass(frozen=True)
+class _BothCalls:
+    """The fold that fetches one call of each of two groups from every rank."""
+
+    pair: _Pair
+    seqs: tuple[int, int]
+
+    def map(self, log: RankLog) -> _CallPairs:
+        one = log.position_of(self.pair[0], self.seqs[0])
+        other = log.position_of(self.pair[1], self.seqs[1])
+        if one is None or other is None:
+            return {}
+        return {log.rank: [log.call(min(one, other)), log.call(max(one, other))]}
+
+    def merge(self, left: _CallPairs, right: _CallPairs) -> _CallPairs:
+        left.update(right)
+        return left
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    """A note for each pair of lines whose calls ranks enqueue in opposite orders."""
+    notes: dict[object, Finding] = {}
+    groups = evidence.derive(all_groups)
+    for pair, seqs in islice(_crossings(evidence.survey(Interleavings)), _MAX_EXAMINED):
+        shared = set(groups[pair[0].group].ranks) & set(groups[pair[1].group].ranks)
+        calls = evidence.trace.fold(_BothCalls(pair, seqs), shared)
+        if len({_group_id(both[0]) for both in calls.values()}) > 1:
+            lines = frozenset((call.signature.op, site(call.frames)) for call in calls[min(calls)])
+            notes.setdefault(lines, _note(evidence, calls))
+    yield from islice(notes.values(), _MAX_NOTES)
+
+
 @lru_cache(maxsize=1 << 12)
 def _share_ranks(one: Ranges, other: Ranges) -> bool:
-    """At least two: one rank cannot disagree with itself."""
+    """Whether two groups share at least two ranks; one cannot disagree with itself."""
     few, many = sorted((one, other), key=lambda ranges: len(from_ranges(ranges)))
     spans = [range(*bounds) for bounds in many]
     shared = (rank for rank in from_ranges(few) if any(rank in span for span in spans))
-    return next(shared, None) is not None and next(shared, None) is not None
+    return len(list(islice(shared, 2))) == 2
 
 
 def _interleaving(seq: Ints, own: Ints, other: Ints) -> _Interleaving:
+    """One rank's interleaving, from the positions of its calls on the two groups."""
     stop = int(seq[own].max()) + 1
     own = own[seq[own] >= stop - _WINDOW]
     first = int(seq[own].min())
     neighbours = np.concatenate(([-1], seq[other], [_NEVER]))
     slots = np.searchsorted(other, own)
     before, after = np.full(stop - first, -1), np.full(stop - first, _NEVER)
-    before[seq[own] - first], after[seq[own] - first] = neighbours[slots], neighbours[slots + 1]
+    before[seq[own] - first] = neighbours[slots]
+    after[seq[own] - first] = neighbours[slots + 1]
     return _Interleaving(first, before, after)
 
 
-@dataclass(frozen=True)
-class _BothCalls:
-    pair: _Pair
-    seqs: tuple[int, int]
-
-    def map(self, log: RankLog) -> dict[int, list[Call]]:
-        positions = [log.position_of(*where) for where in zip(self.pair, self.seqs, strict=True)]
-        found = sorted(position for position in positions if position is not None)
-        return {log.rank: [log.call(position) for position in found]} if len(found) == 2 else {}
-
-    def merge(
-        self, left: dict[int, list[Call]], right: dict[int, list[Call]]
-    ) -> dict[int, list[Call]]:
-        left.update(right)
-        return left
-
-
-def find(evidence: Evidence) -> Iterator[Finding]:
-    notes: dict[object, Finding] = {}
-    for pair, seqs in list(_crossings(evidence.survey(Interleavings)))[:_MAX_EXAMINED]:
-        one, other = (evidence.derive(all_groups)[key.group].ranks for key in pair)
-        calls = evidence.trace.fold(_BothCalls(pair, seqs), set(one) & set(other))
-        if len({_group_id(both[0]) for both in calls.values()}) > 1:
-            alike = frozenset((c.signature.op, site(c.frames)) for c in next(iter(calls.values())))
-            notes.setdefault(alike, _note(evidence, calls))
-    yield from list(notes.values())[:_MAX_NOTES]
-
-
 def _crossings(interleavings: _Interleavings) -> Iterator[tuple[_Pair, tuple[int, int]]]:
+    """For each pair of groups, the first two calls that came in both orders."""
     for pair, seen in sorted(interleavings.items()):
         crossed = np.flatnonzero(seen.before >= seen.after)
         if len(crossed):
@@ -143,15 +155,18 @@ def _crossings(interleavings: _Interleavings) -> Iterator[tuple[_Pair, tuple[int
 
 
 def _group_id(call: Call) -> str | None:
+    """The id of a call's group."""
     return call.group.id if call.group else None
 
 
 def _on_group(call: Call) -> str:
-    name = (call.group.name or call.group.id) if call.group else ""
-    return f"{describe(call.signature)} on group {name}"
+    """Such as "all_reduce float32[4] on group tensor"."""
+    assert call.group is not None
+    return f"{describe(call.signature)} on group {call.group.name or call.group.id}"
 
 
-def _note(evidence: Evidence, calls: dict[int, list[Call]]) -> Finding:
+def _note(evidence: Evidence, calls: _CallPairs) -> Finding:
+    """The note for two calls that ranks made in opposite orders."""
     first, second = calls[min(calls)]
     alike = {rank for rank, both in calls.items() if _group_id(both[0]) == _group_id(first)}
     return Finding(
