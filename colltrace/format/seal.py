@@ -65,7 +65,12 @@ def _seal_open_journal(paths: SegmentPaths, mode: int, rewrite: Rewrite) -> Seal
         with _drafts(paths, mode) as drafts:
             _delete_drafts(paths, keep=drafts)
             segment = read_journal(paths.journal)
-            if _needs_writing(segment, paths):
+            try:
+                needs_writing = _needs_writing(segment, paths)
+            except DamagedFileError:
+                drafts[0].stat()  # gone if another sealer is at work, which explains the difference
+                raise
+            if needs_writing:
                 segment = replace(segment, lines=rewrite(segment.lines))
                 _write_through_drafts(segment, paths, drafts, mode)
     except OSError as error:

@@ -21,7 +21,7 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 _Definition = TypeVar("_Definition", Group, Stack, Signature)
 
-_MAX_CACHED_LINE = 1 << 13  # bytes; keeps the cache of parsed lines small
+_MAX_CACHED_LINE = 1 << 15  # bytes: more than a trainer's deep stack, and the cache stays small
 _SLOT = np.dtype(
     [
         ("time_ns", "<i8"),

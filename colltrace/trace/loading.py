@@ -72,7 +72,7 @@ def _open(root: Path, segments: Listing, run: str | None, reader: SegmentReader)
         raise NoTraceError(_why_nothing(root, contents))
     problems = contents.problems
     if contents.missing:
-        problems = [f"this copy of the trace {_lacks(contents.missing)}", *problems]
+        problems = [f"the trace {_lacks(contents.missing)}", *problems]
     runs = find_runs(contents.sources)
     chosen = choose_run(runs, run)
     trace = Trace(root, line_up(chosen), [run.name for run in runs], problems)
@@ -117,7 +117,8 @@ def _why_nothing(root: Path, contents: _Contents) -> str:
     if contents.missing:
         return (
             f"{root} is part of a trace, and {_lacks(contents.missing)}. "
-            "Copy the whole folder that COLLTRACE_DIR named."
+            "Copy the whole folder that COLLTRACE_DIR named. If this is all of it, recording "
+            "failed, and the job's output says why."
         )
     if len(problems) > 1:
         return f"no file in {root} is readable: {problems[0]}, and {len(problems) - 1} more."

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.files import open_stored
+from colltrace.format.libraries import is_library_file
 from colltrace.format.records import Frame
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTILINE)
-_LIBRARY_PATH = re.compile(r"-packages/|/lib/python\d|^<frozen")
 _MAX_DUMP_BYTES = 1 << 16
 
 
@@ -27,6 +27,5 @@ def sigterm_frames(claim: Path) -> tuple[Frame, ...] | None:
     frames = []
     for file_name, line, function in _DUMPED_FRAME.findall(main_thread):
         if "/colltrace/record/" not in file_name:
-            is_library = bool(_LIBRARY_PATH.search(file_name))
-            frames.append(Frame(file_name, int(line), function, library=is_library))
+            frames.append(Frame(file_name, int(line), function, library=is_library_file(file_name)))
     return tuple(frames)

@@ -17,8 +17,9 @@ from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, BinaryIO
 
+from colltrace.format.libraries import is_native_library
 from colltrace.format.records import Frame
-from colltrace.format.source import enclosing_branch, source_line
+from colltrace.format.source import native_branches, source_line
 
 if TYPE_CHECKING:
     from colltrace.trace.elf import Elf
@@ -29,10 +30,6 @@ _MAX_SOURCE_BYTES = 1 << 23
 _NO_ADDRESS = f"{(1 << 64) - 1:#x}"  # asked after each real one, to mark the end of its answer
 _PLACE = re.compile(r"(.+):([1-9]\d{0,8})( \(discriminator \d+\))?")
 _SOURCE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|[it]pp|inl|f\w{0,2}|rs)$", re.I)
-_INSTALLED = re.compile(
-    r"^/(usr/)?(lib\d*|include)/|/(site|dist)-packages/|/include/c\+\+/"
-    r"|/lib(mpi|open-|uc[mpst]\.|fabric|python\d|stdc\+\+|gfortran|gomp)[^/]*$|/python[\d.]*$"
-)
 _FORTRAN = re.compile(r"\.f\w{0,2}$", re.I)
 _STARTUP = "_start"
 _MANGLED = "_Z"  # how a name of C++ begins, which only addr2line spells out
@@ -51,7 +48,7 @@ def _resolve(frame: Frame) -> tuple[Frame, ...]:
     is_resolved = frame.file or frame.function
     if is_resolved or not frame.module:
         return (frame,)
-    frame = replace(frame, library=bool(_INSTALLED.search(frame.module)))
+    frame = replace(frame, library=is_native_library(frame.module))
     with _lock, contextlib.suppress(OSError, ValueError):
         module = _module(frame.module, frame.build_id, os.getpid())
         if module and 0 <= frame.offset < 1 << 63:
@@ -163,12 +160,14 @@ class _Module:
         file = os.path.normpath(file)
         frame = replace(frame, file=file, line=line, function=function.strip("?"))
         is_generated = function == "main" and _FORTRAN.search(file)  # it only calls the program
-        if is_generated or _INSTALLED.search(file):
+        if is_generated or is_native_library(file):
             return replace(frame, library=True)
         if frame.library:
             return frame
         lines = _source_lines(file, self._built_ns)
-        return replace(frame, source=source_line(lines, line), branch=enclosing_branch(lines, line))
+        return replace(
+            frame, source=source_line(lines, line), branches=native_branches(lines, line)
+        )
 
 
 @lru_cache(maxsize=64)

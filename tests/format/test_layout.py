@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,9 +8,8 @@ from colltrace.format import journal
 from colltrace.format.journal import Kind
 from colltrace.format.lines import from_line, to_line
 from colltrace.format.ranks import from_ranges, to_ranges
-from colltrace.format.records import Frame, Stack
-from colltrace.format.segment import decode
-from colltrace.format.source import enclosing_branch
+from colltrace.format.records import Frame, Process, Stack
+from colltrace.format.segment import decode, last_process
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 words = st.integers(0, 2**63 - 1)
@@ -54,34 +55,26 @@ def test_what_a_later_release_adds_is_passed_over():
     assert from_line(b'{"type":"stack","ref":1,"frames":[],"novelty":2}') == Stack(1, ())
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        b"[]",
-        b'{"type":"stack","ref":"1","frames":[]}',
-        b'{"type":"stack","ref":1}',
-        b'{"type":"signature","ref":1,"op":"send","nbytes":99999999999999999999}',
-        b'{"type":"group","ref":1,"id":"a","members":[[0,1000000000,1]]}',
-        b'{"type":"group","ref":1,"id":"a","members":[[0,4,0]]}',
-        b"[" * 100_000,
-    ],
-    ids=lambda line: line[:60],
-)
-def test_a_bad_line_is_refused(line):
-    with pytest.raises(ValueError, match=r"\w"):
-        from_line(line)
+BAD_LINES = {
+    "list indices must be": b"[]",
+    "expected int, found str": b'{"type":"stack","ref":"1","frames":[]}',
+    "missing 1 required .* 'frames'": b'{"type":"stack","ref":1}',
+    "does not fit in 64 bits": b'{"type":"signature","ref":1,"op":"send","nbytes":%d}' % 10**20,
+    "ranks must lie between": b'{"type":"group","ref":1,"id":"a","members":[[0,1000000000,1]]}',
+    "must lie between": b'{"type":"group","ref":1,"id":"a","members":[[0,4,0]]}',
+    "recursion|Stack overflow": b"[" * 100_000,
+}
 
 
-def test_the_arms_of_an_if_are_told_apart():
-    lines = [
-        "a()",
-        "if x:",
-        "    b()",
-        "elif y:",
-        "    for z in w:",
-        "        c()",
-        "else:",
-        "    d()",
-        "e()",
-    ]
-    assert [enclosing_branch(lines, n) for n in (1, 3, 6, 8, 9)] == [(), (2, 2), (2, 4), (2, 7), ()]
+@pytest.mark.parametrize("reason", BAD_LINES)
+def test_a_bad_line_is_refused_for_its_own_fault(reason):
+    with pytest.raises(ValueError, match=reason):
+        from_line(BAD_LINES[reason])
+
+
+def test_the_order_and_spacing_of_a_records_keys_do_not_matter():
+    process = Process("a-r0", "torch", "a", "a", 0, 0, step=7)
+    fields = json.loads(to_line(process))
+    line = json.dumps(dict(reversed(fields.items())), indent=None).encode()
+    segment = decode(journal.text(line) + journal.event(Kind.CALL, 1))
+    assert (last_process(segment.lines), segment.calls.step.tolist()) == (process, [7])

@@ -1,4 +1,4 @@
-"""Damage gives a partial result that says so, or a clear refusal. It never gives a culprit.
+"""Damage to one rank's file gives a partial result that says so. It never gives a culprit.
 
 For a longer run, set FUZZ_EXAMPLES.
 """
@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ import colltrace
 from colltrace.format import journal
 from colltrace.format.lines import to_line
 from colltrace.format.ops import ANY
-from colltrace.format.segment import decode
+from colltrace.format.segment import NewerFormatError, decode
 from support import programs as p
 from support.cli import write_journals, write_sealed
 
@@ -27,6 +28,7 @@ fuzz = settings(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 EXCHANGE = p.collective("all_to_all", 12, 6, out_nbytes=24)
+CALLS_OF_TWO_RANKS = 9 + 6
 
 
 def healthy():
@@ -34,17 +36,11 @@ def healthy():
     return p.play([[p.all_reduce(10), *calls, EXCHANGE, p.STEP] * 3 for calls in own])
 
 
-def outcome(folder):
-    try:
-        return colltrace.analyze(folder)
-    except colltrace.ColltraceError:
-        return None
-
-
 def assert_is_honest(report, whole):
-    if report is not None:
-        assert report.alarms == []
-        assert report.unchecked or report.calls == whole.calls
+    """Damage to one rank's file blames nobody, is declared, and costs the others nothing."""
+    assert report.alarms == []
+    assert report.unchecked or report.calls == whole.calls
+    assert report.calls >= CALLS_OF_TWO_RANKS
 
 
 def test_a_journal_truncated_at_every_offset(tmp_path):
@@ -79,7 +75,18 @@ def test_flipped_bytes(tmp_path, sealed, random):
     for _ in range(random.randint(1, 3)):
         data[random.randrange(len(data))] ^= random.randint(1, 255)
     path.write_bytes(data)
-    assert_is_honest(outcome(tmp_path), whole)
+    try:
+        report = colltrace.analyze(tmp_path)
+    except NewerFormatError:  # the one refusal that is due, if the version itself was hit
+        assert stored_version(path) > journal.VERSION
+    else:
+        assert_is_honest(report, whole)
+
+
+def stored_version(path):
+    if path.suffix == ".journal":
+        return journal.HEADER.unpack_from(path.read_bytes())[1]
+    return int(pq.read_metadata(path).metadata[b"colltrace.format"])
 
 
 absurd = st.sampled_from([-(2**63), -2, -1, 0, 1, 3, 10**9, 2**31, 2**63 - 1])
@@ -109,8 +116,10 @@ def test_absurd_values_with_valid_checks(tmp_path, data):
         + event
         + bytes(64)
     )
-    report = outcome(tmp_path)
-    assert report is None or json.dumps(report.to_dict())
+    report = colltrace.analyze(tmp_path)
+    assert json.loads(json.dumps(report.to_dict()))["calls"] >= CALLS_OF_TWO_RANKS
+    trace = colltrace.load(tmp_path)
+    assert (len(trace.log(0)), len(trace.log(2))) == (9, 6)
 
 
 def test_a_world_of_a_billion_is_refused_by_name(tmp_path):

@@ -169,7 +169,7 @@ def test_a_copy_that_cannot_be_read_names_the_missing_folder(
 def test_a_copy_that_can_be_read_in_part_names_the_missing_folder(trace, part):
     shutil.rmtree(trace / part)
     report = colltrace.analyze(trace.parent)
-    assert f"this copy of the trace lacks trace/{part}/" in report.unchecked
+    assert f"the trace lacks trace/{part}/" in report.unchecked
     assert not {0, 1} & {rank for finding in report.alarms for rank in finding.culprits}
 
 
