@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +13,8 @@ enum { MAX_VERSION_LENGTH = 8192 };
 
 Abi abi;
 Queries queries;
+bool finalized;
+int tag_limit = INT_MAX;
 
 static void *library;
 static Module module;

@@ -41,6 +41,8 @@ typedef struct {
 
 extern Abi abi;
 extern Queries queries;
+extern bool finalized; /* MPI_Finalize has returned */
+extern int tag_limit;
 
 void abi_find(word caller);
 void *abi_function(const char *name, word caller);

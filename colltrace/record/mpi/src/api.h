@@ -64,17 +64,3 @@ static inline int64_t count_at(const Call *call, char letter, int index) {
     word array = ARGUMENT(call, letter);
     return call->api->flags & LARGE ? ((const int64_t *)array)[index] : ((const int *)array)[index];
 }
-
-int forward(Call *call); /* without the lock */
-int forward_narrowed(Call *call, Function function);
-int pass(Call *call); /* lets go of the lock meanwhile */
-uint32_t stack_of(Call *call); /* may let go of the lock meanwhile */
-
-Recorder record_init, record_finalize, record_abort;
-Recorder record_collective, record_collective_init;
-Recorder record_message, record_message_init, record_probe, record_matched_receive;
-Recorder record_wait, record_test, record_get_status;
-Recorder record_start, record_cancel, record_request_free;
-Recorder record_split, record_create_group, record_comm_free;
-Recorder track_type_commit, track_type_dup, track_type_free;
-Recorder pass_unrecorded, pass_unrecorded_init;

@@ -1,42 +1,17 @@
-/* What a call's buffers, counts and datatypes amount to. Arguments that MPI ignores on this rank
- * may be anything, so they are never read. */
+#include "arguments.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
-
-#include "calls.h"
 
 enum { MAX_SPLITS = 4096, CAPITAL = 'A' - 'a' };
 
-static bool is_in_place(const Call *call) {
-    char buffer = call->api->op == SCATTER ? 'B' : 'b';
-    return HAS(call, 'B') && ARGUMENT(call, buffer) == abi.in_place;
-}
-
-Blocks blocks_of(const Call *call, const Shape *shape) {
-    int peers = peer_count(shape), root = INT(call, 'r');
-    bool is_root = root == (shape->remote_size ? abi.root : shape->rank);
-    bool contributes = !HAS(call, 'r') || !shape->remote_size || root >= 0;
-    int own = contributes && !is_in_place(call) ? 1 : IGNORED;
-    switch (call->api->op) {
-    case BARRIER:
-        return (Blocks){IGNORED, IGNORED};
-    case GATHER:
-        return (Blocks){own, is_root ? peers : IGNORED};
-    case SCATTER:
-        return (Blocks){is_root ? peers : IGNORED, own};
-    case ALL_GATHER:
-        return (Blocks){own, peers};
-    case ALL_TO_ALL:
-        return (Blocks){own == IGNORED ? IGNORED : peers, peers};
-    case REDUCE_SCATTER:
-        return (Blocks){shape->size, IGNORED};
-    case NEIGHBOR_GATHER:
-        return (Blocks){1, shape->sources};
-    case NEIGHBOR_ALL_TO_ALL:
-        return (Blocks){shape->destinations, shape->sources};
-    default:
-        return (Blocks){contributes || is_root ? 1 : IGNORED, IGNORED};
-    }
+void refuse(Refusal *refusal, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    if (!*refusal->message)
+        vsnprintf(refusal->message, sizeof refusal->message, format, arguments);
+    va_end(arguments);
 }
 
 static int64_t bytes_of(int64_t count, word handle, Datatype *type, Refusal *refusal) {

@@ -1,27 +1,16 @@
 #include "calls.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "process.h"
+#include "recorders.h"
 #include "repeats.h"
-#include "requests.h"
+#include "sites.h"
 
 enum { MAX_ERROR_LENGTH = 1024 };
 
-bool finalized;
-int tag_limit = INT_MAX;
-
 static word next_call;
-
-void refuse(Refusal *refusal, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    if (!*refusal->message)
-        vsnprintf(refusal->message, sizeof refusal->message, format, arguments);
-    va_end(arguments);
-}
 
 bool find_comm(const Call *call, Comm **comm, Refusal *refusal) {
     word handle = HANDLE(call, 'm');
@@ -61,7 +50,7 @@ static word *counter_of(const Signature *signature) {
     return &table_cell(&comm->messages, key)->value;
 }
 
-Issued issue_as(uint32_t ref, word *counter, word time_ns) {
+static Issued issue_as(uint32_t ref, word *counter, word time_ns) {
     Issued issued = {next_call++, counter ? (*counter)++ : 0};
     write_event(CALL, journal.last_call_ns = time_ns, issued.call, issued.seq, ref, 0);
     return issued;
@@ -71,8 +60,9 @@ Issued issue_as(uint32_t ref, word *counter, word time_ns) {
 Issued issue(const Call *call, const Signature *signature, word time_ns) {
     uint32_t ref = signature_define(signature);
     word *counter = counter_of(signature);
-    if (call)
-        remember_repeat(call, signature, ref, counter);
+    if (call && counter && signature->tag != ANY)
+        remember_repeat(call, signature->stack,
+                        (Repeat){counter, signature->comm, ref, signature->peer});
     Issued issued = issue_as(ref, counter, time_ns);
     issued.wildcard = signature->peer == ANY || signature->tag == ANY;
     return issued;
@@ -138,4 +128,24 @@ int perform(Call *call, const Signature *signatures, int count, const Refusal *r
             complete(issued[at], signatures->comm, (const int *)ARGUMENT(call, 's'), time_ns);
     }
     return result;
+}
+
+bool perform_repeat(Call *call, int *result) {
+    const Repeat *found = find_repeat(call, stack_of(call));
+    if (!found)
+        return false;
+    Repeat known = *found; /* another thread may take its place during the call */
+    word time_ns = now_ns();
+    Issued issued = issue_as(known.ref, known.counter, time_ns);
+    comm_use(known.comm);
+    *result = pass(call);
+    if (*result != SUCCESS)
+        fail_call(issued, &(Signature){.comm = known.comm, .op = call->api->op, .peer = known.peer},
+                  *result);
+    else if (call->api->flags & IMMEDIATE)
+        request_issued(call, &issued, 1, known.comm, time_ns);
+    else
+        write_event(DONE, now_ns(), issued.call, 0, 0, 0);
+    comm_release(known.comm);
+    return true;
 }

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "requests.h"
+#include "calls.h"
+#include "recorders.h"
 
 enum { MAX_PARENT_NAME = 32 };
 

@@ -4,37 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "journal.h"
 #include "repeats.h"
 
 Comm *world;
 
 static Table by_handle;
 static uint32_t last_ref;
-
-static void count_neighbors(word handle, Shape *shape) {
-    int topology = UNDEFINED, dimensions, weighted;
-    (void)ASK(Topo_test, handle, AT(topology));
-    if (topology == abi.cartesian && ASK(Cartdim_get, handle, AT(dimensions)))
-        shape->sources = shape->destinations = 2 * dimensions;
-    else if (topology == abi.graph &&
-             ASK(Graph_neighbors_count, handle, shape->rank, AT(shape->sources)))
-        shape->destinations = shape->sources;
-    else if (topology == abi.distributed_graph)
-        (void)ASK(Dist_graph_neighbors_count, handle, AT(shape->sources), AT(shape->destinations),
-                  AT(weighted));
-}
-
-bool shape_of(word handle, Shape *shape) {
-    int inter;
-    *shape = (Shape){0};
-    if (!ASK(Comm_size, handle, AT(shape->size)) || !ASK(Comm_rank, handle, AT(shape->rank)) ||
-        !ASK(Comm_test_inter, handle, AT(inter)))
-        return false;
-    if (inter)
-        return ASK(Comm_remote_size, handle, AT(shape->remote_size));
-    count_neighbors(handle, shape);
-    return true;
-}
 
 static Comm *create(Shape shape, int *members) {
     Comm *comm = calloc(1, sizeof *comm);

@@ -1,15 +1,9 @@
 /* Communicators, under ids on which their members agree without communicating. */
 #pragma once
 
-#include "api.h"
+#include "shapes.h"
 
-typedef struct {
-    int size, rank;
-    int remote_size;           /* 0 unless it is an intercommunicator */
-    int sources, destinations; /* its neighbours, where it has a topology */
-} Shape;
-
-typedef struct {
+typedef struct Comm {
     Shape shape;
     int *members; /* world ranks; NULL for the world's own order. Both halves, the lower first */
     int peers_at; /* where among the members those begin that a peer or a root counts */
@@ -22,16 +16,7 @@ typedef struct {
     char name[64];
 } Comm;
 
-/* How many blocks of data a collective takes from this rank, and gives to it. */
-enum { IGNORED = -1 };
-typedef struct {
-    int sent, received;
-} Blocks;
-
 extern Comm *world;
-
-bool shape_of(word handle, Shape *shape); /* without the lock */
-Blocks blocks_of(const Call *call, const Shape *shape);
 
 void comms_begin(int size); /* before MPI_Init */
 void comms_join(int rank, int size);
@@ -43,10 +28,6 @@ Comm *comm_of_handle(word handle);  /* these two let go of the lock meanwhile, a
 Comm *comm_of_group(word group);    /* NULL if a member is outside this world */
 word members_hash(const Comm *comm);
 void comm_define(Comm *comm);
-
-static inline int peer_count(const Shape *shape) {
-    return shape->remote_size ? shape->remote_size : shape->size;
-}
 
 static inline int world_rank(const Comm *comm, int peer) {
     return comm->members ? comm->members[comm->peers_at + peer] : peer;

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "forward.h"
+#include "journal.h"
+#include "recorders.h"
 #include "repeats.h"
 
 enum { MAX_ELEMENTS = 1024, MAX_PERIOD = 256, MAX_NESTING = 16, MAX_NAMES = 1 << 12 };

@@ -7,9 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "calls.h"
+#include "abi.h"
 #include "files.h"
+#include "journal.h"
 #include "modules.h"
+#include "stacks.h"
 
 enum { TICK_NS = SECOND / 4, QUIET_NS = SECOND / 5 * 2 };
 

@@ -1,13 +1,12 @@
-/* The settings and libraries that a Process record lists, by the rules of ../../environment.py. */
+#include "environment.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "process.h"
 
 enum { MAX_VALUE_LENGTH = 1000, MIN_TOKEN_LENGTH = 24 };
 

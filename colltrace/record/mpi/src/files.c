@@ -11,7 +11,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "process.h"
+#include "config.h"
 
 enum { EXT4 = 0xef53, XFS = 0x58465342, TMPFS = 0x01021994, OVERLAY = 0x794c7630 };
 static const uint32_t ZFS = 0x2fc12fc1, BTRFS = 0x9123683e, F2FS = 0xf2f52010;
@@ -19,9 +19,10 @@ static const uint32_t ZFS = 0x2fc12fc1, BTRFS = 0x9123683e, F2FS = 0xf2f52010;
 typedef char Path[PATH_MAX + 256];
 
 static File claim = {.fd = -1};
+static char claimed[MAX_NAME_SIZE];
 
 static char *segment_path(Path path, const char *place, unsigned number, const char *suffix) {
-    snprintf(path, sizeof(Path), "%s/%s%s.%u.%s", process.folder, place, process.name, number,
+    snprintf(path, sizeof(Path), "%s/%s%s.%u.%s", config.folder, place, claimed, number,
              suffix);
     return path;
 }
@@ -38,7 +39,7 @@ static bool is_ours(const File *file) {
 static bool create(File *file, const char *path) {
     struct stat status;
     struct statfs system;
-    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, process.file_mode);
+    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, config.file_mode);
     if (fd < 0 || fstat(fd, &status))
         return false;
     uint32_t type = fstatfs(fd, &system) ? 0 : system.f_type;
@@ -50,13 +51,13 @@ static bool create(File *file, const char *path) {
 
 static bool make_folder(const char *name) {
     Path path;
-    snprintf(path, sizeof path, "%s/%s", process.folder, name);
-    return !mkdir(path, process.file_mode | (process.file_mode & 0444) >> 2) || errno == EEXIST;
+    snprintf(path, sizeof path, "%s/%s", config.folder, name);
+    return !mkdir(path, config.file_mode | (config.file_mode & 0444) >> 2) || errno == EEXIST;
 }
 
 static bool make_parents(void) {
     Path path;
-    strcpy(path, process.folder);
+    strcpy(path, config.folder);
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = 0;
         mkdir(path, 0777);
@@ -71,9 +72,10 @@ bool make_folders(void) {
 
 bool claim_name(const char *name) {
     Path path;
-    snprintf(path, sizeof path, "%s/processes/%s", process.folder, name);
+    snprintf(path, sizeof path, "%s/processes/%s", config.folder, name);
     if (!create(&claim, path))
         return false;
+    snprintf(claimed, sizeof claimed, "%s", name);
     /* A reader may be testing the lock just now. Some file systems have none. */
     for (int tries = 0; tries < 100 && flock(claim.fd, LOCK_EX | LOCK_NB) && errno == EAGAIN;) {
         usleep(1000);
@@ -81,6 +83,8 @@ bool claim_name(const char *name) {
     }
     return true;
 }
+
+const char *claimed_name(void) { return claimed; }
 
 void release_claim(void) { file_close(&claim, 0); }
 
@@ -105,7 +109,7 @@ bool publish_segment(unsigned number) {
 
 void remove_old_segment(unsigned next_number) {
     Path path;
-    word kept = process.cap_bytes / process.segment_bytes;
+    word kept = config.cap_bytes / config.segment_bytes;
     if (next_number < kept)
         return;
     unlink(segment_path(path, "journal/", next_number - kept, "journal"));

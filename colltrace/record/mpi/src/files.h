@@ -5,6 +5,8 @@
 
 #include "table.h"
 
+enum { MAX_NAME_SIZE = 128 };
+
 typedef struct {
     int fd;
     ino_t inode;
@@ -15,6 +17,7 @@ typedef struct {
 
 bool make_folders(void);
 bool claim_name(const char *name); /* EEXIST if it is taken */
+const char *claimed_name(void);
 void release_claim(void);
 
 bool create_segment(File *file, unsigned number, size_t size); /* hidden until it is published */

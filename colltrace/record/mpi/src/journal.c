@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,10 +10,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "config.h"
 #include "files.h"
-#include "process.h"
+#include "warning.h"
 
-enum { TEXT_SIZE = 29, CHECK_MODULUS = 0xffff, FORMAT_VERSION = 1, POPULATE_WRITE = 23 };
+enum { POPULATE_WRITE = 23 }; /* of madvise, since Linux 5.14 */
 /* Multiples of any page size. The reserve stays zero until a Cut or a CLOSE needs it. */
 enum { MIN_WINDOW = 1 << 16, MAX_WINDOW = 1 << 18, RESERVE = 1 << 11 };
 
@@ -25,24 +25,13 @@ static atomic_bool locked;
 static File file = {.fd = -1};
 static size_t rotate_at;
 static bool unsynced;
+static void (*write_opening)(void);
 
 /* The part of the file that is being filled: a mapping, or else a buffer written at `unlock`. */
 static struct {
     Slot *first, *flushed, *next, *end;
     size_t offset;
 } window;
-
-void warn_once(const char *format, ...) {
-    static atomic_bool warned;
-    if (atomic_exchange(&warned, true))
-        return;
-    char message[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    dprintf(STDERR_FILENO, "colltrace: %s\n", message);
-}
 
 static size_t offset_of(const Slot *slot) {
     return window.offset + (slot - window.first) * sizeof *slot;
@@ -204,18 +193,20 @@ SELDOM void journal_rotate(void) {
     if (!open_window(0))
         return fail("cannot map the journal");
     journal.open = true;
-    struct {
-        char magic[28];
-        uint32_t version;
-    } header = {"colltrace journal\n", FORMAT_VERSION};
+    Header header = {MAGIC, FORMAT_VERSION};
     memcpy(window.next++, &header, sizeof header);
-    write_process();
+    write_opening();
     if (!flush() || !publish_segment(journal.segment++))
         return fail("cannot start a journal segment");
     /* Leave room for the call that crosses the limit, but always get somewhere. */
-    rotate_at = process.segment_bytes - (1 << 13);
+    rotate_at = config.segment_bytes - (1 << 13);
     if (rotate_at < 2 * offset_of(window.next))
         rotate_at = 2 * offset_of(window.next);
+}
+
+void journal_begin(void (*opening)(void)) {
+    write_opening = opening;
+    journal_rotate();
 }
 
 void journal_abandon(void) {

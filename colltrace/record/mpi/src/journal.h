@@ -7,19 +7,8 @@
 #include <stdatomic.h>
 
 #include "clock.h"
+#include "layout.h"
 #include "text.h"
-
-enum {
-    CALL = 1, WAIT, DONE, FAILED, POLL, RELEASE, REQUEST,
-    STEP = 9, HEARTBEAT = 13, CLOSE = 14, TEXT = 255,
-};
-enum { WAIT_THIS, WAIT_ANY };
-enum { BROKEN = 0, REFUSED = 2 };
-enum { HANDED_OVER = 1, FREED, CANCELLED };
-
-typedef struct {
-    word time_ns, call, value, rest; /* rest: ref, detail, kind and check */
-} Slot;
 
 typedef struct {
     volatile bool locking; /* holds or awaits the lock, so that a signal handler must not */
@@ -45,9 +34,8 @@ void lock(void);
 bool lock_in_handler(void); /* gives up soon, and starts no segment */
 void unlock(void);
 
-void warn_once(const char *format, ...) PRINTS(1);
-
-void journal_rotate(void); /* also opens the first segment */
+void journal_begin(void (*write_opening)(void)); /* which starts every segment */
+void journal_rotate(void);
 void journal_close(void);
 void journal_cut(const char *reason);
 void journal_abandon(void); /* in a forked child */

@@ -1,11 +1,12 @@
-/* What the launcher says before MPI_Init: the job, the rank and the number of ranks. */
+#include "launch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "process.h"
+#include "layout.h"
+#include "text.h"
 
 /* The innermost launcher first: mpiexec's ranks inherit the batch script's SLURM_PROCID. */
 static const struct {
@@ -37,7 +38,7 @@ static int number_in(const char *name) {
     const char *value = FIRST_SET(name);
     char *end = NULL;
     long number = value ? strtol(value, &end, 10) : -1;
-    return value && !*end && 0 <= number && number < 1 << 20 ? number : -1;
+    return value && !*end && 0 <= number && number < MAX_RANKS ? number : -1;
 }
 
 /* Hydra gives ranks no job id, but the proxy on each host is told the same address of mpiexec. */

@@ -1,7 +1,9 @@
 /* MPI_Init, MPI_Finalize and MPI_Abort. */
 
+#include "calls.h"
 #include "ending.h"
 #include "process.h"
+#include "recorders.h"
 #include "repeats.h"
 
 static void join_world(void) {
@@ -24,7 +26,7 @@ int record_init(Call *call) {
     if (begun || (begun = true, !process_begin()))
         return pass(call);
     watch_process();
-    comms_begin(process.launch.size);
+    comms_begin(launch.size);
     Signature signature = signature_for(call, world);
     int result = perform(call, &signature, 1, &(Refusal){""});
     if (result == SUCCESS)

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "requests.h"
+#include "calls.h"
+#include "recorders.h"
 
 /* A message that a probe has matched, and that no receive has taken yet. */
 typedef struct {

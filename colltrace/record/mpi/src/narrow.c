@@ -1,12 +1,11 @@
-/* mpi4py calls a large-count function whenever one is exported, even where only this library
- * exports it. Such calls go to the form with int counts, whether or not anything is recorded. */
+#include "narrow.h"
 
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "comms.h"
 #include "journal.h"
+#include "shapes.h"
 
 enum { INVALID_COUNT = 2 };
 static const char ARRAYS[] = "vdVD";

@@ -4,70 +4,26 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "abi.h"
+#include "config.h"
+#include "environment.h"
 #include "files.h"
 #include "journal.h"
+#include "warning.h"
 
-enum { MIB = 1 << 20, DEFAULT_CAP_MB = 256, DEFAULT_STACK_DEPTH = 8, MAX_NAME_LENGTH = 48 };
+enum { MAX_NAME_LENGTH = 48 };
 static const char NAME_CHARACTERS[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
 
-Process process;
+Launch launch;
 
 static Text identity, libraries; /* fields that every segment repeats */
 static word unique;
 static int attempt;
 static bool skips_calls;
-
-static double number_setting(const char *name, double fallback, double highest) {
-    const char *value = getenv(name);
-    if (!value || !*value)
-        return fallback;
-    char *end;
-    double number = strtod(value, &end);
-    if (!end[strspn(end, " ")] && 1 <= number && number <= highest)
-        return number;
-    warn_once("%s is '%.40s', not a number from 1 to %.0f; using %.0f", name, value, highest,
-              fallback);
-    return fallback;
-}
-
-static bool is_on(const char *name) {
-    const char *value = getenv(name), *off[] = {"", "0", "false", "no", "off"};
-    for (size_t at = 0; value && at < LENGTH(off); at++)
-        if (!strcasecmp(value, off[at]))
-            return false;
-    return value;
-}
-
-static bool find_folder(const char *given) {
-    char base[PATH_MAX] = "";
-    if (!strncmp(given, "~/", 2) && getenv("HOME")) {
-        snprintf(base, sizeof base, "%s", getenv("HOME"));
-        given += 2;
-    } else if (*given != '/' && !getcwd(base, sizeof base)) {
-        return false;
-    }
-    size_t length = snprintf(process.folder, PATH_MAX, "%s%s%s", base, *base ? "/" : "", given);
-    errno = ENAMETOOLONG;
-    if (length >= PATH_MAX)
-        return false;
-    while (length > 1 && process.folder[length - 1] == '/')
-        process.folder[--length] = 0;
-    return true;
-}
-
-static void read_config(void) {
-    process.cap_bytes = number_setting("COLLTRACE_MAX_MB", DEFAULT_CAP_MB, 1e12) * MIB;
-    process.segment_bytes = process.cap_bytes / 8 < 16 * MIB ? process.cap_bytes / 8 : 16 * MIB;
-    process.stack_depth =
-        number_setting("COLLTRACE_STACK_DEPTH", DEFAULT_STACK_DEPTH, MAX_STACK_DEPTH);
-    process.file_mode = is_on("COLLTRACE_SHARED") ? 0666 : 0600;
-}
 
 static void describe_identity(void) {
     char host[HOST_NAME_MAX + 1] = "", clock[64];
@@ -93,84 +49,39 @@ static void describe_identity(void) {
 }
 
 static bool choose_name(void) {
-    const Launch *launch = &process.launch;
-    char stem[MAX_NAME_LENGTH + 16], rank[24];
-    snprintf(stem, sizeof stem, "%.*s", MAX_NAME_LENGTH, launch->job);
+    char stem[MAX_NAME_LENGTH + 16], rank[24], name[MAX_NAME_SIZE];
+    snprintf(stem, sizeof stem, "%.*s", MAX_NAME_LENGTH, launch.job);
     for (char *at = stem; *(at += strspn(at, NAME_CHARACTERS));)
         *at = '_';
-    if (strlen(launch->job) > MAX_NAME_LENGTH)
+    if (strlen(launch.job) > MAX_NAME_LENGTH)
         sprintf(stem + MAX_NAME_LENGTH, "-%08x",
-                (unsigned)hash_bytes(0, launch->job, strlen(launch->job)));
-    if (launch->rank < 0)
+                (unsigned)hash_bytes(0, launch.job, strlen(launch.job)));
+    if (launch.rank < 0)
         sprintf(rank, "p%012lx", unique);
     else
-        sprintf(rank, "r%d", launch->rank);
+        sprintf(rank, "r%d", launch.rank);
     for (attempt = 0;; attempt++) {
-        snprintf(process.name, sizeof process.name, "%s-%d-%s", stem, attempt, rank);
-        if (claim_name(process.name))
+        snprintf(name, sizeof name, "%s-%d-%s", stem, attempt, rank);
+        if (claim_name(name))
             return true;
         if (errno != EEXIST)
             return false;
     }
 }
 
-bool process_begin(void) {
-    const char *folder = getenv("COLLTRACE_DIR");
-    if (!folder || !*folder)
-        return false;
-    if (!abi.known) {
-        warn_once("cannot record this job, which runs on: its MPI (%s) is not a known one",
-                  *abi.version ? abi.version : "unnamed");
-        return false;
-    }
-    process.launch = read_launch();
-    if (process.launch.other_world)
-        return false; /* its run would hide the one that matters */
-    read_config();
-    clock_begin();
-    describe_identity();
-    if (!find_folder(folder) || !make_folders() || !choose_name()) {
-        warn_once("cannot record this job, which runs on: %.300s: %s", folder, strerror(errno));
-        return false;
-    }
-    journal_rotate();
-    return journal.open;
-}
-
-void process_joined(int rank, int size) {
-    Launch *launch = &process.launch;
-    if (size == 1 && launch->size != 1) { /* on its own, whatever a launcher meant */
-        size_t length = strnlen(launch->job, sizeof launch->job - 16);
-        sprintf(launch->job + length, "-%012lx", unique);
-    }
-    launch->rank = rank;
-    launch->size = size;
-    text_free(&libraries);
-    add_libraries(&libraries);
-    write_process();
-}
-
-void process_skips_calls(void) {
-    if (!skips_calls) {
-        skips_calls = true;
-        write_process();
-    }
-}
-
-void write_process(void) {
-    const Launch *launch = &process.launch;
-    char run[sizeof launch->job + 16];
+static void write_process(void) {
+    char run[sizeof launch.job + 16];
     Text text = {.broken = identity.broken || libraries.broken};
-    snprintf(run, sizeof run, "%s-%d", launch->job, attempt);
+    snprintf(run, sizeof run, "%s-%d", launch.job, attempt);
     begin_record(&text, "process");
-    field_string(&text, "name", process.name);
+    field_string(&text, "name", claimed_name());
     field_string(&text, "framework", "mpi");
     field_string(&text, "run", run);
-    field_string(&text, "job", launch->job);
-    if (launch->rank >= 0)
-        field_number(&text, "rank", launch->rank);
-    if (launch->size > 0)
-        field_number(&text, "world_size", launch->size);
+    field_string(&text, "job", launch.job);
+    if (launch.rank >= 0)
+        field_number(&text, "rank", launch.rank);
+    if (launch.size > 0)
+        field_number(&text, "world_size", launch.size);
     if (journal.step)
         field_number(&text, "step", journal.step);
     if (skips_calls)
@@ -182,4 +93,45 @@ void write_process(void) {
         text_add(&text, parts[at]->data);
     }
     write_record(&text);
+}
+
+bool process_begin(void) {
+    const char *folder = given_folder();
+    if (!folder)
+        return false;
+    if (!abi.known) {
+        warn_once("cannot record this job, which runs on: its MPI (%s) is not a known one",
+                  *abi.version ? abi.version : "unnamed");
+        return false;
+    }
+    launch = read_launch();
+    if (launch.other_world)
+        return false; /* its run would hide the one that matters */
+    clock_begin();
+    describe_identity();
+    if (!read_config() || !make_folders() || !choose_name()) {
+        warn_once("cannot record this job, which runs on: %.300s: %s", folder, strerror(errno));
+        return false;
+    }
+    journal_begin(write_process);
+    return journal.open;
+}
+
+void process_joined(int rank, int size) {
+    if (size == 1 && launch.size != 1) { /* on its own, whatever a launcher meant */
+        size_t length = strnlen(launch.job, sizeof launch.job - 16);
+        sprintf(launch.job + length, "-%012lx", unique);
+    }
+    launch.rank = rank;
+    launch.size = size;
+    text_free(&libraries);
+    add_libraries(&libraries);
+    write_process();
+}
+
+void process_skips_calls(void) {
+    if (!skips_calls) {
+        skips_calls = true;
+        write_process();
+    }
 }

@@ -1,4 +1,4 @@
-/* What ../python.py calls, and the way from a call that mpi4py makes back to its Python lines. */
+#include "python.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -6,8 +6,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "calls.h"
-#include "process.h"
+#include "api.h"
+#include "files.h"
+#include "journal.h"
 
 enum { MAX_KNOWN = 1 << 14 };
 
@@ -133,7 +134,7 @@ EXPORT void colltrace_append(const Slot *slots, size_t size, uint32_t stack) {
 
 EXPORT word colltrace_last_call_ns(void) { return journal.last_call_ns; }
 
-EXPORT const char *colltrace_name(void) { return process.name; }
+EXPORT const char *colltrace_name(void) { return claimed_name(); }
 
 EXPORT unsigned colltrace_finished_segments(void) {
     lock();

@@ -1,24 +1,18 @@
-/* The fast path. A call with the arguments, stack and thread of an earlier one is known by a hash
- * of those, and is not described again. */
-
 #include "repeats.h"
 
 #include <string.h>
 
-#include "requests.h"
+#include "journal.h"
 
 enum { REPEAT_BITS = 10 };
 
 typedef struct {
     word key, generation;
-    word *counter;
-    Comm *comm;
-    uint32_t ref;
     unsigned segment;
-    int peer;
-} Repeat;
+    Repeat repeat;
+} Entry;
 
-static Repeat repeats[1 << REPEAT_BITS];
+static Entry entries[1 << REPEAT_BITS];
 static word weights[MAX_ARGUMENTS];
 static word generation = 1;
 
@@ -27,8 +21,7 @@ void forget_repeats(void) { generation++; }
 /* Arrays of counts can change behind their address, and an exchange is two calls. */
 void plan_repeats(Api *api) {
     const char *layout = api->layout;
-    if ((api->record != record_collective && api->record != record_message) ||
-        strpbrk(layout, "vV") || (strchr(layout, 'p') && strchr(layout, 'P')))
+    if (strpbrk(layout, "vV") || (strchr(layout, 'p') && strchr(layout, 'P')))
         return;
     for (int at = 0; layout[at]; at++) {
         bool is_handle = strchr("tTom", layout[at]), is_count = strchr("cC", layout[at]);
@@ -53,35 +46,21 @@ static word key_of(const Call *call, uint32_t stack) {
     return key;
 }
 
-static Repeat *repeat_for(word key) { return &repeats[key >> (64 - REPEAT_BITS)]; }
+static Entry *entry_for(word key) { return &entries[key >> (64 - REPEAT_BITS)]; }
 
-void remember_repeat(const Call *call, const Signature *s, uint32_t ref, word *counter) {
-    if (call->api->repeatable && counter && s->tag != ANY) {
-        word key = key_of(call, s->stack);
-        *repeat_for(key) =
-            (Repeat){key, generation, counter, s->comm, ref, journal.segment, s->peer};
+void remember_repeat(const Call *call, uint32_t stack, Repeat repeat) {
+    if (call->api->repeatable) {
+        word key = key_of(call, stack);
+        *entry_for(key) = (Entry){key, generation, journal.segment, repeat};
     }
 }
 
-bool repeat(Call *call, int *result) {
-    uint32_t stack = stack_of(call);
+const Repeat *find_repeat(const Call *call, uint32_t stack) {
     if (!thread.named)
-        return false;
+        return NULL;
     word key = key_of(call, stack);
-    Repeat known = *repeat_for(key);
-    if (known.key != key || known.generation != generation || known.segment != journal.segment)
-        return false;
-    word time_ns = now_ns();
-    Issued issued = issue_as(known.ref, known.counter, time_ns);
-    comm_use(known.comm);
-    *result = pass(call);
-    if (*result != SUCCESS)
-        fail_call(issued, &(Signature){.comm = known.comm, .op = call->api->op, .peer = known.peer},
-                  *result);
-    else if (call->api->flags & IMMEDIATE)
-        request_issued(call, &issued, 1, known.comm, time_ns);
-    else
-        write_event(DONE, now_ns(), issued.call, 0, 0, 0);
-    comm_release(known.comm);
-    return true;
+    const Entry *entry = entry_for(key);
+    if (entry->key != key || entry->generation != generation || entry->segment != journal.segment)
+        return NULL;
+    return &entry->repeat;
 }

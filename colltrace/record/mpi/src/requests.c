@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+#include "forward.h"
+#include "journal.h"
+#include "recorders.h"
+#include "sites.h"
+
 enum { MAX_LIVE = 1 << 18, MAX_REPORTS = 1000, GRAVES = 1 << 12 };
 
 /* What a handle last named. */

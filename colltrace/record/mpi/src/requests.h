@@ -2,7 +2,13 @@
  * ring of requests, and the address of the variable that holds it tells them apart. */
 #pragma once
 
-#include "calls.h"
+#include "signatures.h"
+
+/* A call whose CALL event is written. */
+typedef struct {
+    word call, seq; /* seq + 1, or 0 */
+    bool wildcard;
+} Issued;
 
 typedef struct Request {
     struct Request *next, *previous; /* with the same handle, oldest first */

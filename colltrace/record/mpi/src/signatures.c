@@ -1,11 +1,12 @@
-/* Each distinct call is written once in a segment, and then known by a hash. */
+#include "signatures.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "calls.h"
+#include "journal.h"
+#include "sites.h"
 
 enum { MAX_KNOWN = 1 << 16 };
 

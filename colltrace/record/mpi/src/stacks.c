@@ -9,9 +9,9 @@
 #include <unwind.h>
 
 #include "abi.h"
+#include "config.h"
 #include "journal.h"
 #include "modules.h"
-#include "process.h"
 
 enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_SLOT_SEARCH = 64 };
 enum { MAX_BINDING_FRAMES = 4, MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
@@ -149,7 +149,7 @@ static uint32_t intern(const Walk *walk) {
 }
 
 SELDOM static uint32_t learn(word caller, Node *node) {
-    Walk walk = {.start = caller, .wanted = process.stack_depth};
+    Walk walk = {.start = caller, .wanted = config.stack_depth};
     _Unwind_Backtrace(visit, &walk);
     if (!walk.count)
         walk.addresses[walk.count++] = caller;

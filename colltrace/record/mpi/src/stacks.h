@@ -1,4 +1,4 @@
-/* Where a call comes from: native stacks, and Python's through ../python.py. */
+/* Native stacks, and the lines that define stacks of any kind. */
 #pragma once
 
 #include "text.h"
@@ -8,8 +8,6 @@ typedef enum { FROM_PROGRAM, FROM_BINDING, FROM_MPI4PY, FROM_MPI } Origin;
 /* `caller` is the return address of a wrapper, and `frame` any fixed place in its frame. */
 Origin origin_of(word caller, word frame);
 uint32_t native_stack(word caller, word frame);
-uint32_t python_stack(void); /* lets go of the lock meanwhile */
-bool python_has_left(void);
 
 void stack_keep(uint32_t ref, const char *line);
 uint32_t stack_define(uint32_t ref); /* in this segment; 0 for a stack that was not kept */

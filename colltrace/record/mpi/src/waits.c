@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-#include "requests.h"
+#include "calls.h"
+#include "recorders.h"
+#include "sites.h"
 
 static bool is_pending(const Request *request) { return request && request->call_count; }
 

@@ -5,10 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "calls.h"
+#include "recorders.h"
 #include "repeats.h"
-
-/* What mpi4py's own stand-ins return for a function that MPI lacks: NotImplementedError. */
-enum { UNAVAILABLE = -1431655766 };
 
 static void find_next(Api *api, const char *profiled_name, word caller) {
     api->next[false] = abi_function(profiled_name + 1, caller);
@@ -23,7 +22,8 @@ SELDOM static void prepare(Api *api, word caller) {
         places[api->layout[at] & 63] = at;
     memcpy(api->places, places, sizeof places);
     abi_find(caller);
-    plan_repeats(api);
+    if (api->record == record_collective || api->record == record_message)
+        plan_repeats(api);
     char name[64];
     int length = snprintf(name, sizeof name, "%s", api->profiled_name);
     if (api->flags & LARGE && !abi_function(name + 1, caller)) {
@@ -33,32 +33,6 @@ SELDOM static void prepare(Api *api, word caller) {
     find_next(api, name, caller);
     dlerror(); /* leave the job no error of ours */
     api->ready = true;
-}
-
-int forward(Call *call) {
-    Function function = call->api->next[call->profiled];
-    if (!function)
-        return UNAVAILABLE;
-    thread.depth++;
-    int result = call->api->narrowed ? forward_narrowed(call, function)
-                                     : invoke(function, call->arguments);
-    thread.depth--;
-    return result;
-}
-
-int pass(Call *call) {
-    unlock();
-    int result = forward(call);
-    lock();
-    return result;
-}
-
-uint32_t stack_of(Call *call) {
-    /* mpi4py finalizes once Python has ended, from a line that is not the user's. */
-    if (!call->stack && !(call->api->op == FINALIZE && python_has_left()))
-        call->stack = call->origin == FROM_MPI4PY ? python_stack()
-                                                  : native_stack(call->caller, (word)call);
-    return call->stack;
 }
 
 /* MPI's calls to itself are not the program's. A callback's calls by the MPI_ names are. */
@@ -74,7 +48,7 @@ __attribute__((flatten)) static int intercept(Call *call) {
     call->origin = origin_of(call->caller, (word)call);
     if (call->origin == FROM_MPI)
         result = pass(call);
-    else if (!api->repeatable || !repeat(call, &result))
+    else if (!api->repeatable || !perform_repeat(call, &result))
         result = api->record(call);
     unlock();
     return result;

@@ -1,0 +1,66 @@
+#include "config.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "warning.h"
+
+enum { MIB = 1 << 20, DEFAULT_CAP_MB = 256, DEFAULT_STACK_DEPTH = 8 };
+
+Config config;
+
+const char *given_folder(void) {
+    const char *folder = getenv("COLLTRACE_DIR");
+    return folder && *folder ? folder : NULL;
+}
+
+static double number_setting(const char *name, double fallback, double highest) {
+    const char *value = getenv(name);
+    if (!value || !*value)
+        return fallback;
+    char *end;
+    double number = strtod(value, &end);
+    if (!end[strspn(end, " ")] && 1 <= number && number <= highest)
+        return number;
+    warn_once("%s is '%.40s', not a number from 1 to %.0f; using %.0f", name, value, highest,
+              fallback);
+    return fallback;
+}
+
+static bool is_on(const char *name) {
+    const char *value = getenv(name), *off[] = {"", "0", "false", "no", "off"};
+    for (size_t at = 0; value && at < LENGTH(off); at++)
+        if (!strcasecmp(value, off[at]))
+            return false;
+    return value;
+}
+
+static bool find_folder(const char *given) {
+    char base[PATH_MAX] = "";
+    if (!strncmp(given, "~/", 2) && getenv("HOME")) {
+        snprintf(base, sizeof base, "%s", getenv("HOME"));
+        given += 2;
+    } else if (*given != '/' && !getcwd(base, sizeof base)) {
+        return false;
+    }
+    size_t length = snprintf(config.folder, PATH_MAX, "%s%s%s", base, *base ? "/" : "", given);
+    errno = ENAMETOOLONG;
+    if (length >= PATH_MAX)
+        return false;
+    while (length > 1 && config.folder[length - 1] == '/')
+        config.folder[--length] = 0;
+    return true;
+}
+
+bool read_config(void) {
+    config.cap_bytes = number_setting("COLLTRACE_MAX_MB", DEFAULT_CAP_MB, 1e12) * MIB;
+    config.segment_bytes = config.cap_bytes / 8 < 16 * MIB ? config.cap_bytes / 8 : 16 * MIB;
+    config.stack_depth =
+        number_setting("COLLTRACE_STACK_DEPTH", DEFAULT_STACK_DEPTH, MAX_STACK_DEPTH);
+    config.file_mode = is_on("COLLTRACE_SHARED") ? 0666 : 0600;
+    return find_folder(given_folder());
+}

@@ -1,0 +1,27 @@
+/* What the library copies from colltrace/format, where it is explained. A test compares the two. */
+#pragma once
+
+#include "table.h"
+
+#define MAGIC "colltrace journal\n"
+
+enum { FORMAT_VERSION = 1, TEXT_SIZE = 29, CHECK_MODULUS = 0xffff };
+enum { ANY = -1, MAX_RANKS = 1 << 20 };
+
+/* The kinds of slot, and the details of a WAIT, a FAILED and a RELEASE. */
+enum {
+    CALL = 1, WAIT, DONE, FAILED, POLL, RELEASE, REQUEST,
+    STEP = 9, HEARTBEAT = 13, CLOSE = 14, TEXT = 255,
+};
+enum { WAIT_THIS, WAIT_ANY };
+enum { BROKEN = 0, REFUSED = 2 };
+enum { HANDED_OVER = 1, FREED, CANCELLED };
+
+typedef struct {
+    char magic[28];
+    uint32_t version;
+} Header;
+
+typedef struct {
+    word time_ns, call, value, rest; /* rest: ref, detail, kind and check */
+} Slot;

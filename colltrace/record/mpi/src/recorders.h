@@ -1,0 +1,13 @@
+/* The Recorder of each kind of function. functions.h says which function has which. */
+#pragma once
+
+#include "api.h"
+
+Recorder record_init, record_finalize, record_abort;
+Recorder record_collective, record_collective_init;
+Recorder record_message, record_message_init, record_probe, record_matched_receive;
+Recorder record_wait, record_test, record_get_status;
+Recorder record_start, record_cancel, record_request_free;
+Recorder record_split, record_create_group, record_comm_free;
+Recorder track_type_commit, track_type_dup, track_type_free;
+Recorder pass_unrecorded, pass_unrecorded_init;

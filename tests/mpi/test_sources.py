@@ -1,0 +1,73 @@
+"""What must hold of the library's C sources, and of what they copy from Python."""
+
+import graphlib
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from colltrace.format import journal
+from colltrace.format.ops import ANY, OPERATIONS
+from colltrace.format.ranks import MAX_RANKS
+from colltrace.record import mpi
+from support.launch import DEADLINE_S
+
+SOURCES = Path(mpi.__file__).with_name("src")
+
+
+def output_of(*command, **options):
+    return subprocess.check_output(command, text=True, timeout=DEADLINE_S, **options)
+
+
+def test_no_files_use_each_other_in_a_circle(tmp_path):
+    """A file and its header count as one. It uses what it includes, and what it is linked to."""
+    uses = {path.stem: set() for path in SOURCES.iterdir()}
+    for path in SOURCES.iterdir():
+        uses[path.stem].update(re.findall(r'#include "(\w+)\.h"', path.read_text()))
+    flags = ["-D_GNU_SOURCE", '-DCOLLTRACE_VERSION=""']
+    output_of("cc", "-c", *flags, *SOURCES.glob("*.c"), cwd=tmp_path)
+    table = output_of("nm", "-gPA", *(path.name for path in tmp_path.glob("*.o")), cwd=tmp_path)
+    symbols = re.findall(r"^(\w+)\.o: (\w+) (\w)", table, re.MULTILINE)
+    homes = {symbol: file for file, symbol, kind in symbols if kind != "U"}
+    for file, symbol, _ in symbols:
+        uses[file].add(homes.get(symbol, file))
+    assert "lifetime" in uses["wrappers"]  # which only the linker knows
+    graphlib.TopologicalSorter({file: used - {file} for file, used in uses.items()}).prepare()
+
+
+@pytest.fixture(scope="module")
+def constants(tmp_path_factory):
+    """The value that the compiler gives to each constant of layout.h."""
+    code = re.sub(r"/\*.*?\*/|#define.*?\n", "", (SOURCES / "layout.h").read_text(), flags=re.S)
+    names = [*re.findall(r"\b[A-Z][A-Z_]+\b", code), "sizeof(Slot)", "sizeof(Header)"]
+    prints = "".join(f'printf("{name} %ld\\n", (long){name});' for name in set(names))
+    main = f'int main(void) {{ {prints} printf("%s", MAGIC); }}'
+    program = tmp_path_factory.mktemp("constants") / "program"
+    source = f'#include <stdio.h>\n#include "layout.h"\n{main}'
+    output_of("cc", "-xc", "-", f"-I{SOURCES}", "-o", program, input=source)
+    *lines, magic = output_of(program).splitlines(keepends=True)
+    return {name: int(value) for name, value in map(str.split, lines)} | {"MAGIC": magic.encode()}
+
+
+def test_the_layout_is_that_of_the_format(constants):
+    expected = {
+        "MAGIC": journal.MAGIC,
+        "FORMAT_VERSION": journal.VERSION,
+        "TEXT_SIZE": journal.TEXT_SIZE,
+        "CHECK_MODULUS": journal.CHECK_MODULUS,
+        "sizeof(Slot)": journal.SLOT.size,
+        "sizeof(Header)": journal.HEADER.size,
+        "ANY": ANY,
+        "MAX_RANKS": MAX_RANKS,
+    }
+    for enum in (journal.Kind, journal.Failure, journal.Release):
+        expected |= enum.__members__
+    expected |= {f"WAIT_{name}": value for name, value in journal.WaitFor.__members__.items()}
+    assert constants == {name: expected[name] for name in constants}
+    assert {"CALL", "REFUSED", "CANCELLED", "WAIT_ANY"} < constants.keys()
+
+
+def test_every_operation_is_one_of_the_table():
+    names = re.findall(r'\[[A-Z_]+\] = "(\w+)"', (SOURCES / "signatures.c").read_text())
+    assert set(names) == set(OPERATIONS)
