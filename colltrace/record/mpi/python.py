@@ -13,12 +13,13 @@ from pathlib import Path
 
 from colltrace.format.journal import SLOT_SIZE, TEXT_SIZE
 from colltrace.format.lines import to_line
+from colltrace.format.records import Note
 from colltrace.record import steps
 from colltrace.record.archive import Archive
 from colltrace.record.config import Config, read_config
 from colltrace.record.ending import Ending
 from colltrace.record.mpi import library_path
-from colltrace.record.sink import Definition
+from colltrace.record.sink import Definition, slots_of
 from colltrace.record.stacks import Stacks, is_library, is_own
 from colltrace.record.warning import warn_once
 from colltrace.record.watchdog import Watchdog, thread_name
@@ -48,6 +49,9 @@ class _Journal:
         text = b"".join(slots[at : at + TEXT_SIZE] for at in range(0, len(slots), SLOT_SIZE))
         stack = int(match[1]) if (match := _STACK_FIELD.search(text)) else 0
         self._library.colltrace_append(slots, ctypes.c_size_t(len(slots)), stack)
+
+    def note(self, record: Note) -> None:
+        self.append(slots_of(record))
 
     def define(self, record: Definition) -> None:
         self._library.colltrace_keep_stack(record.ref, to_line(record))
