@@ -20,6 +20,10 @@ _NEVER_JOINED = (
     "Check that the launcher started it, with the same address and world size, and read its "
     "output for a failure during start-up."
 )
+_NO_DUMP = (
+    "It is stuck outside any call, or has failed: a rank may dump only when its own call times "
+    "out. Read its output. If it wrote to a disk of its own, copy that file in here."
+)
 _NO_FILE = (
     "It is the only one not known to have made the call. If it wrote to a disk of its own, copy "
     "that folder in here and analyze again."
@@ -68,6 +72,8 @@ def _fileless(evidence: Evidence, ranks: tuple[int, ...], waits: dict[int, Wait]
     what, hint = "left no readable trace", _NO_FILE
     if op == "init":
         what, hint = "never joined", _NEVER_JOINED
+    elif evidence.derive(wait_graph).states[min(waits)].is_dump:
+        what, hint = "left no dump", _NO_DUMP
     return Finding(
         kind="rank_failed",
         severity="error",

@@ -41,6 +41,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     idle_ns = min(state.idle_ns for state in states)
     usual_ns = max(state.longest_pause_ns for state in states)
     is_unusual = idle_ns >= max(CALL_LIMIT_S * SECOND, usual_ns)
+    if states[0].is_dump:  # it shows no thread, so only its open calls can stand still
+        if states[0].process.may_be_moving and waits_at(graph.gates):
+            yield _in_call(evidence, states, is_fault=False)
+        return
     if all(state.finalize for state in states):
         is_fault = _is_too_long(graph, states, CALL_LIMIT_S)
         finding = _in_finalize
@@ -125,6 +129,8 @@ def _finding(
     """An error of this kind, or a `standstill` note while it may still be a pause."""
     idle = duration(min(state.idle_ns for state in states))
     lines = (*details, f"no rank has made progress for {idle}")
+    if states[0].is_dump:
+        lines = (*details, "the dumps do not say for how long, nor whether the job still moved")
     last_call = states[0].last_call
     if not is_fault:
         return Finding("standstill", "note", summary, _UNDECIDED, sides=sides, details=lines)

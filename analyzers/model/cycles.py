@@ -81,7 +81,9 @@ def _cannot_resolve(graph: WaitGraph, component: set[Node], cycle: Cycle, sure: 
                 return False
             if has_choice and isinstance(node, Gate) and not node.one_of:
                 return False  # that finished rank is the cause: it may well owe the message too
-    return sure or any(map(graph.is_overdue, waits))
+    # No waiting ends a closed cycle, so it counts even in dumps of which the age is unknown.
+    undated = all(graph.states[rank].undated for rank in cycle.gates)
+    return sure or undated or any(map(graph.is_overdue, waits))
 
 
 def _is_settled(graph: WaitGraph, wait: Wait) -> bool:

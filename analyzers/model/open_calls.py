@@ -198,11 +198,11 @@ def _silence_is_evidence(log: RankLog, key: LaneKey, calls: Ints, active_ns: int
         return True
     if log.ended_ns - active_ns < _ASKED_WITHIN_NS:
         return False
-    if not (log.done_ns[log.lanes[key]] != ABSENT).any():
-        return False
     # NCCL's own counts mix a group's messages with its collectives, and cannot always be read.
-    has_messages = any(k.group == key.group and k.lane >= Lane.SEND for k in log.lanes)
-    return len(calls) == 1 or not has_messages
+    if any(other.group == key.group and other.lane >= Lane.SEND for other in log.lanes):
+        return len(calls) == 1 and bool((log.done_ns[log.lanes[key]] != ABSENT).any())
+    queued = log.per_call([signature.queued for signature in log.signatures])
+    return bool((log.done_ns[queued] != ABSENT).any())
 
 
 def _has_reached(log: RankLog, position: int) -> bool | None:

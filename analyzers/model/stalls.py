@@ -56,8 +56,8 @@ def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
     state = graph.states[wait.call.rank]
     if not (wait.certain or wait.holds_stream or state.is_dump or wait.call.failure is not None):
         return False
-    # One of a batch may be stopped by another that lacks a peer.
+    # It may be stopped by another call that lacks a peer, or whose place in the queue is unsure.
     for executor in graph.executors[wait.call.rank]:
-        if any(gate.needs for gate in executor.gates):
+        if any(gate.needs for gate in executor.gates) or any(w.presumed for w in executor.later):
             return False
     return True

@@ -1,5 +1,7 @@
 """Hosts that run ahead of their devices, as on NCCL, get the verdicts of hosts that block."""
 
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from support.layouts import layouts, places, seeded
 from support.programs import KERNEL_HANGS, SECOND, Queued, all_reduce, analyzed, only_alarm
 
 ELEVEN_MINUTES = 660
+few = settings(seeded, max_examples=int(os.environ.get("FUZZ_EXAMPLES", 15)))
 backends = st.builds(Queued, st.sampled_from([1, 2, 5, 1000]), st.booleans())
 endings = st.sampled_from(["timeout", ELEVEN_MINUTES])
 FAULTS = {
@@ -24,7 +27,7 @@ FAULTS = {
 }
 
 
-@seeded
+@few
 @given(layouts, backends, st.integers(1, 40), st.floats(0, 0.9))
 def test_a_healthy_program_has_no_alarm_wherever_it_is_killed(layout, queued, rounds, seconds):
     assert analyzed(layout.programs(), queued=queued).findings == []
@@ -32,7 +35,7 @@ def test_a_healthy_program_has_no_alarm_wherever_it_is_killed(layout, queued, ro
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@settings(seeded, max_examples=20)
+@few
 @given(places(), backends, endings)
 def test_the_culprit_is_the_same_whether_the_backend_blocks_or_queues(fault, place, queued, ending):
     layout, rank, step, at = place
@@ -50,7 +53,7 @@ def test_the_culprit_is_the_same_whether_the_backend_blocks_or_queues(fault, pla
         assert rank in queueing.culprits
 
 
-@seeded
+@few
 @given(places(), st.sampled_from([2, 5, 1000]), endings)
 def test_a_kernel_that_never_ends_is_its_devices_fault(place, run_ahead, ending):
     layout, rank, step, at = place

@@ -23,7 +23,7 @@ def test_a_rank_that_enqueued_everything_but_stopped_completing(tmp_path, option
     job.call(group="2", pending=[3])
     job.call(group="2", pending=[3])
     job.call(pending=True)
-    report = colltrace.analyze(job.write(tmp_path, **options))
+    report = colltrace.analyze(job.write(tmp_path, **options), stall_limit=0)
     assert verdict(report) == [("device_stalled", [3])]
     assert [side.ranks for side in report.findings[0].sides] == [(3,), (2,)]
     assert report.findings[0].blocked == (0, 1)
