@@ -1,10 +1,11 @@
-"""Opening a trace's files where they lie: on a network file system, or compressed in place."""
+"""Opening a trace's files where they lie: on a network file system, or compressed in place.
 
-import bz2
+Decompressors are imported on use: jobs import this module, and many a Python lacks bz2 or lzma.
+"""
+
 import errno
 import gzip
 import io
-import lzma
 import os
 import time
 import zlib
@@ -13,13 +14,11 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, BinaryIO, ParamSpec, TypeVar
 
-import pyarrow as pa
-
 from colltrace.errors import DamagedFileError
 from colltrace.format.paths import COMPRESSED_SUFFIXES
 
 MAX_FILE_BYTES = 1 << 28  # sixteen times the largest journal that a recorder writes
-DECOMPRESSION_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException)
+DECOMPRESSION_ERRORS = (OSError, EOFError, zlib.error, ValueError)
 
 _STALE_PAUSES_S = (0, 0.02, 0.2)  # before each further try
 
@@ -73,16 +72,42 @@ def decompressor(head: bytes) -> Callable[[Any], Any] | None:
     if head.startswith(b"\x1f\x8b\x08"):
         return gzip.open
     if head.startswith(b"BZh"):
-        return bz2.open
+        return _open_bzip2
     if head.startswith(b"\xfd7zXZ"):
-        return lzma.open
+        return _XzReader
     if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):  # pzstd writes the second
         return _open_zstd
     return None
 
 
+def _open_bzip2(stream: Any) -> Any:
+    """A reader of a bzip2 stream."""
+    import bz2
+
+    return bz2.open(stream)
+
+
+class _XzReader:
+    """A reader of an xz stream, which raises OSError for damage as the other readers do."""
+
+    def __init__(self, stream: Any) -> None:
+        import lzma
+
+        self._file = lzma.LZMAFile(stream)  # noqa: SIM115 (it holds no descriptor of its own)
+        self._error = lzma.LZMAError
+
+    def read(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer at the end."""
+        try:
+            return self._file.read(size)
+        except self._error as error:
+            raise OSError(str(error)) from None
+
+
 def _open_zstd(stream: Any) -> Any:
     """A reader of a zstd stream. Python has its own only from 3.14 on."""
+    import pyarrow as pa
+
     return pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), "zstd")
 
 

@@ -261,6 +261,7 @@ def _calls_table(segment: Segment, process: Process) -> Any:
     columns = {
         "run": _spread([process.run], str, first),
         "process": _spread([process.name], str, first),
+        "meeting": _spread([process.meeting or None], str, first),
         "rank": _spread([process.rank], int, first),
     }
     for name, kind in SIGNATURE_COLUMNS.items():

@@ -22,6 +22,7 @@ from colltrace.errors import DamagedFileError
 from colltrace.format import parquet
 from colltrace.format.files import list_folder
 from colltrace.format.paths import COMPRESSED_SUFFIXES, SegmentPaths
+from colltrace.format.pieces import remove_pieces
 from colltrace.format.records import Process
 from colltrace.format.segment import Segment, is_same_process, last_process, read_journal
 
@@ -194,6 +195,7 @@ def _remove_journal(paths: SegmentPaths) -> SealResult:
         if error.errno not in parquet.UNSUPPORTED:
             raise
         return SealResult.KEPT
+    remove_pieces(paths.journal)
     return SealResult.REMOVED
 
 

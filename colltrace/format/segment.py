@@ -15,6 +15,7 @@ from colltrace.format import journal
 from colltrace.format.files import MAX_FILE_BYTES, open_stored, retry_if_stale
 from colltrace.format.journal import Kind
 from colltrace.format.lines import from_line
+from colltrace.format.pieces import later_bytes
 from colltrace.format.records import Group, Process, Record, Signature, Stack
 
 Ints = NDArray[np.int64]
@@ -156,7 +157,7 @@ def is_same_process(process: Process, other: Process | None) -> bool:
 
 @retry_if_stale
 def read_slots(path: Path, start: int = 0, limit: int = MAX_FILE_BYTES) -> bytes:
-    """A journal's slots, from byte `start` after its header."""
+    """A journal's slots, from byte `start` after its header, with any that lie in pieces."""
     with open_stored(path) as file:
         head = file.read(journal.HEADER.size)
         if len(head) < journal.HEADER.size or not head.startswith(journal.MAGIC):
@@ -168,7 +169,13 @@ def read_slots(path: Path, start: int = 0, limit: int = MAX_FILE_BYTES) -> bytes
         if size > MAX_FILE_BYTES:
             raise DamagedFileError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
         file.seek(journal.HEADER.size + start)
-        return file.read(min(limit, size))
+        data = file.read(min(limit, size))
+    if len(data) >= limit:
+        return data
+    later = later_bytes(path, journal.HEADER.size + start + len(data))
+    if later:
+        open_stored(path).close()  # a sealer removes the journal before any of its pieces
+    return data + later
 
 
 def read_journal(path: Path) -> Segment:

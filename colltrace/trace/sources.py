@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from colltrace.format.exits import read_reaped
 from colltrace.format.paths import JOURNAL, SegmentPaths, claim_path
+from colltrace.format.pieces import has_pieces
 from colltrace.format.records import Cut, End, Process, Stack
 from colltrace.format.segment import Segment, last_process
 from colltrace.trace import liveness
@@ -69,6 +71,11 @@ class StoredSource:
         first = next(iter(self.segments))
         return claim_path(first.folder, first.name)
 
+    @property
+    def _folder(self) -> Path:
+        """The trace's folder."""
+        return next(iter(self.segments)).folder
+
     def read(self) -> RankLog:
         """Join the segments, and find out whether their writer still lives."""
         # Asked first: a process that is gone before the read can have written nothing after it.
@@ -85,6 +92,9 @@ class StoredSource:
         if not _exited_cleanly(log):
             self._add_sigterm(log)
             self._add_liveness(log, reading, probe)
+        self._add_reaped(log)
+        if self._may_lack_last_upload(log):
+            log.problems.append("its last seconds may not have reached the object store")
         if self._lacks_last_journal(log, reading):
             log.problems.append(f"its last calls were in {JOURNAL}/, which is missing")
             log.lost_end = True
@@ -135,12 +145,25 @@ class StoredSource:
         if not has_ended:
             log.running = probe.may_be_running(log.silent_ns, got_sigterm=log.sigterm is not None)
 
+    def _add_reaped(self, log: RankLog) -> None:
+        """Note how the launcher saw the process end, unless it is known to have exited with 0."""
+        if _exited_cleanly(log) and log.notes_of(End)[0].code == 0:
+            return
+        reaped = read_reaped(self._folder, log.process)
+        if reaped and not log.surely_alive:  # it may outlive a script that its launcher stopped
+            log.add_reaped(reaped)
+
+    def _may_lack_last_upload(self, log: RankLog) -> bool:
+        """Whether the process wrote its journal in pieces, and was killed between two of them."""
+        if log.running or log.notes_of(End):
+            return False
+        return has_pieces(next(reversed(self.segments)).journal)
+
     def _lacks_last_journal(self, log: RankLog, reading: _Reading) -> bool:
         """Whether the process went on in a journal whose folder was left out of a copy."""
         if any(isinstance(note, End | Cut) for note in log.notes):
             return False
-        folder = next(iter(self.segments)).folder
-        return reading.ends_closed and not os.path.isdir(folder / JOURNAL)
+        return reading.ends_closed and not os.path.isdir(self._folder / JOURNAL)
 
 
 def _exited_cleanly(log: RankLog) -> bool:

@@ -3,6 +3,7 @@
 import errno
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 import weakref
@@ -14,14 +15,17 @@ from colltrace.format.files import MAX_FILE_BYTES
 from colltrace.format.paths import (
     CALLS,
     EVENTS,
-    EXITS,
     JOURNAL,
+    PARTS,
     PROCESSES,
     is_claim_name,
     parse_segment,
     uncompressed_name,
 )
 
+_IN_TRACE = re.compile(
+    rf"((?P<folder>.*)/)?(?P<part>{'|'.join(PARTS)}|{JOURNAL}/[\w.-]+\.pieces)/(?P<file>[^/.][^/]*)"
+)
 _COPY_BYTES = 1 << 20
 _SHARE_OF_FREE_SPACE = 0.9  # others need the temporary folder too
 
@@ -42,12 +46,11 @@ class UnpackedTrace:
 
     def take(self, name: str, stream: Any, *, is_packed: bool) -> bool:
         """Store a file if it is part of a packed trace, and say whether it was."""
-        above, _, file_name = name.rpartition("/")
-        trace_folder, _, part = above.rpartition("/")
-        file_name = uncompressed_name(file_name)
-        is_segment = parse_segment(Path(), file_name) is not None
-        if is_packed and _belongs_in(part, file_name, is_segment):
-            self._store(self._folder_for(trace_folder) / part / file_name, stream)
+        match = _IN_TRACE.fullmatch(uncompressed_name(name))
+        is_segment = parse_segment(Path(), posixpath.basename(name)) is not None
+        if is_packed and match and _belongs_in(match["part"], match["file"]):
+            folder = self._folder_for(match["folder"] or "")
+            self._store(folder / match["part"] / match["file"], stream)
             self.has_segments |= is_segment
             return True
         if is_segment and self.misplaced is None:
@@ -88,13 +91,13 @@ class UnpackedTrace:
         partial.replace(path)
 
 
-def _belongs_in(part: str, file_name: str, is_segment: bool) -> bool:
-    """Whether a trace has files of this name in a subfolder of this name."""
+def _belongs_in(part: str, file_name: str) -> bool:
+    """Whether a trace has files of this name in this subfolder."""
     if part == PROCESSES:
         return is_claim_name(file_name)
-    if part == EXITS:
-        return file_name[:1].isalnum()
-    return is_segment and part in (JOURNAL, CALLS, EVENTS)
+    if part in (JOURNAL, CALLS, EVENTS):
+        return parse_segment(Path(), file_name) is not None
+    return True
 
 
 def _no_room() -> ColltraceError:

@@ -3,6 +3,7 @@
 import gc
 import gzip
 import io
+import itertools
 import lzma
 import shutil
 import tarfile
@@ -15,6 +16,11 @@ import pytest
 
 import colltrace
 from colltrace.errors import ColltraceError
+from colltrace.format.exits import exit_path
+from colltrace.format.lines import to_line
+from colltrace.format.pieces import piece_path
+from colltrace.format.records import Reaped
+from colltrace.trace.sealing import seal_folder
 from support import programs as p
 from support.cli import write_journals, write_sealed
 from support.dumps import hung_job
@@ -133,6 +139,30 @@ def test_files_compressed_in_place(trace, tmp_path, pattern, suffix, compress):
         Path(f"{path}{suffix}").write_bytes(compress(path.read_bytes()))
         path.unlink()
     assert_reads_like(copy, trace)
+
+
+def test_a_journal_in_pieces_and_the_launchers_word_travel_too(tmp_path):
+    builder = p.builder_for(0, 1, lineage=("7.1",))
+    for number in range(9):
+        builder.call(builder.signature("barrier"), number)
+    folder = tmp_path / "trace"
+    [journal] = write_journals(folder, [builder])
+    data = journal.read_bytes().rstrip(b"\0")
+    data += bytes(-len(data) % 32)
+    cuts = [len(data) - 32 * slots for slots in (6, 2, 0)]
+    files = {journal: data[: cuts[0]]}
+    for start, end in itertools.pairwise(cuts):
+        files[piece_path(journal, start, end)] = data[start:end]
+    files[exit_path(folder, "boot", "7.1")] = to_line(Reaped(99, "SIGKILL"))
+    for path, content in files.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+    (tmp_path / "t.tar").write_bytes(tar(files_of(folder)))
+    logs = [colltrace.load(path).log(0) for path in (folder, tmp_path / "t.tar")]
+    seal_folder(folder, ended=True)
+    assert list(folder.glob("journal/*")) == []
+    for log in (*logs, colltrace.load(folder).log(0)):
+        assert (len(log), log.lost_end, log.last_ns, log.reaped.signal) == (9, False, 8, "SIGKILL")
 
 
 def test_seal_says_that_it_leaves_packed_journals(cli, trace, tmp_path):
