@@ -1,4 +1,7 @@
-"""Dumps as ProcessGroupNCCL would write them, for jobs that are made up call by call."""
+"""Flight Recorder dumps of jobs that are made up call by call.
+
+They are as ProcessGroupNCCL would write them. `as_gloo` and `as_hook` give the other forms.
+"""
 
 import json
 import os
@@ -8,6 +11,7 @@ from collections import Counter
 START_NS = 1_700_000_000 * 10**9
 MS = 10**6
 TIMEOUT_MS = 600_000
+DAY_MS = 86_400_000
 _WRAPPER = {"name": "wrapper", "filename": "/env/site-packages/torch/c10d_logger.py", "line": 83}
 
 
@@ -69,13 +73,22 @@ class NcclJob:
             "entries": [e for e in entries if not (only_active and e["state"] == "completed")],
         }
 
-    def write(self, folder, name="trace_{rank}", *, ranks=None, encode=None, **options):
-        """As if copied a day later. Takes the options of `dump`."""
+    def write(
+        self,
+        folder,
+        name="trace_{rank}",
+        *,
+        ranks=None,
+        encode=None,
+        after_ms=TIMEOUT_MS,
+        **options,
+    ):
+        """Write files, dated `after_ms` after the last call. Takes the options of `dump`."""
         for rank in range(self.world) if ranks is None else ranks:
             path = folder / name.format(rank=rank, node=rank // 2, local=rank % 2)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes((encode or as_pickle)(self.dump(rank, **options)))
-            os.utime(path, ns=(0, self.now_ns + 86_400_000 * MS))
+            os.utime(path, ns=(0, self.now_ns + after_ms * MS))
         return folder
 
     def _p2p_name(self, rank, op, peer, group):
@@ -150,6 +163,7 @@ def verdict(report):
 
 
 def as_gloo(dump):
+    """As ProcessGroupGloo writes it."""
     entries = [
         entry
         | {"profiling_name": entry["profiling_name"].replace("nccl", "gloo")}
@@ -158,3 +172,32 @@ def as_gloo(dump):
     ]
     table = {"": {"name": "", "desc": "", "ranks": "[]"}}
     return as_pickle(dump | {"entries": entries, "pg_config": table})
+
+
+def as_hook(dump, backend="nccl2", completes=True):
+    """As FlightRecorderHook writes it, for a job without batches or messages in its status.
+
+    A backend that never reports completion has every entry retired, yet scheduled.
+    """
+    entries = []
+    for original in dump["entries"]:
+        name = original["profiling_name"].replace("nccl", backend)
+        entry = original | {"profiling_name": name, "op_id": original["op_id"] - 1}
+        if ":recv" in name:
+            entry |= {"input_sizes": [], "input_dtypes": []}
+        if not completes:
+            entry |= {"state": "scheduled", "retired": True, "time_discovered_completed_ns": None}
+        entries.append(entry)
+    status = {}
+    for key, row in dump["pg_status"].items():
+        status[key] = {field: max(number - 1, -1) for field, number in row.items()}
+        if not completes:
+            status[key]["last_completed_collective"] = -1
+    top = {"version": "2.10", "comm_lib_version": "", "pg_config": dump["pg_config"]}
+    return as_pickle(top | {"pg_status": status, "entries": entries})
+
+
+def undecided(report):
+    """Who waits for whom by a report's first note, where it has no alarm."""
+    assert report.alarms == []
+    return [list(side.ranks) for side in report.findings[0].sides]

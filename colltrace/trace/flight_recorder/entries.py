@@ -9,136 +9,213 @@ from typing import Any
 
 import numpy as np
 
+from colltrace.format.records import Frame
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.flight_recorder import vocabulary
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, EntryType, GroupUse
+from colltrace.trace.flight_recorder.dump import (
+    UNFINISHED,
+    UNKNOWN,
+    CallKind,
+    DumpCalls,
+    DumpWriter,
+    GroupUse,
+)
 from colltrace.trace.flight_recorder.vocabulary import natural, text
 
 Entry = dict[str, Any]
+_StackKey = tuple[int, ...]  # the identities of its frames: a pickle holds each distinct one once
 
-_REPEATING = (
+_FIELDS_OF_A_KIND = (
     *("process_group", "pg_id", "profiling_name", "timeout_ms"),
     *("input_sizes", "input_dtypes", "output_sizes", "output_dtypes"),
 )
-_MAX_TIMEOUT_MS = 1 << 40
+_NS_PER_MS = 1_000_000
+_MAX_MS = 1 << 40  # 35 years, which still fit a column as nanoseconds
 
 
 @dataclass
-class Entries:
+class DumpEntries:
     """A row for each entry, be it a call or the close of a batch."""
 
-    calls: Calls  # `seq` is still torch's counter, less one, for messages too
-    message_seq: Ints
-    kinds: list[EntryType]  # `calls.kind` is UNKNOWN for an entry that has no place
-    backend: str
+    calls: DumpCalls  # `seq` is still torch's count of collectives, less one, for messages too
+    message_seq: Ints  # torch's count of the group's sends and receives
+    kinds: list[CallKind]  # `calls.kind` is UNKNOWN for an entry that has no place
+    lacks_completion: bool  # these three as in a Dump
+    has_unretired: bool
     taken_ns: int
 
 
 @dataclass
-class _Kinds:
-    groups: dict[str, GroupUse]
-    backend: str = ""
-    numbers: dict[EntryType, int] = field(default_factory=dict)
-    stacks: dict[tuple[int, ...], Any] = field(default_factory=dict)
+class _KindTable:
+    """Numbers the kinds of a dump's entries, and notes in `groups` what they say of those."""
 
-    def number(self, entry: Entry, stack: tuple[int, ...]) -> int:
+    groups: dict[str, GroupUse]
+    numbers: dict[CallKind, int] = field(default_factory=dict)
+    stacks: dict[_StackKey, tuple[Frame, ...]] = field(default_factory=dict)
+
+    def number(self, entry: Entry, stack: _StackKey) -> int:
+        """The number of an entry's kind, or UNKNOWN if its group or its peer cannot be told."""
         api = text(entry["profiling_name"])
-        backend, op, own_rank, peer = vocabulary.operation(api)
-        self.backend = self.backend or backend
-        name, description = map(text, entry["process_group"])
-        local_id = natural(entry.get("pg_id", 0))
-        if not name and local_id:
+        name = vocabulary.split_name(api)
+        group = self._note_group(entry)
+        if group is None:
             return UNKNOWN
-        name = name or "0"
-        use = self.groups.setdefault(name, GroupUse())
-        if local_id < (use.local_id or 0):  # names start over with each init_process_group
-            return UNKNOWN
-        use.description, use.local_id = description, local_id
-        if peer is not None:
-            use.own_rank, use.has_messages = own_rank, True
-        elif op in ("send", "recv") or (entry.get("is_p2p") and op != vocabulary.BATCH):
+        if name.peer is not None:
+            self.groups[group].own_rank = name.own_rank
+            self.groups[group].has_messages = True
+        elif _is_message(name.op, entry):
             return UNKNOWN
         if stack not in self.stacks:
             self.stacks[stack] = vocabulary.frames(entry.get("frames") or [])
-        timeout_ns = min(natural(entry.get("timeout_ms") or 0), _MAX_TIMEOUT_MS) * 1_000_000
-        sizes = vocabulary.sizes(op, entry)
-        kind = EntryType(name, op, api, peer, False, sizes, self.stacks[stack], timeout_ns)
+        timeout_ms = min(natural(entry.get("timeout_ms") or 0), _MAX_MS)
+        kind = CallKind(
+            group,
+            name.op,
+            api,
+            name.peer,
+            sizes=vocabulary.sizes(name.op, entry),
+            frames=self.stacks[stack],
+            timeout_ns=timeout_ms * _NS_PER_MS,
+        )
         return self.numbers.setdefault(kind, len(self.numbers))
 
+    def _note_group(self, entry: Entry) -> str | None:
+        """The name of an entry's group; None if it has none, or a newer group has taken it."""
+        name, description = map(text, entry["process_group"])
+        local_id = natural(entry.get("pg_id", 0))
+        if not name:
+            if local_id:
+                return None
+            name = "0"
+        use = self.groups.setdefault(name, GroupUse())
+        # Names start over with each init_process_group, and local ids count on.
+        if use.local_id is not None and local_id < use.local_id:
+            return None
+        use.description, use.local_id = description, local_id
+        return name
 
-def read_entries(entries: list[Entry], groups: dict[str, GroupUse]) -> Entries:
-    """Adds to `groups` what the entries say of them."""
-    kinds = _Kinds(groups)
-    codes = _kind_column(entries, kinds)
-    issued = _numbers(entries, "time_created_ns")
-    seq = _numbers(entries, "collective_seq_id")
-    noticed = _optional(entries, "time_discovered_completed_ns")
-    retired = _optional(entries, "retired") > 0
+
+def _is_message(op: str, entry: Entry) -> bool:
+    """Whether an entry is a send or a receive, whatever its name says of a peer."""
+    if op == vocabulary.BATCH:
+        return False
+    return op in ("send", "recv") or bool(entry.get("is_p2p"))
+
+
+def read_entries(
+    entries: list[Entry], groups: dict[str, GroupUse], writer: DumpWriter
+) -> DumpEntries:
+    """The entries as columns. What they say of their groups is added to `groups`."""
+    table = _KindTable(groups)
+    kind_column = _kind_column(entries, table)
+    issued_ns = _required_column(entries, "time_created_ns")
+    noticed_ns = _optional_column(entries, "time_discovered_completed_ns")
+    noticed_after = np.where(noticed_ns > 0, np.maximum(noticed_ns - issued_ns, 0), UNKNOWN)
     states = np.fromiter(_values(entries, "state"), object, len(entries))
-    # Gloo's entries stay "scheduled". NCCL's are retired after an error too.
-    finished = retired if kinds.backend == "gloo" else states == "completed"
-    after = np.where(noticed > 0, np.maximum(noticed - issued, 0), UNKNOWN)
-    calls = Calls(
-        call=_numbers(entries, "record_id"),
-        kind=codes,
-        seq=seq - 1,
-        issued_ns=issued,
-        finished_after_ns=np.where(finished, after, UNFINISHED),
-        started_after_ns=_started_after(entries, after, states == "started"),
+    completed = states == "completed"
+    retired = _optional_column(entries, "retired") > 0
+    # NCCL retires an entry after an error too. The others may have no better sign than retiring.
+    finished = completed if writer is DumpWriter.NCCL else completed | retired
+    calls = DumpCalls(
+        call=_required_column(entries, "record_id"),
+        kind=kind_column,
+        seq=_required_column(entries, "collective_seq_id") - 1,
+        issued_ns=issued_ns,
+        finished_after_ns=np.where(finished, noticed_after, UNFINISHED),
+        started_after_ns=_started_after(entries, noticed_after, states == "started"),
     )
-    message_seq = _optional(entries, "p2p_seq_id")
-    # Gloo lists no messages, but counts them among its operations.
-    counted = _optional(entries, "op_id") > seq if kinds.backend == "gloo" else message_seq > 0
-    table = list(kinds.numbers)
-    for code in set(codes[counted & (codes >= 0)].tolist()):
-        groups[table[code].group].has_messages = True
-    # The dump itself noticed those completions that the watchdog had not yet retired.
-    taken_ns = int(noticed[~retired].max(initial=0))
-    is_credible = retired.any() and taken_ns >= issued.max()
-    return Entries(calls, message_seq, table, kinds.backend, taken_ns if is_credible else 0)
+    started_ns = _optional_column(entries, "time_discovered_started_ns")
+    result = DumpEntries(
+        calls,
+        message_seq=_optional_column(entries, "p2p_seq_id"),
+        kinds=list(table.numbers),
+        lacks_completion=writer is DumpWriter.HOOK and bool((retired & ~completed).any()),
+        has_unretired=bool((completed & ~retired).any()),
+        taken_ns=_time_taken(issued_ns, np.maximum(started_ns, noticed_ns), retired),
+    )
+    _note_counters(result, _optional_column(entries, "op_id"), groups, writer)
+    return result
 
 
-def _kind_column(entries: list[Entry], kinds: _Kinds) -> Ints:
+def _kind_column(entries: list[Entry], table: _KindTable) -> Ints:
+    """The number of each entry's kind. The table sees one entry of each, the newest kind first."""
     if not entries:
         return np.empty(0, np.int64)
-    repeating = itemgetter(*(key for key in _REPEATING if key in entries[0]))
-    # Version 2 writes equal values alike. A pickle holds each distinct frame once.
-    facts = map(marshal.dumps, map(repeating, entries), repeat(2))
+    fields = itemgetter(*filter(entries[0].__contains__, _FIELDS_OF_A_KIND))
+    facts = map(marshal.dumps, map(fields, entries), repeat(2))  # version 2 writes equals alike
     stacks = [tuple(map(id, frames or ())) for frames in _values(entries, "frames")]
-    first_rows: dict[tuple[bytes, tuple[int, ...]], int] = {}
-    rows = list(map(first_rows.setdefault, zip(facts, stacks, strict=True), range(len(entries))))
-    codes = np.zeros(len(entries), np.int64)
+    first_rows: dict[tuple[bytes, _StackKey], int] = {}
+    keys = zip(facts, stacks, strict=True)
+    first_row_of = list(map(first_rows.setdefault, keys, range(len(entries))))
+    numbers = np.zeros(len(entries), np.int64)
     for (_, stack), row in reversed(first_rows.items()):
-        codes[row] = kinds.number(entries[row], stack)
-    return codes[rows]
+        numbers[row] = table.number(entries[row], stack)
+    return numbers[first_row_of]
+
+
+def _note_counters(
+    entries: DumpEntries, op_ids: Ints, groups: dict[str, GroupUse], writer: DumpWriter
+) -> None:
+    """Note for each group whether torch has counted messages, and how op ids relate to seqs."""
+    calls = entries.calls
+    after_messages = entries.message_seq > 0
+    if writer is DumpWriter.GLOO:  # it lists no messages, but gives them op ids
+        after_messages = op_ids > calls.seq + 1
+    for name, use in groups.items():
+        if use.local_id is None:
+            continue
+        rows = np.flatnonzero(calls.per_call([kind.group == name for kind in entries.kinds]))
+        if len(rows):
+            use.has_messages |= bool(after_messages[rows].any())
+            use.op_id_lead = int(op_ids[rows[-1]] - calls.seq[rows[-1]])
+
+
+def _time_taken(issued_ns: Ints, noticed_ns: Ints, retired: Mask) -> int:
+    """When the dump was taken, if it was the first to notice that a call began or ended; else 0.
+
+    A watchdog writes these times into an entry only as it retires it.
+    """
+    if not retired.any():  # then no watchdog runs, or these fields mean something else
+        return 0
+    taken_ns = int(noticed_ns[~retired].max(initial=0))
+    if taken_ns < issued_ns.max():
+        return 0
+    return taken_ns
 
 
 def _started_after(entries: list[Entry], finished_after: Ints, running: Mask) -> Ints:
-    """With timing on, the device measures how long a call ran, but not when."""
-    durations = list(_values(entries, "duration_ms"))
+    """How long after its issue the device began each call, as far as a timed dump shows it.
+
+    The device measures how long a call ran, but not when, so that is counted back from its end.
+    """
     started = np.where(running, 0, UNKNOWN)
+    durations = list(_values(entries, "duration_ms"))
     if any(durations):
-        lasted = np.nan_to_num(np.fromiter(durations, np.float64), nan=-1).clip(-1, 1e12) * 1e6
-        timed = (lasted >= 0) & (finished_after >= 0)
-        started[timed] = np.maximum(finished_after - lasted.astype(np.int64), 0)[timed]
+        lasted_ms = np.nan_to_num(np.fromiter(durations, np.float64), nan=-1).clip(-1, _MAX_MS)
+        lasted_ns = (lasted_ms * _NS_PER_MS).astype(np.int64)
+        timed = (lasted_ns >= 0) & (finished_after >= 0)
+        started[timed] = np.maximum(finished_after - lasted_ns, 0)[timed]
     return started
 
 
 def _values(entries: list[Entry], key: str) -> Iterable[Any]:
+    """One field of each entry, or None where it is absent."""
     return map(dict.get, entries, repeat(key))
 
 
-def _numbers(entries: list[Entry], key: str) -> Ints:
+def _required_column(entries: list[Entry], key: str) -> Ints:
+    """A whole number that every entry must have."""
     return _checked(np.fromiter(map(itemgetter(key), entries), np.int64, len(entries)))
 
 
-def _optional(entries: list[Entry], key: str) -> Ints:
-    """0 where it is absent."""
+def _optional_column(entries: list[Entry], key: str) -> Ints:
+    """A whole number of each entry, or 0 where it is absent."""
     values = [value or 0 for value in _values(entries, key)]
     return _checked(np.fromiter(values, np.int64, len(values)))
 
 
 def _checked(column: Ints) -> Ints:
+    """The column, unless a value in it is negative or huge."""
     natural(int(column.min(initial=0)))
     natural(int(column.max(initial=0)))
     return column

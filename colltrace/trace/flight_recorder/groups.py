@@ -30,6 +30,7 @@ _MAX_COUNT_DIGITS = 9  # a longer name is a hash that happens to have no letter
 class JobGroup:
     """One process group, as all its members' dumps know it."""
 
+    key: str  # torch's name, under which the dumps have it
     id: str
     name: str  # for people
     members: Ranges
@@ -45,6 +46,16 @@ class JobGroup:
     def has_messages(self) -> bool:
         """Whether any member is known to have sent or received on it."""
         return any(use.has_messages for use in self.uses.values())
+
+    @cached_property
+    def has_seq_gaps(self) -> bool:
+        """Whether its counter also counts the calls of another backend."""
+        return any(use.has_seq_gaps for use in self.uses.values())
+
+    @cached_property
+    def op_id_lead(self) -> int:
+        """How far the hook's op ids are ahead of its seqs, in a group without messages."""
+        return max(use.op_id_lead for use in self.uses.values())
 
     @cached_property
     def seen(self) -> range:
@@ -134,14 +145,14 @@ def _groups_named(name: str, uses: _Uses, world: int) -> list[JobGroup]:
     described = max(uses.values(), key=lambda use: bool(use.description))
     if is_default(name, described):
         group_id = "default" if name == "0" else name
-        return [JobGroup(group_id, "default", ((0, world, 1),), True, uses)]
+        return [JobGroup(name, group_id, "default", ((0, world, 1),), True, uses)]
     label = described.description
     if label in ("", "undefined"):
         label = name
     parts = _by_members(uses)
     groups = []
     for members, part in parts.items():
-        group = JobGroup(name, label, members, bool(members), part)
+        group = JobGroup(name, name, label, members, bool(members), part)
         if len(parts) > 1:
             group.id += f"-{zlib.crc32(repr(members).encode()):08x}"
         if not members:

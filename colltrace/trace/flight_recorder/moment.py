@@ -1,150 +1,354 @@
 """Whether dumps show a job at a standstill, or one that was running when it was asked for them.
 
-A dump does not say when it was taken. Dumps are mostly made because of a hang, so they are read as
-one unless something in them, or the time of their files, shows that the job was moving.
+A dump does not say when it was taken, and a healthy job in mid-step also has ranks that wait for
+others. So a job counts as moving, or as standing still, only on evidence. With evidence of neither,
+it may be moving. docs/dumps.md lists the signs.
 """
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from statistics import median_low
 
 import numpy as np
 
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Dump, Dumps
-from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups
-from colltrace.trace.flight_recorder.status import Counted
+from colltrace.format.segment import Ints
+from colltrace.trace.flight_recorder.counters import StatusFacts
+from colltrace.trace.flight_recorder.dump import UNKNOWN, Dump, DumpCalls, Dumps, DumpWriter
+from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, distinct_groups
 
 _SECOND = 1_000_000_000
-_WRITING_NS = 4 * _SECOND // 10  # from taking a dump to closing its file
-_TIMES_PACE = 3
-_LONGEST_PAUSE_NS = 60 * _SECOND
+_NEVER = np.iinfo(np.int64).max
+_WATCHDOG_PERIOD_NS = _SECOND // 10  # how often ProcessGroupNCCL looks for completed calls
+_BRIEF_WAIT_NS = _SECOND  # no news in any job
+_LONG_WAIT_NS = 60 * _SECOND  # beyond this, a file's time says nothing in favour of the job
+_TIMES_USUAL_PAUSE = 3  # pauses vary, so up to this many times the usual one is no news either
+_RECURRING = 3  # a pause counts as usual from its third time: start-up makes one or two long ones
 _FILE_CLOCK_SLACK_NS = 2 * _SECOND  # archives keep whole seconds, or even ones
+_TIMEOUT_SLACK = 0.05  # of a timeout, which does not run from quite the time of the entry
+_DUMP_RETRY_NS = 15 * _SECOND  # a watchdog tries so long for a dump with stacks, then without
 
 
-class _Lead(Enum):
+class _Overrun(Enum):
     """Why a rank has finished calls that another member never issued."""
 
     TIMED_OUT = auto()
-    FAILED = auto()  # gloo retires a call that fails like one that succeeds
+    MAY_HAVE_FAILED = auto()  # its backend retires a call that fails like one that succeeds
     DUMPED_LATER = auto()
 
 
 @dataclass
-class Moment:
-    """How one rank's dump is to be read."""
+class DumpMoment:
+    """How one rank's dump is to be read. With none of the first three set, the job stood still."""
 
     alive_ns: int = 0  # the time of the snapshot, where it is known or the job was moving
     is_moving: bool = False
-    timed_out: bool = False  # how the calls below failed, if it is known
-    failed_from: dict[str, int] = field(default_factory=dict)  # by group: a seq, and all after it
-    settled_to: dict[str, int] = field(default_factory=dict)  # by group: finished up to this seq
-
-
-class DumpSummary:
-    def __init__(self, dumps: Dumps, groups: JobGroups, counted: dict[int, Counted]) -> None:
-        self._dumps, self._groups = dumps, groups
-        self._newest_ns = max(dump.newest_ns for dump in dumps.values())
-        self._reached: dict[JobGroup, dict[int, int]] = {}  # each member's newest seq, if known
-        self._finished: dict[JobGroup, int] = {}
-        for rank, by_name in groups.items():
-            for name, group in by_name.items():
-                use, told = group.uses[rank], counted[rank].stand_ins
-                seq = max([use.highest, *(one.seq for one in told if one.group == name)])
-                if seq != UNKNOWN or dumps[rank].is_whole:
-                    self._reached.setdefault(group, {})[rank] = seq
-                self._finished[group] = max(self._finished.get(group, UNKNOWN), use.last_finished)
-        self._common = {group: min(seqs.values()) for group, seqs in self._reached.items()}
-        self._leads = {rank: lead for rank in dumps if (lead := self._lead(rank))}
+    may_be_moving: bool = False
+    overdue_from_ns: int = 0  # the time of issue of a call that was unfinished at its timeout
+    doubted_from: dict[str, int] = field(default_factory=dict)  # by group: not done from this seq
+    doubted_timed_out: bool = False  # whether those calls are known to have failed so
+    settled_to: dict[str, int] = field(default_factory=dict)  # by group: done up to this seq
 
     @property
-    def is_in_mid_call(self) -> bool:
-        uses = (use for dump in self._dumps.values() for use in dump.groups.values())
-        return bool(self._leads) or any(use.is_open for use in uses)
+    def timed_out(self) -> bool:
+        """Whether some call is known to have waited for as long as its group allows."""
+        return self.doubted_timed_out or bool(self.overdue_from_ns)
+
+
+class JobMoment:
+    """The dumps of one launch side by side, as evidence of how the job stood at the time."""
+
+    def __init__(self, dumps: Dumps, groups: JobGroups, facts: dict[int, StatusFacts]) -> None:
+        self._dumps, self._groups, self._facts = dumps, groups, facts
+        self._newest_ns = max(dump.newest_ns for dump in dumps.values())
+        self._reached: dict[JobGroup, dict[int, int]] = {}  # each member's newest seq, if known
+        self._finished: dict[JobGroup, int] = {}  # the newest seq that any member has finished
+        for rank in dumps:
+            self._note_progress(rank)
+        self._issued_by_all = {group: min(seqs.values()) for group, seqs in self._reached.items()}
+        self._overruns: dict[int, _Overrun] = {}
+        for rank in dumps:
+            overrun = self._overrun(rank)
+            if overrun is not None:
+                self._overruns[rank] = overrun
+
+    @cached_property
+    def waiting_ranks(self) -> set[int]:
+        """The ranks with a call that is unfinished, or that cannot have succeeded yet."""
+        ranks = set(self._overruns)
+        for rank, dump in self._dumps.items():
+            counted = [call.finished for call in self._facts[rank].calls]
+            if not all(counted) or not dump.calls.unpack().finished.all():
+                ranks.add(rank)
+        return ranks
+
+    @cached_property
+    def lacks_dumps(self) -> bool:
+        """Whether some rank of the job left no dump."""
+        return any(group.lacks_dumps for group in distinct_groups(self._groups))
 
     def outdated(self) -> list[int]:
-        """A few dumps that contradict the rest and are much older: left from an earlier time."""
-        ahead = {rank for rank, lead in self._leads.items() if lead is _Lead.DUMPED_LATER}
+        """The few ranks whose dumps contradict the rest and are much older, so are left over."""
+        ahead = {rank for rank, why in self._overruns.items() if why is _Overrun.DUMPED_LATER}
         suspects = set(ahead)
         for group, seqs in self._reached.items():
-            met = max((use.last_meeting for r, use in group.uses.items() if r in ahead), default=-1)
+            met = UNKNOWN
+            for rank in ahead & group.uses.keys():
+                met = max(met, group.uses[rank].last_meeting)
             suspects.update(rank for rank, seq in seqs.items() if seq < met)
-        limit = self._newest_ns - _LONGEST_PAUSE_NS
-        old = sorted(rank for rank in suspects if 0 < self._dumps[rank].newest_ns < limit)
-        return old if 2 * len(old) < len(self._dumps) else []
+        limit_ns = self._newest_ns - _LONG_WAIT_NS
+        old = sorted(rank for rank in suspects if 0 < self._dumps[rank].newest_ns < limit_ns)
+        if 2 * len(old) >= len(self._dumps):
+            return []
+        return old
 
-    def moments(self) -> dict[int, Moment]:
-        leads = set(self._leads.values())
-        if _Lead.TIMED_OUT not in leads:
-            if _Lead.DUMPED_LATER in leads:
-                times = {rank: d.newest_ns or self._newest_ns for rank, d in self._dumps.items()}
-                return {rank: Moment(time_ns, is_moving=True) for rank, time_ns in times.items()}
-            if self._files_are_fresh(0 if leads else _WRITING_NS):
-                return {rank: Moment(self._newest_ns, is_moving=True) for rank in self._dumps}
+    def by_rank(self) -> dict[int, DumpMoment]:
+        """How each rank's dump is to be read."""
+        if self._was_moving():
+            return {rank: self._in_motion(dump) for rank, dump in self._dumps.items()}
+        moments = {rank: self._as_found(rank) for rank in self._dumps}
         taken = [dump.taken_ns for dump in self._dumps.values() if dump.taken_ns]
-        usual = median_low(taken) if taken else 0
-        return {rank: self._at_standstill(rank, usual) for rank in self._dumps}
+        if taken:
+            usual_ns = median_low(taken)
+            for rank, moment in moments.items():
+                moment.alive_ns = self._dumps[rank].taken_ns or usual_ns
+            return moments
+        if any(moment.timed_out for moment in moments.values()) or self._looks_at_standstill():
+            return moments
+        for moment in moments.values():
+            moment.may_be_moving = True
+        return moments
 
-    def _at_standstill(self, rank: int, taken_ns: int) -> Moment:
-        dump = self._dumps[rank]
-        moment = Moment(dump.taken_ns or taken_ns)
-        moment.timed_out = self._leads.get(rank) is _Lead.TIMED_OUT
+    def _note_progress(self, rank: int) -> None:
+        """Note how far a rank has come in each of its groups."""
+        counted: dict[str, int] = {}
+        for call in self._facts[rank].calls:
+            counted[call.group] = max(call.seq, counted.get(call.group, UNKNOWN))
         for name, group in self._groups[rank].items():
-            common = self._common.get(group, UNKNOWN)
-            if rank in self._leads and group in self._common:
-                moment.failed_from[name] = common + 1
+            use = group.uses[rank]
+            seq = max(use.highest, counted.get(name, UNKNOWN))
+            if seq != UNKNOWN or self._dumps[rank].is_whole:
+                self._reached.setdefault(group, {})[rank] = seq
+            self._finished[group] = max(self._finished.get(group, UNKNOWN), use.last_finished)
+
+    def _overrun(self, rank: int) -> _Overrun | None:
+        """Why a rank has finished calls that another member never issued, if it has."""
+        limits = {}
+        for name, group in self._groups[rank].items():
+            limit = self._issued_by_all.get(group, _NEVER)
+            if group.uses[rank].last_finished > limit:
+                limits[name] = limit
+        if not limits:
+            return None
+        dump = self._dumps[rank]
+        calls = dump.calls.unpack()
+        beyond = calls.seq > calls.per_call([limits.get(kind.group, _NEVER) for kind in dump.kinds])
+        return _explain_overrun(dump, calls, np.flatnonzero(beyond & calls.finished))
+
+    def _was_moving(self) -> bool:
+        """Whether the dumps are from different moments, or were written right after a call."""
+        reasons = set(self._overruns.values())
+        if _Overrun.TIMED_OUT in reasons:
+            return False
+        if _Overrun.DUMPED_LATER in reasons:
+            return True
+        if self.lacks_dumps:  # the others' calls may have failed at once, on a lost peer
+            return False
+        limit_ns = _TIMES_USUAL_PAUSE * (self._usual_pause_ns or 0)
+        if not reasons:
+            limit_ns = max(limit_ns, _BRIEF_WAIT_NS)
+        return self._files_follow_within(min(limit_ns, self._shortest_timeout_ns // 2))
+
+    def _in_motion(self, dump: Dump) -> DumpMoment:
+        """How to read a dump of a moving job: as taken at the time of the newest call."""
+        alive_ns = self._newest_ns
+        if dump.newest_ns and _Overrun.DUMPED_LATER in self._overruns.values():
+            alive_ns = dump.newest_ns
+        return DumpMoment(alive_ns, is_moving=True)
+
+    def _as_found(self, rank: int) -> DumpMoment:
+        """What the other dumps correct in a rank's own, if all are from one moment."""
+        dump, overrun = self._dumps[rank], self._overruns.get(rank)
+        moment = DumpMoment(doubted_timed_out=overrun is _Overrun.TIMED_OUT)
+        if rank in self.waiting_ranks:
+            moment.overdue_from_ns = _overdue_from_ns(dump)
+        for name, group in self._groups[rank].items():
+            if group not in self._issued_by_all:
+                continue
+            issued_by_all = self._issued_by_all[group]
+            if overrun is not None:
+                moment.doubted_from[name] = issued_by_all + 1
             if not dump.queued:  # a caller may get to its dump before gloo retires the call
-                moment.settled_to[name] = min(common, self._finished[group])
-        if not dump.queued and rank not in self._leads:
+                moment.settled_to[name] = min(issued_by_all, self._finished[group])
+        if overrun is None and not dump.shows_success:
             self._doubt_last_call(rank, moment)
         return moment
 
-    def _doubt_last_call(self, rank: int, moment: Moment) -> None:
-        """With a member that left no dump, only the time of the file can show a timeout."""
+    def _doubt_last_call(self, rank: int, moment: DumpMoment) -> None:
+        """Mark a rank's last call as timed out, if a member has no dump and the file time fits."""
         dump = self._dumps[rank]
-        if all(len(group.uses) == group.size for group in self._groups[rank].values()):
+        if not self.lacks_dumps or not dump.newest_ns:
             return
         calls = dump.calls.unpack()
-        if len(calls.call):
-            kind = dump.kinds[calls.kind[-1]]
-            group = self._groups[rank][kind.group]
-            if len(group.uses) < group.size and _dumped_on_timeout(dump, kind.timeout_ns):
-                moment.timed_out, moment.failed_from[kind.group] = True, int(calls.seq[-1])
+        kind = dump.kinds[calls.kind[-1]]
+        if not self._groups[rank][kind.group].lacks_dumps:
+            return
+        if _written_on_timeout(dump, dump.newest_ns, kind.timeout_ns):
+            moment.doubted_timed_out = True
+            moment.doubted_from[kind.group] = int(calls.seq[-1])
 
-    def _lead(self, rank: int) -> _Lead | None:
-        dump = self._dumps[rank]
-        common = {name: self._common.get(group) for name, group in self._groups[rank].items()}
-        uses = {name: group.uses[rank] for name, group in self._groups[rank].items()}
-        passed = {n: seq for n, seq in common.items() if seq is not None and uses[n].highest > seq}
-        if not any(uses[name].last_finished > seq for name, seq in passed.items()):
-            return None
-        calls, never = dump.calls.unpack(), np.iinfo(np.int64).max
-        limits = np.array([passed.get(kind.group, never) for kind in dump.kinds])[calls.kind]
-        rows = np.flatnonzero((calls.seq > limits) & (calls.finished_after_ns != UNFINISHED))
-        kinds = [dump.kinds[kind] for kind in calls.kind[rows]]
-        timeout_ns = kinds[0].timeout_ns or never
-        if calls.finished_after_ns[rows[0]] >= timeout_ns:  # an abort completes NCCL's kernels
-            return _Lead.TIMED_OUT
-        meetings = sum(kind.synchronizes for kind in kinds)
-        if dump.queued:
-            return _Lead.DUMPED_LATER if meetings else None
-        pauses = np.diff(calls.issued_ns[rows[0] :])
-        if pauses.max(initial=0) >= timeout_ns or _dumped_on_timeout(dump, timeout_ns):
-            return _Lead.TIMED_OUT
-        if meetings > 1:
-            return _Lead.DUMPED_LATER
-        return _Lead.FAILED if meetings or rows[-1] == len(calls.call) - 1 else None
+    def _looks_at_standstill(self) -> bool:
+        """Whether undated dumps look as a hang leaves them, and as this job's pauses do not."""
+        if not self.waiting_ranks:
+            return False
+        if self._files_follow_within(self._shortest_timeout_ns):
+            return False  # no watchdog wrote them, and the wait was short
+        writers = {dump.writer for dump in self._dumps.values()}
+        if writers == {DumpWriter.NCCL}:
+            return self._watchdogs_have_caught_up()
+        return self._only_waiting_ranks_dumped()
 
-    def _files_are_fresh(self, floor_ns: int) -> bool:
-        """Copying only makes a file look later, so its time can show movement but never a hang."""
-        dumps = self._dumps.values()
-        quiet_ns = max(dump.modified_ns for dump in dumps) - self._newest_ns
-        timeouts = {kind.timeout_ns for dump in dumps for kind in dump.kinds[:1]} - {0}
-        usual_ns = max(floor_ns, _TIMES_PACE * median_low(dump.pace_ns for dump in dumps))
-        limit_ns = min(usual_ns, _LONGEST_PAUSE_NS, *(timeout // 2 for timeout in timeouts))
-        return -_FILE_CLOCK_SLACK_NS < quiet_ns < limit_ns
+    def _watchdogs_have_caught_up(self) -> bool:
+        """Whether no watchdog trails its device, in a job too brisk to allow that while it runs."""
+        if self._usual_pause_ns is None or self._usual_pause_ns >= _WATCHDOG_PERIOD_NS:
+            return False
+        return not any(map(_watchdog_trails, self._dumps.values()))
+
+    def _only_waiting_ranks_dumped(self) -> bool:
+        """Whether each dump is of a waiting rank and others left none, as on `nccl2`'s timeout.
+
+        A request for dumps reaches all ranks. That backend's own failure dumps only its rank.
+        """
+        if not all(dump.queued for dump in self._dumps.values()):
+            return False
+        return self.lacks_dumps and len(self.waiting_ranks) == len(self._dumps)
+
+    @cached_property
+    def _usual_pause_ns(self) -> int | None:
+        """How long the job has been used to pause where it stands, if its dumps show that.
+
+        What counts is the habit of the ranks that are in no call, since the others wait for them.
+        """
+        for ranks in (self._dumps.keys() - self.waiting_ranks, self.waiting_ranks):
+            dumps = [self._dumps[rank] for rank in ranks]
+            pauses = [pause for pause in map(_pause_after_last_call, dumps) if pause is not None]
+            if pauses:
+                return max(pauses)
+        return None
+
+    @cached_property
+    def _shortest_timeout_ns(self) -> int:
+        """The shortest timeout of any call."""
+        timeouts = {_NEVER}
+        for dump in self._dumps.values():
+            timeouts.update(kind.timeout_ns for kind in dump.kinds)
+        return min(timeouts - {0})
+
+    def _files_follow_within(self, limit_ns: int) -> bool:
+        """Whether all files were written so soon after the newest call. No copy can fake that."""
+        quiet_ns = max(dump.modified_ns for dump in self._dumps.values()) - self._newest_ns
+        return -_FILE_CLOCK_SLACK_NS < quiet_ns < min(limit_ns, _LONG_WAIT_NS)
 
 
-def _dumped_on_timeout(dump: Dump, timeout_ns: int) -> bool:
-    """The margin is narrow, since a copy may be made at any time."""
-    late_ns = dump.modified_ns - dump.newest_ns - timeout_ns
-    return timeout_ns > 0 and -timeout_ns // 20 <= late_ns < _FILE_CLOCK_SLACK_NS + timeout_ns // 20
+def _explain_overrun(dump: Dump, calls: DumpCalls, rows: Ints) -> _Overrun | None:
+    """Why these calls are finished although a member never issued them. None if they may be."""
+    kinds = [dump.kinds[number] for number in calls.kind[rows]]
+    timeout_ns = kinds[0].timeout_ns or _NEVER
+    if calls.finished_after_ns[rows[0]] >= timeout_ns:  # an abort completes NCCL's kernels
+        return _Overrun.TIMED_OUT
+    meetings = sum(kind.synchronizes for kind in kinds)
+    if dump.shows_success:
+        return _Overrun.DUMPED_LATER if meetings else None
+    if np.diff(calls.issued_ns[rows[0] :]).max(initial=0) >= timeout_ns:
+        return _Overrun.TIMED_OUT
+    if _written_on_timeout(dump, dump.newest_ns, kinds[0].timeout_ns):
+        return _Overrun.TIMED_OUT
+    # A job ends at its first failed call. But calls that are retired at issue can pile up.
+    if meetings > 1 and not dump.lacks_completion:
+        return _Overrun.DUMPED_LATER
+    if meetings or rows[-1] == len(calls.call) - 1:
+        return _Overrun.MAY_HAVE_FAILED
+    return None
+
+
+def _overdue_from_ns(dump: Dump) -> int:
+    """When the first call that was still unfinished at its timeout was issued; 0 if none was."""
+    calls = dump.calls.unpack()
+    latest_ns = (calls.issued_ns + np.maximum(calls.finished_after_ns, 0)).max(
+        initial=dump.taken_ns
+    )
+    seen = set()
+    for row in np.flatnonzero(~calls.finished).tolist():
+        kind, since_ns = dump.kinds[calls.kind[row]], int(calls.issued_ns[row])
+        if kind.group in seen or not kind.timeout_ns:  # a group's oldest call times out first
+            continue
+        if kind.is_message and not dump.queued:  # it times out only while it is waited for
+            since_ns = dump.newest_ns
+        else:
+            seen.add(kind.group)
+        is_outlasted = latest_ns - since_ns >= kind.timeout_ns
+        if is_outlasted or _written_on_timeout(dump, since_ns, kind.timeout_ns):
+            return int(calls.issued_ns[row])
+    return 0
+
+
+def _written_on_timeout(dump: Dump, issued_ns: int, timeout_ns: int) -> bool:
+    """Whether a file's time is so close to a call's timeout as a copy's would hardly be."""
+    if not timeout_ns:
+        return False
+    slack_ns = timeout_ns * _TIMEOUT_SLACK
+    writing_ns = _FILE_CLOCK_SLACK_NS
+    if dump.queued:
+        writing_ns += min(timeout_ns, _DUMP_RETRY_NS)
+    late_ns = dump.modified_ns - issued_ns - timeout_ns
+    return -slack_ns <= late_ns < writing_ns + slack_ns
+
+
+def _watchdog_trails(dump: Dump) -> bool:
+    """Whether the device had completed a call that ProcessGroupNCCL's watchdog had yet to see.
+
+    A dump of only unfinished entries shows that as a call that it lacks and its status awaits.
+    """
+    if dump.has_unretired:
+        return True
+    calls = dump.calls.unpack()
+    if (calls.finished_after_ns >= 0).any():  # so it is a dump of all entries
+        return False
+    names = {use.local_id: name for name, use in dump.groups.items()}
+    for local_id, status in dump.status.items():
+        name = names.get(local_id)
+        in_group = calls.per_call([kind.group == name for kind in dump.kinds], bool)
+        unfinished = calls.seq[in_group & ~calls.finished]
+        if name is None or not len(unfinished):
+            trails = status.completed != status.enqueued
+        elif dump.groups[name].has_messages:  # its status may count those
+            trails = False
+        else:
+            trails = unfinished[0] > max(status.completed, 0)
+        if trails:
+            return True
+    return False
+
+
+def _pause_after_last_call(dump: Dump) -> int | None:
+    """How long a rank is used to pause after a call like its last one; None if nothing shows it.
+
+    Where it has made no such call before, its pauses after any call count. A host that runs ahead
+    hardly pauses, so the time that its device takes for such a call counts too.
+    """
+    calls = dump.calls.unpack()
+    if dump.writer is DumpWriter.NCCL:  # what is left of finished batches shows no habit
+        calls = calls.select(calls.finished_after_ns != UNKNOWN)
+    if len(calls.call) < 2:
+        return None
+    alike = calls.kind[:-1] == calls.kind[-1]
+    if not alike.any():
+        alike[:] = True
+    on_host = np.sort(np.diff(calls.issued_ns)[alike])
+    pause_ns = int(on_host[-_RECURRING:][0])
+    is_noticed = calls.finished_after_ns >= 0
+    between_noticed = alike & is_noticed[:-1] & is_noticed[1:]
+    on_device = np.diff(calls.issued_ns + calls.finished_after_ns)[between_noticed]
+    if len(on_device):  # the median, since a watchdog notices many calls at once
+        pause_ns = max(pause_ns, median_low(on_device.tolist()))
+    return pause_ns

@@ -10,42 +10,40 @@ import numpy as np
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ranks import MAX_RANKS, Ranges, to_ranges
-from colltrace.trace.flight_recorder.batches import fold_batches
+from colltrace.trace.flight_recorder.batches import to_calls
 from colltrace.trace.flight_recorder.dump import (
-    UNFINISHED,
     UNKNOWN,
-    Calls,
     Dump,
-    EntryType,
+    DumpCalls,
+    DumpWriter,
+    GroupStatus,
     GroupUse,
     PackedCalls,
-    Status,
+    collectives_of,
 )
-from colltrace.trace.flight_recorder.entries import read_entries
-from colltrace.trace.flight_recorder.vocabulary import natural, text
+from colltrace.trace.flight_recorder.entries import Entry, read_entries
+from colltrace.trace.flight_recorder.vocabulary import natural, split_name, text
 
 _VERSION_KEYS = {"version": "flight_recorder", "nccl_version": "nccl", "comm_lib_version": "nccl"}
-_RECURRING = 3  # start-up alone makes one or two long pauses
+_SECTIONS = {"entries", "pg_config", "pg_status"}
+_PICKLE_START = b"\x80"
+_BUFFER_BYTES = 1 << 17
 
 
 class _DataUnpickler(pickle.Unpickler):
+    """An unpickler that builds only Python's plain containers, text and numbers."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """Refuse every global."""
         raise DamagedFileError(
             f"it refers to {module[:80]}.{name[:80]}, and a dump holds only plain data"
         )
 
 
 def parse(data: bytes) -> Dump | None:
-    """None for data that is sound, but no dump. Call it only under limits: see sandbox.py."""
-    is_pickle = data.startswith(b"\x80")
-    try:
-        top = _unpickle(data) if is_pickle else json.loads(data)
-    except (DamagedFileError, MemoryError):
-        raise
-    except Exception as error:  # a broken pickle can raise nearly anything
-        form = "pickle" if is_pickle else "JSON"
-        raise DamagedFileError(f"its {form} is cut short or damaged: {str(error)[:120]}") from None
-    if not isinstance(top, dict) or not top.keys() & {"entries", "pg_config", "pg_status"}:
+    """The dump in a file's bytes; None for other sound data. Call it only under sandbox's caps."""
+    top = _decode(data)
+    if not isinstance(top, dict) or _SECTIONS.isdisjoint(top):
         return None
     try:
         return _dump(top)
@@ -55,47 +53,97 @@ def parse(data: bytes) -> Dump | None:
         raise DamagedFileError(f"a field is damaged: {str(error)[:120]}") from None
 
 
-def _unpickle(data: bytes) -> Any:
-    # Where it cannot peek, the unpickler calls `read` for every opcode, at three times the cost.
-    return _DataUnpickler(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
+def _decode(data: bytes) -> Any:
+    """The plain data in a pickle or in JSON."""
+    form = "pickle" if data.startswith(_PICKLE_START) else "JSON"
+    try:
+        if form == "JSON":
+            return json.loads(data)
+        # Where it cannot peek, the unpickler calls `read` for every opcode, at thrice the cost.
+        return _DataUnpickler(io.BufferedReader(io.BytesIO(data), _BUFFER_BYTES)).load()
+    except (DamagedFileError, MemoryError):
+        raise
+    except Exception as error:  # a broken pickle can raise nearly anything
+        raise DamagedFileError(f"its {form} is cut short or damaged: {str(error)[:120]}") from None
 
 
 def _dump(top: dict[str, Any]) -> Dump:
-    groups = {text(name): _group(fields) for name, fields in (top.get("pg_config") or {}).items()}
-    entries = read_entries(list(top.get("entries") or ()), groups)
-    ids, status = entries.calls.call, dict(map(_status, (top.get("pg_status") or {}).items()))
+    """A Dump from torch's own dictionary."""
+    groups = {text(name): _group(row) for name, row in (top.get("pg_config") or {}).items()}
+    status = {int(key): _status(row) for key, row in (top.get("pg_status") or {}).items()}
+    listed = list(top.get("entries") or ())
+    versions = {name: text(top[key]) for key, name in _VERSION_KEYS.items() if top.get(key)}
+    backend = _backend(listed, groups)
+    writer = _writer(backend, top, groups)
+    entries = read_entries(listed, groups, writer)
+    ids = entries.calls.call
     if (np.diff(ids) <= 0).any():
         raise ValueError("its entries are out of order")
-    is_whole = int(ids[-1]) == len(ids) - 1 if len(ids) else not status
     unplaced = int((entries.calls.kind == UNKNOWN).sum())
-    calls = fold_batches(entries, is_whole and not unplaced)
-    _note_progress(calls, entries.kinds, groups)
-    pauses = np.sort(np.diff(calls.issued_ns))
-    return Dump(
-        backend=entries.backend or ("gloo" if "" in groups else ""),
-        versions={name: text(top[key]) for key, name in _VERSION_KEYS.items() if top.get(key)},
+    is_whole = not unplaced and _starts_at_first_entry(entries.calls, status)
+    calls = to_calls(entries, writer, _status_by_name(status, groups), is_whole)
+    newest_ns = int(calls.issued_ns.max(initial=0))
+    dump = Dump(
+        writer=writer,
+        backend=backend,
+        versions=versions,
         groups=groups,
         status=status,
         kinds=entries.kinds,
         calls=PackedCalls(calls),
         unplaced_entries=unplaced,
         is_filtered=bool((np.diff(ids) > 1).any()),
-        is_whole=is_whole and not unplaced,
-        oldest_ns=int(calls.issued_ns.min()) if len(calls.call) else 0,
-        newest_ns=int(calls.issued_ns.max(initial=0)),
-        pace_ns=int(pauses[-_RECURRING]) if len(pauses) >= _RECURRING else 0,
+        is_whole=is_whole,
+        lacks_completion=entries.lacks_completion,
+        has_unretired=entries.has_unretired,
+        oldest_ns=int(calls.issued_ns.min(initial=newest_ns)),
+        newest_ns=newest_ns,
         taken_ns=entries.taken_ns,
     )
+    _note_progress(dump, calls)
+    return dump
 
 
-def _group(fields: dict[str, Any]) -> GroupUse:
-    ranks = fields.get("ranks", "[]")
-    members = _members(ranks if isinstance(ranks, str) else json.dumps(ranks))
-    return GroupUse(text(fields.get("desc") or ""), members)
+def _backend(entries: list[Entry], groups: dict[str, GroupUse]) -> str:
+    """The backend whose calls a dump holds, or "" if nothing tells."""
+    if entries:
+        return split_name(text(entries[-1]["profiling_name"])).backend
+    if "" in groups:
+        return "gloo"
+    return ""
+
+
+def _writer(backend: str, top: dict[str, Any], groups: dict[str, GroupUse]) -> DumpWriter:
+    """The part of torch that wrote a dump."""
+    if backend == "nccl":
+        return DumpWriter.NCCL
+    if backend == "gloo" and "" in groups:  # only gloo's own table has a nameless row
+        return DumpWriter.GLOO
+    if top.get("comm_lib_version") == "":  # the hook knows no library's version
+        return DumpWriter.HOOK
+    if not backend or backend.endswith("ccl"):  # ports of ProcessGroupNCCL, such as xccl
+        return DumpWriter.NCCL
+    return DumpWriter.HOOK
+
+
+def _starts_at_first_entry(entries: DumpCalls, status: dict[int, GroupStatus]) -> bool:
+    """Whether no entry that the process ever recorded is missing."""
+    if not len(entries.call):
+        return not status
+    return int(entries.call[-1]) == len(entries.call) - 1
+
+
+def _group(row: dict[str, Any]) -> GroupUse:
+    """A row of `pg_config`."""
+    ranks = row.get("ranks", "[]")
+    if not isinstance(ranks, str):  # torch writes the list as text, and other tools may not
+        ranks = json.dumps(ranks)
+    return GroupUse(text(row.get("desc") or ""), _members(ranks))
 
 
 @lru_cache(maxsize=256)
 def _members(listed: str) -> Ranges:
+    """A group's ranks, from text such as "[0, 1, 2]"."""
     try:
         ranks = list(map(natural, json.loads(listed)))
     except (ValueError, TypeError):
@@ -105,22 +153,28 @@ def _members(listed: str) -> Ranges:
     return to_ranges(ranks)
 
 
-def _status(item: tuple[Any, dict[str, Any]]) -> tuple[int, Status]:
-    """JSON has these numbers as text. They count from 1, and are -1 before the first call."""
-    key, fields = item
-    counts = (int(fields[f"last_{what}_collective"]) for what in Status._fields)
-    return int(key), Status(*(natural(max(count, 0)) - 1 for count in counts))
+def _status(row: dict[str, Any]) -> GroupStatus:
+    """A row of `pg_status`, whose numbers JSON has as text."""
+    numbers = []
+    for state in GroupStatus._fields:
+        number = max(int(row[f"last_{state}_collective"]), -1)
+        numbers.append(natural(number + 1) - 1)
+    return GroupStatus(*numbers)
 
 
-def _note_progress(calls: Calls, kinds: list[EntryType], groups: dict[str, GroupUse]) -> None:
-    numbers = {name: number for number, name in enumerate(groups)}
-    group_of = np.array([numbers[kind.group] for kind in kinds], np.int64)[calls.kind]
-    meets = np.array([kind.synchronizes for kind in kinds], bool)[calls.kind]
-    finished = calls.finished_after_ns != UNFINISHED
-    for name in {kind.group for kind in kinds}:
-        rows = (group_of == numbers[name]) & (calls.seq >= 0)
-        if rows.any():
-            use = groups[name]
-            use.lowest, use.highest = int(calls.seq[rows].min()), int(calls.seq[rows].max())
-            use.last_finished = int(calls.seq[rows & finished].max(initial=UNKNOWN))
-            use.last_meeting = int(calls.seq[rows & finished & meets].max(initial=UNKNOWN))
+def _status_by_name(
+    status: dict[int, GroupStatus], groups: dict[str, GroupUse]
+) -> dict[str, GroupStatus]:
+    """The status of the groups that have entries."""
+    return {name: status[use.local_id] for name, use in groups.items() if use.local_id in status}
+
+
+def _note_progress(dump: Dump, calls: DumpCalls) -> None:
+    """Note how far the rank has come in each group, and whether its seqs there have gaps."""
+    for name in {kind.group for kind in dump.kinds}:
+        use = dump.groups[name]
+        rows = collectives_of(calls, dump.kinds, name)
+        use.note_progress(calls, dump.kinds, rows)
+        if dump.writer is DumpWriter.HOOK and not dump.is_filtered:
+            first = 0 if dump.is_whole else max(use.lowest, 0)
+            use.has_seq_gaps = int(rows.sum()) < use.highest - first + 1

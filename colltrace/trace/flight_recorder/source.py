@@ -7,21 +7,24 @@ import numpy as np
 
 from colltrace.format.journal import Done, Failure, Kind
 from colltrace.format.lines import to_line
+from colltrace.format.ops import ANY
 from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.records import Group, Process
 from colltrace.format.segment import CallColumns, Events, Ints, Mask, Segment
 from colltrace.trace.builder import SegmentBuilder
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, Calls, Dump, EntryType
-from colltrace.trace.flight_recorder.moment import Moment
-from colltrace.trace.flight_recorder.status import Counted
+from colltrace.trace.flight_recorder.counters import StatusFacts
+from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, CallKind, Dump, DumpCalls
+from colltrace.trace.flight_recorder.moment import DumpMoment
 from colltrace.trace.log import RankLog
 from colltrace.trace.sources import MemorySource
 
-_MAX_NOTED = 8
+_MAX_NOTED = 8  # skipped files: every rank's header repeats them
 _NEVER = np.iinfo(np.int64).max
 
 
 class OwnGroup(NamedTuple):
+    """A JobGroup without the other ranks' parts, so that a source is cheap to send to a worker."""
+
     id: str
     name: str
     members: Ranges
@@ -30,42 +33,48 @@ class OwnGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class DumpSource:
+    """A rank's dump, with all that the other dumps of its launch tell about it."""
+
     process: Process
     dump: Dump
     groups: dict[str, OwnGroup]  # by torch's name
-    counted: Counted
-    moment: Moment
-    numbers_messages: bool  # only where every rank's dump goes back to its first message
+    status: StatusFacts
+    moment: DumpMoment
+    numbers_messages: bool  # only where every rank's dump shows all its messages and their peers
 
     def read(self) -> RankLog:
+        """The rank's log."""
         return self.in_memory().read()
 
     def noting(self, problems: list[str]) -> "DumpSource":
-        """With the files that were skipped among its limits, for a trace that travels alone."""
+        """This source with the skipped files among its limits, for a trace that travels alone."""
         limits = (*self.process.limits, *problems[:_MAX_NOTED])
         return replace(self, process=replace(self.process, limits=limits))
 
     def in_memory(self) -> MemorySource:
-        calls, kinds = self._with_stand_ins()
+        """The segment that a recorder would have written of these calls."""
+        calls, kinds = self._with_counted_calls()
         builder = SegmentBuilder(self.process)
-        groups = {name: ref for ref, name in enumerate(self.groups, 1)}
-        refs = np.array([self._signature(builder, kind, groups) for kind in kinds], np.int64)
-        seq = _with_message_numbers(calls, kinds) if self.numbers_messages else calls.seq
-        columns = CallColumns(
-            calls.call, refs[calls.kind], seq, np.zeros_like(seq), calls.issued_ns
-        )
-        lines = builder.source().segment.lines + [
-            to_line(Group(groups[name], own.id, own.members, own.name, self.dump.backend))
-            for name, own in self.groups.items()
-        ]
+        refs = {name: ref for ref, name in enumerate(self.groups, 1)}
+        signatures = calls.per_call([self._signature(builder, kind, refs) for kind in kinds])
+        seq = calls.seq
+        if self.numbers_messages:
+            seq = _with_message_numbers(calls, kinds)
+        columns = CallColumns(calls.call, signatures, seq, np.zeros_like(seq), calls.issued_ns)
+        lines = builder.source().segment.lines
+        for name, own in self.groups.items():
+            group = Group(refs[name], own.id, own.members, own.name, self.dump.backend)
+            lines.append(to_line(group))
         return MemorySource(self.process, Segment(columns, self._events(calls, kinds), lines))
 
-    def _signature(self, builder: SegmentBuilder, kind: EntryType, groups: dict[str, int]) -> int:
-        group, peer = groups.get(kind.group, 0), None
-        if group and kind.peer is not None:
-            own = self.groups[kind.group]
-            ranks = from_ranges(own.members) if own.is_listed else ()
-            group, peer = (group, ranks[kind.peer]) if kind.peer < len(ranks) else (0, None)
+    def _signature(self, builder: SegmentBuilder, kind: CallKind, refs: dict[str, int]) -> int:
+        """Define the signature of a kind of call, and give its ref."""
+        group, peer = refs.get(kind.group, 0), self._global_peer(kind)
+        if kind.is_message and peer is None:
+            group = 0
+        sizes = dict(kind.sizes)
+        if kind.is_message and not self.dump.queued:
+            sizes = {}  # tags let it overtake others, so its size would be held against theirs
         return builder.signature(
             kind.op,
             group=group,
@@ -73,59 +82,96 @@ class DumpSource:
             api=kind.api,
             mode="managed",  # a dump does not show who waits for a call, or when
             queued=self.dump.queued,
+            backend=self.dump.backend,
             peer=peer,
             batched=kind.batched,
-            **dict(kind.sizes),
+            **sizes,
         )
 
-    def _with_stand_ins(self) -> tuple[Calls, list[EntryType]]:
-        """They go before the entries, unless they are newer than their group's."""
+    def _global_peer(self, kind: CallKind) -> int | None:
+        """A message's peer as a global rank; None where its group's members do not settle that."""
+        own = self.groups.get(kind.group)
+        if own is None or kind.peer is None:
+            return None
+        if kind.peer == ANY:
+            return ANY
+        ranks = from_ranges(own.members)
+        if not own.is_listed or kind.peer >= len(ranks):
+            return None
+        return ranks[kind.peer]
+
+    def _with_counted_calls(self) -> tuple[DumpCalls, list[CallKind]]:
+        """The dump's calls and kinds, with those that only its status knows of.
+
+        They go before the entries, unless they are newer than their group's.
+        """
         dump, calls = self.dump, self.dump.calls.unpack()
         kinds = list(dump.kinds)
-        before: list[tuple[int, ...]] = []
-        after: list[tuple[int, ...]] = []
-        for name, seq, finished in self.counted.stand_ins:
-            is_newer = name in dump.groups and 0 <= dump.groups[name].highest < seq
-            time_ns = dump.newest_ns if is_newer else dump.oldest_ns or self.process.started_ns
-            row = (len(kinds), seq, time_ns, UNKNOWN if finished else UNFINISHED, UNKNOWN)
-            (after if is_newer else before).append(row)
-            kinds.append(EntryType(name, "unknown"))
-        if not before and not after:
+        if not self.status.calls:
             return calls, kinds
-        calls = calls._replace(call=calls.call + len(before) + 1)
-        last = int(calls.call.max(initial=len(before)))
-        head = [(index, *row) for index, row in enumerate(before, 1)]
-        tail = [(index, *row) for index, row in enumerate(after, last + 1)]
-        ends = [np.array(rows, np.int64).reshape(-1, len(Calls._fields)).T for rows in (head, tail)]
-        return Calls(*np.concatenate([ends[0], np.array(calls), ends[1]], axis=1)), kinds
+        start_ns = dump.oldest_ns or self.process.started_ns
+        older, newer = [], []
+        for name, seq, finished in self.status.calls:
+            finished_after = UNKNOWN if finished else UNFINISHED
+            if name in dump.groups and 0 <= dump.groups[name].highest < seq:
+                newer.append((len(kinds), seq, dump.newest_ns, finished_after, UNKNOWN))
+            else:
+                older.append((len(kinds), seq, start_ns, finished_after, UNKNOWN))
+            kinds.append(CallKind(name, "unknown"))
+        # Indexes start at 1, which marks the log as lacking calls.
+        calls = calls._replace(call=calls.call + len(older) + 1)
+        last = int(calls.call.max(initial=len(older)))
+        parts = [_indexed(older, 1), np.array(calls), _indexed(newer, last + 1)]
+        return DumpCalls(*np.concatenate(parts, axis=1)), kinds
 
-    def _events(self, calls: Calls, kinds: list[EntryType]) -> Events:
-        def limit(by_group: dict[str, int], default: int) -> Ints:
-            return np.array([by_group.get(k.group, default) for k in kinds], np.int64)[calls.kind]
-
-        moment, after = self.moment, calls.finished_after_ns
-        known = np.maximum(limit(self.counted.completed, -1), limit(moment.settled_to, -1))
-        failed = (after != UNFINISHED) & (calls.seq >= limit(moment.failed_from, _NEVER))
-        done = ((after != UNFINISHED) | ((calls.seq >= 0) & (calls.seq <= known))) & ~failed
-        started = calls.started_after_ns >= 0
-        end_ns = int(calls.issued_ns.max(initial=0))
-        done_ns = np.where(after >= 0, calls.issued_ns + after, end_ns)
-        timeout_ns = np.array([kind.timeout_ns for kind in kinds], np.int64)[calls.kind]
+    def _events(self, calls: DumpCalls, kinds: list[CallKind]) -> Events:
+        """What is known of each call's start and end, and of the time of the dump."""
+        doubted = calls.finished & (calls.seq >= _by_group(calls, kinds, self.moment.doubted_from))
+        done = (calls.finished | self._settled_by_others(calls, kinds)) & ~doubted
+        is_started = calls.started_after_ns >= 0
+        is_noticed = calls.finished_after_ns >= 0
+        is_timed = is_started & is_noticed
+        end_ns = calls.issued_ns.max(initial=0)
+        done_ns = np.where(is_noticed, calls.issued_ns + calls.finished_after_ns, end_ns)
         parts = [
-            _rows(Kind.DEVICE_START, calls, started, calls.issued_ns + calls.started_after_ns),
-            _rows(Kind.DONE, calls, done & started & (after >= 0), done_ns, Done.DEVICE),
-            _rows(Kind.DONE, calls, done & ~(started & (after >= 0)), done_ns, Done.UPPER_BOUND),
+            _event(Kind.DEVICE_START, calls, is_started, calls.issued_ns + calls.started_after_ns),
+            _event(Kind.DONE, calls, done & is_timed, done_ns, Done.DEVICE),
+            _event(Kind.DONE, calls, done & ~is_timed, done_ns, Done.UPPER_BOUND),
         ]
-        if moment.timed_out:
+        if self.moment.timed_out:
+            timeout_ns = calls.per_call([kind.timeout_ns for kind in kinds])
+            failed = ~done & (timeout_ns > 0) & (calls.issued_ns == self.moment.overdue_from_ns)
+            if self.moment.doubted_timed_out:
+                failed |= doubted
             failed_ns = calls.issued_ns + timeout_ns
-            parts.append(_rows(Kind.FAILED, calls, failed, failed_ns, Failure.TIMEOUT))
-        if moment.alive_ns:
-            parts.append(np.array([[Kind.HEARTBEAT, moment.alive_ns, 0, 0, 0, 0]], np.int64).T)
+            parts.append(_event(Kind.FAILED, calls, failed, failed_ns, Failure.TIMEOUT))
+        if self.moment.alive_ns:
+            parts.append(np.array([[Kind.HEARTBEAT, self.moment.alive_ns, 0, 0, 0, 0]], np.int64).T)
         return Events(*np.concatenate(parts, axis=1))
 
+    def _settled_by_others(self, calls: DumpCalls, kinds: list[CallKind]) -> Mask:
+        """The collectives that the status or the peers' dumps show to be finished."""
+        by_status = _by_group(calls, kinds, self.status.completed, UNKNOWN)
+        by_peers = _by_group(calls, kinds, self.moment.settled_to, UNKNOWN)
+        settled: Mask = (calls.seq >= 0) & (calls.seq <= np.maximum(by_status, by_peers))
+        return settled
 
-def _rows(kind: Kind, calls: Calls, chosen: Mask, times: Ints, detail: int = 0) -> Ints:
-    """A row for each column of Events."""
+
+def _by_group(
+    calls: DumpCalls, kinds: list[CallKind], values: dict[str, int], default: int = _NEVER
+) -> Ints:
+    """For each call, the value of its group."""
+    return calls.per_call([values.get(kind.group, default) for kind in kinds])
+
+
+def _indexed(rows: list[tuple[int, int, int, int, int]], first_index: int) -> Ints:
+    """The columns of DumpCalls, from rows that lack only their index."""
+    whole = [(index, *row) for index, row in enumerate(rows, first_index)]
+    return np.array(whole, np.int64).reshape(-1, len(DumpCalls._fields)).T
+
+
+def _event(kind: Kind, calls: DumpCalls, chosen: Mask, times: Ints, detail: int = 0) -> Ints:
+    """The columns of Events, with one event for each chosen call."""
     columns = np.zeros((len(Events._fields), int(chosen.sum())), np.int64)
     events = Events(*columns)
     events.kind[:], events.detail[:] = kind, detail
@@ -133,10 +179,14 @@ def _rows(kind: Kind, calls: Calls, chosen: Mask, times: Ints, detail: int = 0) 
     return columns
 
 
-def _with_message_numbers(calls: Calls, kinds: list[EntryType]) -> Ints:
-    lanes = [(kind.group, kind.op, kind.peer) if kind.is_message else None for kind in kinds]
+def _with_message_numbers(calls: DumpCalls, kinds: list[CallKind]) -> Ints:
+    """The calls' seqs, with the sends to each peer and the receives from it counted from 0."""
+    kinds_by_lane: dict[tuple[str, str, int | None], list[int]] = {}
+    for number, kind in enumerate(kinds):
+        if kind.is_message:
+            kinds_by_lane.setdefault((kind.group, kind.op, kind.peer), []).append(number)
     seq = calls.seq.copy()
-    for lane in set(lanes) - {None}:
-        rows = np.array([other == lane for other in lanes])[calls.kind]
+    for numbers in kinds_by_lane.values():
+        rows = np.isin(calls.kind, numbers)
         seq[rows] = np.arange(rows.sum())
     return seq

@@ -6,6 +6,8 @@ import colltrace
 from colltrace.format.journal import Done
 from support.dumps import MS, NcclJob, as_json, verdict
 
+pytestmark = pytest.mark.usefixtures("parsing_in_process")
+
 
 def rows(trace, rank, *columns):
     calls = trace.calls().astype(object)
@@ -82,6 +84,27 @@ def test_a_finished_batch_is_not_revived_by_a_dump_of_unfinished_entries(tmp_pat
     assert verdict(colltrace.analyze(trace)) == [("rank_stuck", [2])]
 
 
+@pytest.mark.parametrize("parts", [["send"], ["send", "recv"]])
+def test_the_last_batch_in_a_dump_of_unfinished_entries_is_judged_by_the_status(tmp_path, parts):
+    job = NcclJob(2)
+    job.steps(2)
+    for done in (True, True, False):
+        job.batch(0, [(op, 1) for op in parts], done=done)
+        log = colltrace.load(job.write(tmp_path, ranks=[0], only_active=True)).log(0)
+        finished = (log.done_ns > 0).tolist()
+        assert finished[-len(parts) :] == [done] * len(parts)
+        assert all(finished[: -len(parts)]) or not done
+
+
+def test_a_deep_stack_keeps_both_its_ends(tmp_path):
+    job = NcclJob(1)
+    files = ["/env/site-packages/trainer.py"] * 99 + ["/job/train.py"]
+    job.call(frames=[{"name": "f", "filename": f, "line": n} for n, f in enumerate(files)])
+    frames = colltrace.load(job.write(tmp_path)).log(0).call(0).frames
+    assert [frame.line for frame in frames] == [*range(8), *range(52, 100)]
+    assert [frame.file for frame in frames if not frame.library] == ["/job/train.py"]
+
+
 def test_rings_that_wrapped_at_different_points_agree(tmp_path):
     job = NcclJob(4, [0, 1], [2, 3])
     for _ in range(10):
@@ -111,7 +134,7 @@ def test_the_status_stands_in_for_entries(tmp_path, options):
     job.steps(3)
     job.call(group="2", ranks=[2], pending=True)
     job.call(ranks=[0, 1, 2], pending=True)
-    report = colltrace.analyze(job.write(tmp_path, encode=as_json, **options))
+    report = colltrace.analyze(job.write(tmp_path, encode=as_json, **options), stall_limit=0)
     assert verdict(report) == [("rank_stuck", [3])]
     assert any("no entry in the dump" in line for line in report.unchecked)
 

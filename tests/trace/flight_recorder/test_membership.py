@@ -1,7 +1,11 @@
 """Gloo's dumps do not list a group's members, and some members may never have used it."""
 
+import pytest
+
 import colltrace
 from support.dumps import NcclJob, as_gloo, verdict
+
+pytestmark = pytest.mark.usefixtures("parsing_in_process")
 
 
 def judged(job, folder):

@@ -1,15 +1,15 @@
 """Dumps that torch itself wrote."""
 
+import json
 import os
-import time
 
 import pytest
 
 import colltrace
-from support.dumps import verdict
+from support.dumps import DAY_MS, MS, undecided, verdict
 from support.launch import Job
 
-pytestmark = pytest.mark.job
+pytestmark = [pytest.mark.job, pytest.mark.usefixtures("parsing_in_process")]
 FORMS = ("pickle", "json")
 
 
@@ -23,10 +23,16 @@ def dumps_of(fault, folder, ring=2000):
     return [folder / form for form in FORMS]
 
 
-def copied_later(folder):
+def newest_entry(folder):
+    dumps = [json.loads(path.read_text()) for path in (folder.parent / "json").iterdir()]
+    return max((dump["entries"][-1] for dump in dumps), key=lambda e: e["time_created_ns"])
+
+
+def analyzed(folder, after_ms):
+    """With files dated so long after the newest call, whatever a busy machine made of it."""
     for path in folder.iterdir():
-        os.utime(path, (time.time() + 86_400,) * 2)
-    return folder
+        os.utime(path, ns=(0, newest_entry(folder)["time_created_ns"] + after_ms * MS))
+    return colltrace.analyze(folder)
 
 
 @pytest.mark.parametrize("ring", [2000, 9])
@@ -41,11 +47,7 @@ def test_a_healthy_job_is_healthy(tmp_path, ring):
 
 def test_a_running_job_has_no_culprit(tmp_path):
     for folder in dumps_of("running", tmp_path):
-        # The time of writing, without what a busy machine adds to it.
-        newest_ns = int(colltrace.load(folder).calls()["issued_ns"].max())
-        for path in folder.iterdir():
-            os.utime(path, ns=(0, newest_ns))
-        assert colltrace.analyze(folder).alarms == []
+        assert analyzed(folder, 0).alarms == analyzed(folder, DAY_MS).alarms == []
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,13 @@ def test_a_running_job_has_no_culprit(tmp_path):
     ],
 )
 def test_a_faulty_job_gets_its_verdict(tmp_path, fault, expected):
-    pickled, as_json = (colltrace.analyze(copied_later(f)) for f in dumps_of(fault, tmp_path))
+    folders = dumps_of(fault, tmp_path)
+    pickled, as_json = (analyzed(f, newest_entry(f)["timeout_ms"]) for f in folders)
     assert verdict(pickled) == verdict(as_json) == [expected]
     for side in pickled.findings[0].sides:
         assert next(f for f in side.stack if not f.library).file.endswith("dumped.py")
+    copied = analyzed(folders[0], DAY_MS)
+    if expected[0] == "rank_stuck":  # a rank that is only slow leaves the same dumps
+        assert undecided(copied)[0] == expected[1]
+    elif fault == "other_call":
+        assert verdict(copied) == [expected]
