@@ -129,7 +129,7 @@ def _row_labels(grid: DelayGrid, stragglers: set[int]) -> dict[int, str]:
 
 def _ranking_card(costs: Sequence[RankCost], stragglers: set[int], names: RankNamer) -> Node:
     """The table of what the job would gain if each of the slowest ranks kept pace."""
-    title = "What mending each would gain"
+    title = "The gain if each kept pace"
     if not costs:
         return card(title, "No replay of a step found anything to gain.")
     longest_ns = max(cost.delay_ns for cost in costs)
@@ -149,7 +149,7 @@ def _ranking_card(costs: Sequence[RankCost], stragglers: set[int], names: RankNa
     about = f"The step's time if that rank alone kept pace, from {costs[0].basis}."
     if not stragglers:
         about += " The verdict names none of them as a straggler."
-    headings = ["Who", "Delay a step", "Step, now → mended", "Time saved"]
+    headings = ["Who", "Delay a step", "Step, now → at pace", "Time saved"]
     return card(title, about, table(headings, rows))
 
 

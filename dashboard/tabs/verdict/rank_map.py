@@ -75,7 +75,7 @@ def _state_counts(by_state: Mapping[str, list[int]], names: RankNamer) -> Node:
         count = span("count", f"{len(ranks):,}")
         detail = span("detail", f"{names.label(ranks)}: {_STATES[state].meaning}")
         rows.append(box("", span(f"swatch {state}"), html.B(state.capitalize()), count, detail))
-    return box("census", rows)
+    return box("state-counts", rows)
 
 
 def _tiles(hosts: _Hosts, report: Report, link: Link) -> Node:
@@ -94,7 +94,7 @@ def _tiles(hosts: _Hosts, report: Report, link: Link) -> Node:
             tiles.append(anchor(f"tile {state}", href, words, title=f"rank {rank}: {state}"))
         name = host if host == _NO_HOST else f"host {host}"
         blocks.append(box("", box("host-name", name), box("tiles", tiles)))
-    return box("hosts roomy" if is_large else "hosts", blocks)
+    return box("hosts large" if is_large else "hosts", blocks)
 
 
 def _side_letters(report: Report) -> dict[int, Node]:
