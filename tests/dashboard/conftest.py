@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import staged
+from support import screens, staged
 from support.dashboard import PATIENCE_MS, Visitor, launch_chromium, serving
 from support.mesh import Job, Slow, simulate
 
@@ -20,6 +20,10 @@ def traces(tmp_path_factory):
     staged.markup_everywhere(folder / "markup")
     staged.crossed_groups(folder / "ring")
     staged.skipped_call(folder / "skip")
+    screens.text_everywhere(folder / f"text {screens.CONTROLS}", screens.CONTROLS)
+    screens.with_secrets(folder / "secrets")
+    screens.late_rank(folder / "late")
+    screens.parted_in_a_library(folder / "trainer")
     simulate(Job(32, 2, 2, steps=20, slow=(Slow([77], 3.0),), odd_rank=101)).write(folder / "wide")
     (folder / "ruined" / "calls").mkdir(parents=True)
     (folder / "ruined" / "calls" / "r0.0.parquet").write_text("not Parquet")

@@ -5,7 +5,10 @@ import pytest
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.queries.calls import flat_calls
 from colltrace.dashboard.tabs.calls.table import CallTable
+from colltrace.trace.loading import load
+from support.cli import write_sealed
 from support.mesh import Job, simulate
+from support.programs import builder_for
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +30,9 @@ def keys(rows):
     [
         ({"op": {"type": "contains", "filter": "REDUCE"}}, "op == 'all_reduce'"),
         ({"op": {"type": "notEqual", "filter": "send"}}, "op != 'send'"),
+        ({"op": {"type": "notContains", "filter": "_"}}, "~op.str.contains('_')"),
+        ({"peer": {"type": "notEqual", "filter": 2}}, "peer.fillna(root).fillna(-9) != 2"),
+        ({"took": {"type": "greaterThanOrEqual", "filter": 0}}, "done_ns.notna()"),
         ({"nbytes": {"type": "greaterThan", "filter": 1 << 22}}, "nbytes > 4194304"),
         ({"outcome": {"type": "startsWith", "filter": "unf"}}, "done_ns.isna()"),
         (
@@ -59,3 +65,10 @@ def test_sorting_by_several_columns_puts_blanks_last_and_pages(trace, table):
 
 def test_it_holds_only_as_many_ranks_as_fit(trace):
     assert flat_calls(Evidence(trace), trace.ranks, 2 * len(trace.log(0))).ranks == [0, 1]
+
+
+def test_a_rank_without_calls_gives_no_rows(tmp_path):
+    trace = load(write_sealed(tmp_path, [builder_for(0, 1)]))
+    table = CallTable(flat_calls(Evidence(trace), trace.ranks, 10))
+    filters = {"op": {"type": "contains", "filter": "x"}}
+    assert table.page(filters, [{"colId": "site", "sort": "asc"}], 0, 100) == ([], 0)

@@ -1,11 +1,13 @@
 """Each tab in a real browser. The `visitor` fails a test on a console error or outside request."""
 
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from colltrace.analyzers.kinds import KINDS
 from colltrace.dashboard.tabs import TABS
+from support.screens import CONTROLS, RAW_CONTROLS, SECRET, SPELLED_OUT
 from support.staged import MARKUP
 
 pytestmark = pytest.mark.browser
@@ -186,6 +188,66 @@ def test_markup_in_a_trace_stays_text(visitor, view):
         expect(page.locator("main .hoverlayer")).to_contain_text(MARKUP)
     assert page.locator("img[src=x], main svg a, a[href='#x']").count() == 0
     assert page.title() == "colltrace"
+
+
+def everything_on(page):
+    """The page's HTML, with folded parts and tooltips, and the text that its figures hold."""
+    return page.evaluate("""() => {
+        const strings = value => typeof value == "string" ? [value]
+            : Object.values(value ?? {}).flatMap(strings);
+        const figures = [...document.querySelectorAll("main .js-plotly-plot")];
+        return document.body.innerHTML + figures.flatMap(figure => strings(figure.data)).join();
+    }""")
+
+
+@pytest.mark.parametrize("view", TABS)
+def test_control_and_direction_characters_are_spelled_out(visitor, view):
+    page = visitor.go(f"trace={quote(f'text {CONTROLS}')}&view={view}")
+    expect(page.locator("header")).to_contain_text(SPELLED_OUT)
+    if view == "calls":
+        column(page, "site").last.click()
+        expect(page.locator("#detail")).to_contain_text(SPELLED_OUT)
+    shown = everything_on(page)
+    assert SPELLED_OUT in shown.partition("<main")[2]
+    assert not RAW_CONTROLS & set(shown)
+
+
+@pytest.mark.parametrize(
+    ("search", "masked"),
+    [
+        ("view=verdict", "token='***'"),
+        ("view=alignment", "shard?***"),
+        ("view=waits", "token='***'"),
+        ("view=calls&rank=0&call=1", "shard?***"),
+        ("view=settings", "OMPI_MCA_plm_rsh_agent"),
+    ],
+)
+def test_a_secret_in_an_older_trace_is_not_shown(visitor, search, masked):
+    shown = everything_on(visitor.go(f"trace=secrets&{search}"))
+    assert masked in shown
+    assert SECRET not in shown
+
+
+def test_a_wait_that_proves_nothing_is_undecided_and_leads_to_who_waits(visitor):
+    page = visitor.go("trace=late")
+    expect(page.locator(".finding .severity").first).to_have_text("undecided")
+    expect(page.locator(".finding.clear")).to_have_count(0)
+    visitor.click(".undecided .button")
+    expect(page.locator(".node.root .who")).to_have_text("rank 1")
+
+
+def test_sides_at_one_line_show_the_library_frames_at_which_they_part(visitor):
+    page = visitor.go("trace=trainer")
+    expect(page.locator(".finding").first.locator(".did > .frame .function")).to_have_text(
+        ["in evaluate", "in train", "in <module>", "in training_step", "in train", "in <module>"]
+    )
+    visitor.go("trace=trainer&view=waits")
+    for function in ("evaluate", "training_step"):
+        expect(page.locator(f".tree .function:has-text('{function}')")).to_be_visible()
+
+
+def test_every_kind_of_finding_names_a_tab_that_exists():
+    assert {kind.view for kind in KINDS.values()} <= {None, *TABS}
 
 
 def test_settings_that_differ_name_their_ranks(visitor):
