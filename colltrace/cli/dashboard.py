@@ -29,7 +29,7 @@ def command(path: Path, port: int | None, host: str, run: str | None, **options:
     from colltrace.dashboard.traces import TraceCache
 
     with listen(host, port) as listener:
-        # The first trace is judged before any thread starts, when analysis can use all cores.
+        # The first trace is judged now, so that bad input ends the command with its message.
         with progress_bar():
             traces = TraceCache(path, run, Options(**options))
             try:
