@@ -122,7 +122,6 @@ class _DelayedBar:
             from rich.console import Console
             from rich.progress import Progress
 
-            # With no refreshing thread, analysis can fork its workers, which start soonest.
             bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
             self._bar = self._stack.enter_context(bar)
             bar.add_task(label)

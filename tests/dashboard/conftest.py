@@ -25,8 +25,9 @@ def traces(tmp_path_factory):
     screens.late_rank(folder / "late")
     screens.parted_in_a_library(folder / "trainer")
     simulate(Job(32, 2, 2, steps=20, slow=(Slow([77], 3.0),), odd_rank=101)).write(folder / "wide")
-    (folder / "ruined" / "calls").mkdir(parents=True)
-    (folder / "ruined" / "calls" / "r0.0.parquet").write_text("not Parquet")
+    for part in ("calls", "events"):
+        (folder / "ruined" / part).mkdir(parents=True)
+        (folder / "ruined" / part / "r0.0.parquet").write_text("not Parquet")
     return folder
 
 
