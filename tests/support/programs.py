@@ -105,6 +105,7 @@ class _Rank:
         room = self.queued.run_ahead if self.queued else 1
         while self.ops and len(self.open) < room and not self.stopped:
             op = self.ops.pop(0)
+            now += 2
             if op.op in _MARKS:
                 self.builder.event(_MARKS[op.op], now, value=self.builder.step + 1)
             elif op.op in ("stuck", "raises", "dies"):
