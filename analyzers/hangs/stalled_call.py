@@ -25,8 +25,8 @@ _NO_DUMP = (
     "out. Read its output. If it wrote to a disk of its own, copy that file in here."
 )
 _NO_FILE = (
-    "It is the only one not known to have made the call. If it wrote to a disk of its own, copy "
-    "that folder in here and analyze again."
+    "Nothing shows that it made the call. If it wrote to a disk of its own, copy that folder in "
+    "here and analyze again."
 )
 
 
@@ -74,12 +74,15 @@ def _fileless(evidence: Evidence, ranks: tuple[int, ...], waits: dict[int, Wait]
         what, hint = "never joined", _NEVER_JOINED
     elif evidence.derive(wait_graph).states[min(waits)].is_dump:
         what, hint = "left no dump", _NO_DUMP
+    trace = evidence.trace
+    # Of several without a file, most may be waiters whose files were lost, or never written.
+    is_sure = op == "init" or trace.world_size - len(trace.ranks) == 1
     return Finding(
         kind="rank_failed",
         severity="error",
         summary=f"{evidence.names.subject(ranks)} {what}, and all others wait in {op}",
         hint=hint,
-        culprits=() if evidence.trace.problems else ranks,  # theirs may be the damaged files
+        culprits=ranks if is_sure and not trace.problems else (),  # theirs may be damaged files
         sides=(Side(ranks, "no trace"), *waiting_sides(evidence, waits)),
         precedence=Precedence.UNEXPLAINED,
         at=call_indices(waits),

@@ -67,6 +67,12 @@ def test_the_only_rank_without_a_file_is_named_when_all_others_wait():
     assert report.unchecked == ["rank 1: no readable file"]
 
 
+def test_of_several_ranks_without_a_file_none_is_blamed():
+    builders = p.play([[SYNC], [SYNC], [stuck(5)], [SYNC]])
+    finding = only_alarm(colltrace.analyze(p.trace_of(builders[:2])))
+    assert (finding.culprits, finding.sides[0].ranks) == ((), (2, 3))
+
+
 def test_a_rank_without_a_file_is_not_blamed_for_another_ranks_fault():
     builders = p.play([[SYNC], [SYNC], [stuck(5)]])
     assert only_alarm(colltrace.analyze(p.trace_of(builders[1:]))).culprits == (2,)

@@ -126,6 +126,37 @@ CASES = {
         (1,),
         "bad batch",
     ),
+    "a_rank_raises_and_waits_in_finally": Case(
+        3,
+        """
+        ready()
+        try:
+            for step in range(5):
+                assert (rank, step) != (1, 2), "bad batch"  # here
+                dist.all_reduce(x)
+        finally:
+            dist.barrier()
+        """,
+        "rank_failed",
+        (1,),
+        "AssertionError: bad batch",
+    ),
+    "a_stage_skips_a_send": Case(
+        2,
+        """
+        pipe = group_of()
+        ready()
+        for step in range(6):
+            if rank:
+                dist.recv(x, 0, group=pipe)  # here
+            elif step != 4:
+                dist.send(x, 1, group=pipe)
+            dist.all_reduce(x)
+        """,
+        "missing_call",
+        (0,),
+        "rank 0 skips a send",
+    ),
     "a_rank_is_killed_in_a_mesh": Case(
         4,
         """
