@@ -54,7 +54,7 @@ def command() -> None:
 
 
 def _try_out(cache: Path) -> None:
-    """No rank may ever load a build that crashes, or that cannot tell two call sites apart."""
+    """Record a small job with a build: no rank may load one that crashes or mixes up sites."""
     trace = cache / "trace"
     environ = {key: value for key, value in os.environ.items() if "COLLTRACE" not in key}
     environ |= {"COLLTRACE_CACHE": str(cache), "COLLTRACE_DIR": str(trace)}
@@ -74,7 +74,9 @@ def _try_out(cache: Path) -> None:
 
 
 def _is_as_expected(trace: Path) -> bool:
-    paths = next((parse_segment(trace, file.name) for file in trace.glob(f"{CALLS}/*")), None)
+    """Whether the trial's calls were recorded by the native kernels, each under its own site."""
+    files = list(trace.glob(f"{CALLS}/*"))
+    paths = parse_segment(trace, files[0].name) if files else None
     if paths is None:
         return False
     segment = read_segment(paths)

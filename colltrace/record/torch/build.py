@@ -19,7 +19,7 @@ _TORCH = Path(torch.__file__).parent
 
 
 def library_path() -> Path:
-    """Its name changes with torch, Python, the platform and the sources."""
+    """The build's file, whose name changes with torch, Python, the platform and the sources."""
     digest = hashlib.sha256(f"{torch.version.git_version} {sys.version}".encode())
     digest.update(str((_TORCH / "lib" / "libtorch_python.so").stat().st_size).encode())
     for source in sorted(_SOURCES.iterdir()):
@@ -31,6 +31,7 @@ def library_path() -> Path:
 
 
 def compile_library(target: Path) -> None:
+    """Compile the native kernels into a file."""
     command = [*shlex.split(os.environ.get("CXX") or "c++"), *_arguments(), "-o", str(target)]
     try:
         compiler = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -48,6 +49,7 @@ def compile_library(target: Path) -> None:
 
 
 def _arguments() -> list[str]:
+    """The compiler's arguments, but for the output."""
     includes = (_TORCH / "include", sysconfig.get_path("include"))
     return [
         str(_SOURCES / "kernels.cpp"),

@@ -11,13 +11,14 @@ from colltrace.record.warning import warn_once
 
 
 def install() -> None:
+    """Patch torch, if it is a version that can be recorded."""
     torch = sys.modules["torch"]
     if not torch.distributed.is_available():
         return
     if torch.__version__ < (2, 6):
         warn_once(f"cannot record this job, which runs on: torch {torch.__version__} is before 2.6")
         return
-    from colltrace.record.stacks import add_library
+    from colltrace.record.packages import add_library
     from colltrace.record.torch import ddp, fsdp, lifecycle, passes, patching, refusals, work
 
     add_library(os.path.dirname(str(torch.__file__)))

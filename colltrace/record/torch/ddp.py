@@ -12,9 +12,10 @@ from torch.distributed import distributed_c10d as c10d
 from torch.nn.parallel import DistributedDataParallel
 
 from colltrace.format.journal import Kind
-from colltrace.record.stacks import frames_from, is_library, is_own
-from colltrace.record.torch.context import Scope
-from colltrace.record.torch.failures import communication_failure
+from colltrace.record.packages import is_library
+from colltrace.record.stacks import frames_from, is_own
+from colltrace.record.torch.context import Scope, thread
+from colltrace.record.torch.failures import communication_failure, is_about_the_call
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session
 from colltrace.record.warning import message_of
@@ -25,11 +26,14 @@ _UNKNOWN = Scope(purpose="gradients")
 
 
 class _Model(NamedTuple):
+    """A DDP model: its name for people, its key among ranks, and its parameters' ids."""
+
     name: str
     key: str | None
     parameters: frozenset[int] = frozenset()
 
     def scope(self, purpose: str, awaited: bool = True) -> Scope:
+        """The scope of the model's calls for some purpose."""
         return Scope(self.name, self.key, purpose, awaited)
 
 
@@ -39,6 +43,7 @@ _names: Counter[str] = Counter()
 
 
 def install() -> None:
+    """Patch DistributedDataParallel."""
     observe(DistributedDataParallel, "__init__", _construct)
     observe(DistributedDataParallel, "__setstate__", _copy)
     observe(DistributedDataParallel, "_pre_forward", _pre_forward)
@@ -51,8 +56,9 @@ def reducing(op: str, from_python: bool) -> Scope | None:
         return None
     node = torch._C._current_autograd_node()
     if node is None:  # a static graph's first step reduces all buckets in a final callback
-        is_static = any(model.static_graph for model in list(_models))
-        return _UNKNOWN if is_static and op == "all_reduce" and not from_python else None
+        if from_python or op != "all_reduce":
+            return None
+        return _UNKNOWN if any(model.static_graph for model in list(_models)) else None
     parameter = id(getattr(node, "variable", None))
     owners = [model for model in list(_models.values()) if parameter in model.parameters]
     if len(owners) == 1:
@@ -62,23 +68,34 @@ def reducing(op: str, from_python: bool) -> Scope | None:
 
 def within(session: Session, scope: Scope) -> Observation:
     """Put down the calls that the observed function makes to a scope."""
-    outer = session.set_scope(scope)
-    _, error = yield
-    session.set_scope(outer)
-    tickets = session.kernels.drain(session.bin("scope")) if scope.awaited else []
-    failure = None if error is None else communication_failure(message_of(error))
+    outer = thread.scope
+    try:
+        session.set_scope(scope)
+        _, error = yield
+    finally:
+        session.set_scope(outer)
+    if scope.awaited:
+        conclude_awaited(session, "scope", error)
+
+
+def conclude_awaited(session: Session, purpose: str, error: BaseException | None) -> None:
+    """Record the ends of the calls that C++ waited for within a scope or a backward pass."""
+    call_ids = session.kernels.take_awaited(session.awaiter(purpose))
     if error is None:
-        session.settled(tickets)
-    elif failure is not None:
-        for ticket in tickets:
-            session.failed(ticket, failure, message_of(error))
+        session.waited_earlier(call_ids)
+        return
+    if not is_about_the_call(error):
+        return
+    failure = communication_failure(message_of(error))
+    if failure is not None:
+        for call_id in call_ids:
+            session.failed(call_id, failure, message_of(error))
 
 
 def _construct(session: Session, model: Any, module: Any, *args: Any, **kwargs: Any) -> Observation:
-    pg = kwargs.get("process_group") or next(
-        (arg for arg in args if isinstance(arg, c10d.ProcessGroup)), c10d._world.default_pg
-    )
-    if not (isinstance(pg, c10d.ProcessGroup) and isinstance(module, torch.nn.Module)):
+    """Observe the making of a model, whose key is its number among the models of its group."""
+    pg = _group_among(*args, kwargs.get("process_group"))
+    if pg is None or not isinstance(module, torch.nn.Module):
         return
     if kwargs.get("device_mesh") is not None:
         pg = kwargs["device_mesh"]
@@ -88,30 +105,48 @@ def _construct(session: Session, model: Any, module: Any, *args: Any, **kwargs: 
     _remember(session, model, known)
 
 
+def _group_among(*arguments: Any) -> Any:
+    """The process group among some arguments, else the default one, if there is one."""
+    for argument in arguments:
+        if isinstance(argument, c10d.ProcessGroup):
+            return argument
+    return c10d._world.default_pg
+
+
 def _copy(session: Session, model: Any, state: Any) -> Observation:
-    """One rank alone may make a copy, so it has no key and takes none from later models."""
+    """Observe the copying of a model. One rank alone may do that, so a copy has no key."""
     if (yield).error is None:
         _remember(session, model, _Model(f"copy of {type(model.module).__name__}", None))
 
 
 def _remember(session: Session, model: Any, known: _Model) -> None:
-    if hasattr(model, "static_graph"):  # or its construction failed
+    """Note a model and its parameters, unless its construction failed."""
+    if hasattr(model, "static_graph"):
         _models[model] = known._replace(parameters=frozenset(map(id, model.module.parameters())))
         session.kernels.forget()
 
 
 def _name(module: Any) -> str:
-    callers = (frame for frame in frames_from(sys._getframe()) if not is_own(frame.f_code))
-    caller, assignment = next(callers, None), None
-    if caller and not is_library(caller.f_code.co_filename):
-        line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
-        assignment = _ASSIGNMENT.match(line)
-    name = assignment[1] if assignment else type(module).__name__
+    """A new model's name: its variable's or else its class's, numbered if it is taken."""
+    name = _assigned_variable() or type(module).__name__
     _names[name] += 1
     return name if _names[name] == 1 else f"{name}#{_names[name]}"
 
 
+def _assigned_variable() -> str | None:
+    """The variable that the calling line assigns to, if that line is the user's."""
+    for frame in frames_from(sys._getframe()):
+        if is_own(frame.f_code):
+            continue
+        if is_library(frame.f_code.co_filename):
+            return None
+        assignment = _ASSIGNMENT.match(linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+        return assignment[1] if assignment else None
+    return None
+
+
 def _pre_forward(session: Session, model: Any, /, *_: Any, **__: Any) -> Observation:
+    """Observe the start of a forward pass, in which DDP may rebuild its buckets."""
     if torch.is_grad_enabled():
         session.mark(Kind.FORWARD)
     if known := _models.get(model):
@@ -119,5 +154,6 @@ def _pre_forward(session: Session, model: Any, /, *_: Any, **__: Any) -> Observa
 
 
 def _sync_buffers(session: Session, model: Any) -> Observation:
+    """Observe the broadcast of a model's buffers."""
     if known := _models.get(model):
         yield from within(session, known.scope("buffers"))

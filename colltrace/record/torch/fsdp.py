@@ -20,11 +20,14 @@ _handle_names: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary
 
 
 def install() -> None:
+    """Patch FSDP as soon as it is imported."""
     after_import(_PACKAGE, _patch)
 
 
 def _patch() -> None:
-    gathering, reducing = (functools.partial(_layer, use) for use in ("parameters", "gradients"))
+    """Patch both generations of FSDP. Where a function is missing, calls only lack their owner."""
+    gathering = functools.partial(_layer, "parameters")
+    reducing = functools.partial(_layer, "gradients")
     patches = (
         ("_fully_shard._fsdp_state", "FSDPState", "_root_pre_forward", _state_forward),
         ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "unshard", gathering),
@@ -35,38 +38,53 @@ def _patch() -> None:
         ("_runtime_utils", "", "_reduce_grad_no_shard", _reduce_handle),
     )
     for module_name, class_name, name, observer in patches:
-        module = sys.modules.get(f"{_PACKAGE}.{module_name}")
-        owner = getattr(module, class_name, None) if class_name else module
-        if owner is not None and name in vars(owner):  # without it, calls only lack their owner
+        owner = sys.modules.get(f"{_PACKAGE}.{module_name}")
+        if class_name:
+            owner = getattr(owner, class_name, None)
+        if owner is not None and name in vars(owner):
             observe(owner, name, observer)
 
 
 def _layer(purpose: str, session: Session, holder: Any, /, *_: Any, **__: Any) -> Observation:
+    """Observe a function that communicates for the layer of a parameter group or a handle."""
     name = getattr(holder, "_module_fqn", None)
-    name = _handle_names.get(holder) if name is None else name
+    if name is None:
+        name = _handle_names.get(holder)
     if name is not None:
-        yield from within(session, Scope(name or _ROOT, name or _ROOT, purpose))
+        name = name or _ROOT
+        yield from within(session, Scope(name, name, purpose))
 
 
 def _reduce_handle(session: Session, state: Any, handle: Any) -> Observation:
+    """Observe FSDP1's reduction of a layer's gradients."""
     return _layer("gradients", session, handle)
 
 
 def _state_forward(session: Session, state: Any, *_: Any) -> Observation:
-    """Every layer comes here, and the first of a pass is the root."""
+    """Observe the start of a layer's forward pass in FSDP2. The first of a pass is the root."""
     is_first = getattr(state._state_ctx, "iter_forward_root", state) is None
-    if is_first and torch.is_grad_enabled() and torch._C._current_graph_task_id() == -1:
+    in_backward = torch._C._current_graph_task_id() != -1
+    if is_first and torch.is_grad_enabled() and not in_backward:
         session.mark(Kind.FORWARD)
     yield
 
 
 def _wrapper_forward(session: Session, state: Any, module: Any, *_: Any) -> Observation:
+    """Observe the start of a layer's forward pass in FSDP1, which learns there if it is root."""
     is_new = state._is_root is None
     yield
-    if state._is_root and torch.is_grad_enabled():
+    if not state._is_root:
+        return
+    if torch.is_grad_enabled():
         session.mark(Kind.FORWARD)
-    if state._is_root and (is_new or not _handle_names):
-        for name, layer in module.named_modules():
-            if (handle := vars(layer).get("_handle")) is not None:
-                parts = (part for part in name.split(".") if not part.endswith("_wrapped_module"))
-                _handle_names[handle] = ".".join(parts)
+    if is_new or not _handle_names:
+        _name_handles(module)
+
+
+def _name_handles(root: Any) -> None:
+    """Name each of FSDP1's handles after its layer."""
+    for name, layer in root.named_modules():
+        handle = vars(layer).get("_handle")
+        if handle is not None:
+            parts = [part for part in name.split(".") if not part.endswith("_wrapped_module")]
+            _handle_names[handle] = ".".join(parts)

@@ -5,51 +5,62 @@ from typing import Any
 
 import torch
 
-from colltrace.format.journal import Kind
-from colltrace.record.torch.failures import failure_to_complete
 from colltrace.record.torch.operators import tensors_in
-from colltrace.record.torch.session import attempt, live
-from colltrace.record.torch.tickets import SHIFT
+from colltrace.record.torch.session import live
+from colltrace.record.torch.work import wait_raised
 
 _MAX_UNAWAITED = 1 << 12
 
 
-def note_tensors(ticket: int, outputs: Any) -> None:
+def note_tensors(call_id: int, outputs: Any) -> None:
+    """Remember the call that fills these tensors."""
     with torch._C.DisableTorchFunction():
-        note_storages(ticket, [_storage(tensor) for tensor in tensors_in(outputs)])
+        note_storages(call_id, [_storage(tensor) for tensor in tensors_in(outputs)])
 
 
-def note_storages(ticket: int, storages: Iterable[int]) -> None:
+def note_storages(call_id: int, storages: Iterable[int]) -> None:
+    """Remember the call that fills the storages at these addresses."""
     if session := live.session:
         if len(session.unawaited) > _MAX_UNAWAITED:
             session.unawaited.clear()
-        session.unawaited.update(dict.fromkeys(filter(None, storages), ticket))
+        session.unawaited.update(dict.fromkeys(filter(None, storages), call_id))
 
 
 def begin_wait_for(tensor: Any) -> int:
+    """Record the wait for a tensor, and return the id of the call that fills it, or 0."""
     with torch._C.DisableTorchFunction():
         return begin_wait(_storage(tensor))
 
 
 def begin_wait(storage: int) -> int:
-    """The ticket of the call that is waited for, or 0."""
+    """Record the wait for a storage, and return the id of the call that fills it, or 0."""
     session = live.session
-    ticket = session.unawaited.pop(storage, 0) if session else 0
-    if session and ticket:
-        # The tensors of a coalesced call share its one completion.
-        for other in [key for key, held in list(session.unawaited.items()) if held == ticket]:
+    if session is None:
+        return 0
+    call_id = session.unawaited.pop(storage, 0)
+    if not call_id:
+        return 0
+    # The tensors of a coalesced call share its one completion.
+    for other, other_id in list(session.unawaited.items()):
+        if other_id == call_id:
             session.unawaited.pop(other, None)
-        attempt(lambda: session.mark(Kind.WAIT, ticket >> SHIFT, 0, session.stack_here()))
-    return ticket
+    session.begin_wait(call_id)
+    return call_id
 
 
-def end_wait(ticket: int, error: str | None) -> None:
+def end_wait(call_id: int, error: BaseException | None) -> None:
+    """Record how a wait ended."""
     session = live.session
-    if session and error is None:
-        attempt(session.returned, ticket)
-    elif session and error is not None:
-        attempt(session.failed, ticket, failure_to_complete(error, alone=False), error)
+    if session is None:
+        return
+    if error is None:
+        session.waited(call_id)
+    else:
+        wait_raised(session, call_id, error)
 
 
 def _storage(tensor: Any) -> int:
-    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else 0
+    """The address of a tensor's storage, or 0 if it has none."""
+    if not torch._C._has_storage(tensor):
+        return 0
+    return int(torch._C._storage_id(tensor))

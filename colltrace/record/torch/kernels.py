@@ -1,192 +1,273 @@
-"""The Python kernels. Each records its operator's call, and passes it on to the backend."""
+"""The Python kernels. Each records its operator's call, and passes it on to the backend.
+
+csrc/kernels.cpp does the same without the GIL.
+"""
 
 import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
-from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
+from torch.distributed import ProcessGroup, ReduceOp, Work, distributed_c10d
 
 from colltrace.record.stacks import Places, stack_key
 from colltrace.record.torch import functional, work
 from colltrace.record.torch.context import thread
-from colltrace.record.torch.operators import position_of, schemas
-from colltrace.record.torch.session import Session, attempt, give_up, live
+from colltrace.record.torch.device.markers import PythonMarkers
+from colltrace.record.torch.device.runtime import Runtime
+from colltrace.record.torch.flags import (
+    COALESCED,
+    FOLLOWED,
+    FROM_PYTHON,
+    FUNCTIONAL,
+    IN_HANDLER,
+    INDEX_SHIFT,
+    USES_EVENTS,
+    USES_FUTURE,
+    Site,
+)
+from colltrace.record.torch.operators import device_in, position_of, schemas
+from colltrace.record.torch.session import Session, attempt, live
 from colltrace.record.torch.sites import describe, report_failure
-from colltrace.record.torch.tickets import FROM_PYTHON, FUNCTIONAL, QUEUED, SHIFT, Site
-from colltrace.record.warning import message_of
 from colltrace.record.writer import PythonWriter
 
-_MAX_SITES = _MAX_IN_BIN = 1 << 12
+_MAX_SITES = _MAX_AWAITED = 1 << 12
 _KEY = torch._C.DispatchKey
 _LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
 _autograd_node = torch._C._current_autograd_node
 _plain_tensors = torch._C.DisableTorchFunction
 _METHOD_PATCHES, _C10D, _AUTOGRAD = vars(work), vars(distributed_c10d), vars(torch.autograd.graph)
+_UNRECORDED = Site(), 0
 _libraries: list[Any] = []  # their kernels last as long as they do
-_routes: dict[int, tuple[Any, bool]] = {}
+
+
+class _Route(NamedTuple):
+    """What a call's dispatch keys say."""
+
+    later_keys: Any  # with which to pass it on
+    is_real: bool  # not traced with fake tensors
+    is_on_cuda: bool
+
+
+_routes: dict[int, _Route] = {}  # by the keys' bits
 
 
 class _Issued(threading.local):
-    ticket = 0
+    """The calls that this thread has just made."""
+
+    from_python = 0  # the id of the last, until the method's patch takes it
+    latest = 0  # the id of the last, whoever made it
 
 
 class PythonKernels:
+    """The state of the Python kernels in one session. `Kernels` describes the methods."""
+
     writer = PythonWriter
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime | None) -> None:
+        self.markers = PythonMarkers(runtime)
         self.sites: dict[Hashable, tuple[Site, Places]] = {}
         self.issued = _Issued()
-        self._bins: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_MAX_IN_BIN))
+        self._awaited: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_MAX_AWAITED))
 
     def start(self) -> None:
+        """Register the kernels, which then stay for the life of the process."""
         if not _libraries:
             _register()
 
     def stop(self) -> None:
-        """The kernels look for the session themselves."""
+        """Do nothing: the kernels look for the session themselves."""
 
     def forget(self) -> None:
+        """Have every call described anew."""
         self.sites = {}
 
-    def take(self) -> int:
+    def take_issued(self) -> int:
+        """The id of the call that this thread just made from Python, once; else 0."""
         issued = self.issued
-        ticket, issued.ticket = issued.ticket, 0
-        return ticket
+        call_id, issued.from_python = issued.from_python, 0
+        return call_id
 
-    def deposit(self, bin: int, ticket: int) -> None:
-        self._bins[bin].append(ticket)
+    def add_awaited(self, awaiter: int, call_id: int) -> None:
+        """Note a call that C++ will have waited for when a scope or backward pass ends."""
+        self._awaited[awaiter].append(call_id)
 
-    def drain(self, bin: int) -> list[int]:
-        held = self._bins.get(bin) or deque()
+    def take_awaited(self, awaiter: int) -> list[int]:
+        """The ids that were noted for an awaiter since the last time."""
+        held = self._awaited[awaiter]
         return [held.popleft() for _ in range(len(held))]
 
     def set_scope(self, token: int) -> None:
-        """The kernels read the scope itself."""
+        """Do nothing: the kernels read the scope itself."""
 
     def set_origin(self, token: int) -> None:
-        """The kernels read the origin itself."""
+        """Do nothing: the kernels read the origin itself."""
 
     def stack_key(self) -> Hashable:
-        return stack_key(sys._getframe(1))
+        """A cheap key for this thread's stack."""
+        return stack_key(sys._getframe())
+
+
+class _Operator:
+    """The kernel of one c10d operator."""
+
+    def __init__(self, name: str, schema: Any) -> None:
+        self._name = name
+        self._redispatch = getattr(torch.ops.c10d, name).default._handle.redispatch_boxed
+        self._readers = [_reader(str(argument.type)) for argument in schema.arguments]
+        self._reduce_op_at = position_of("reduce_op", schema)
+
+    def kernel(self, keys: Any, *args: Any) -> Any:
+        """Record a call, make it, and note what follows from it."""
+        route = _routes.get(keys.raw_repr()) or _new_route(keys)
+        session = live.session
+        if session is None or not route.is_real:
+            return self._redispatch(route.later_keys, *args)
+        kernels: Any = session.kernels
+        frame, before = sys._getframe().f_back, kernels.issued.latest
+        try:
+            site, call_id = attempt(self._record, session, route, args, frame) or _UNRECORDED
+        except BaseException:
+            if kernels.issued.latest != before:  # a signal handler raised, and the call is off
+                attempt(session.withdraw, kernels.issued.latest)
+            raise
+        try:
+            result = self._redispatch(route.later_keys, *args)
+        except Exception as error:
+            report_failure(call_id, error)
+            raise
+        if site.awaiter or call_id & (FOLLOWED | FUNCTIONAL):
+            attempt(_follow_up, session, site, call_id, args, result)
+        return result
+
+    def _record(
+        self, session: Session, route: _Route, args: Any, frame: FrameType | None
+    ) -> tuple[Site, int]:
+        """Write a call's record, and return its site and its id, or 0 if it is not recorded."""
+        kernels: Any = session.kernels
+        key = self._key(session, route, args, frame)
+        known = kernels.sites.get(key) or self._learn(kernels, key, args, frame)
+        site = known[0]
+        if not site.signature:
+            return _UNRECORDED
+        if site.flags & IN_HANDLER:
+            session.note_handling()
+        issued = kernels.issued
+        call_id = session.writer.issue(site.signature, site.counter) << INDEX_SHIFT | site.flags
+        issued.latest = call_id
+        if call_id & (USES_EVENTS | USES_FUTURE):
+            call_id = issued.latest = kernels.markers.before_call(call_id, site.counter)
+        if call_id & FROM_PYTHON:
+            issued.from_python = call_id
+        return site, call_id
+
+    def _key(self, session: Session, route: _Route, args: Any, frame: FrameType | None) -> Hashable:
+        """All that tells one site from another."""
+        parameter = getattr(_autograd_node(), "variable", None)
+        maker = session.origin.token if thread.name is None else thread.name
+        key = [self, id(route), stack_key(frame), thread.scope, maker, id(parameter)]
+        with _plain_tensors():
+            for read, argument in zip(self._readers, args):  # noqa: B905  (strict= is slow)
+                key.append(read(argument) if read else argument)
+            if route.is_on_cuda:
+                index = device_in(args).index
+                key += index, torch._C._cuda_getCurrentRawStream(index)
+        if self._reduce_op_at >= 0:
+            key.append(_reduce_op(args[self._reduce_op_at], frame, parameter))
+        return tuple(key)
+
+    def _learn(
+        self, kernels: PythonKernels, key: Hashable, args: Any, frame: FrameType | None
+    ) -> tuple[Site, Places]:
+        """Describe a call that has not been seen before."""
+        if len(kernels.sites) > _MAX_SITES:
+            kernels.forget()
+        sites = kernels.sites  # if it is forgotten meanwhile, so is this
+        sites[key] = found = describe(self._name, args, frame)
+        return found
+
+
+def _follow_up(session: Session, site: Site, call_id: int, args: Any, result: Any) -> None:
+    """Tell those who will learn of a call's end that it has been made."""
+    if call_id & (FOLLOWED | COALESCED) == FOLLOWED:
+        session.markers.launched(call_id, _work_in(result))
+    if site.awaiter:
+        session.kernels.add_awaited(site.awaiter, call_id)
+    if call_id & FUNCTIONAL:
+        functional.note_tensors(call_id, args[0])
+
+
+def _work_in(result: Any) -> Any:
+    """The Work that an operator returns, alone or after its tensors. None if it gave none."""
+    boxed = result[-1] if type(result) is tuple else result
+    if boxed is None:
+        return None
+    return Work.unbox(boxed)
 
 
 def _register() -> None:
-    c10d, waits = (torch.library.Library(name, "IMPL") for name in ("c10d", "_c10d_functional"))
+    """Put a kernel on every operator, ahead of the backends' own."""
+    c10d = torch.library.Library("c10d", "IMPL")
+    waits = torch.library.Library("_c10d_functional", "IMPL")
     _libraries.extend((c10d, waits))
     for name, schema in schemas().items():
-        c10d.impl(name, _kernel(name, schema), "BackendSelect", with_keyset=True)
+        c10d.impl(name, _Operator(name, schema).kernel, "BackendSelect", with_keyset=True)
     waits.impl("wait_tensor", _wait_tensor_kernel(), "BackendSelect", with_keyset=True)
 
 
-def _route(keys: Any) -> tuple[Any, bool]:
-    """The keys with which to redispatch, and whether the call's tensors are real."""
-    return _routes.setdefault(keys.raw_repr(), (keys & _LATER_KEYS, not keys.has(_KEY.Meta)))
-
-
-def _kernel(name: str, schema: Any) -> Callable[..., Any]:
-    operator = getattr(torch.ops.c10d, name).default
-    redispatch = operator._handle.redispatch_boxed
-    readers = [_reader(str(argument.type)) for argument in schema.arguments]
-    reduce_op_at = max(position_of("reduce_op", schema), 0)
-
-    def kernel(keys: Any, *args: Any) -> Any:
-        keys, real = _routes.get(keys.raw_repr()) or _route(keys)
-        session = live.session
-        if session is None or not real:
-            return redispatch(keys, *args)
-        kernels: Any = session.kernels
-        try:
-            frame, parameter = sys._getframe().f_back, getattr(_autograd_node(), "variable", None)
-            with _plain_tensors():
-                arguments = [read(arg) if read else arg for read, arg in zip(readers, args)]  # noqa: B905
-            key = (
-                kernel,
-                id(keys),
-                stack_key(frame),
-                thread.scope,
-                session.origin.token if thread.name is None else thread.name,
-                id(parameter),
-                reduce_op_at and _reduce_op(args[reduce_op_at], frame, parameter),
-                *arguments,
-            )
-            site = (kernels.sites.get(key) or _learn(kernels, key, name, args, frame))[0]
-            ticket = site.signature and _issue(session, site, args)
-        except Exception as error:
-            give_up(error)
-            ticket = 0
-        if not ticket:
-            return redispatch(keys, *args)
-        try:
-            result = redispatch(keys, *args)
-        except Exception as error:
-            report_failure(ticket, message_of(error))
-            raise
-        for bin in site.bins:
-            kernels.deposit(bin, ticket)
-        if ticket & FUNCTIONAL:
-            attempt(functional.note_tensors, ticket, args[0])
-        return result
-
-    return kernel
-
-
-def _learn(kernels: PythonKernels, key: Hashable, *call: Any) -> tuple[Site, Places]:
-    if len(kernels.sites) > _MAX_SITES:
-        kernels.forget()
-    sites = kernels.sites  # if it is forgotten meanwhile, so is this
-    sites[key] = found = describe(*call)
-    return found
-
-
-def _issue(session: Session, site: Site, args: Any) -> int:
-    ticket = session.writer.issue(site.signature, site.counter) << SHIFT | site.traits
-    if ticket & FROM_PYTHON:
-        session.kernels.issued.ticket = ticket  # type: ignore[attr-defined]
-    if session.timer and ticket & QUEUED:
-        session.timer.start(ticket, args)
-    return ticket
+def _new_route(keys: Any) -> _Route:
+    """The route of dispatch keys that have not been seen before."""
+    route = _Route(keys & _LATER_KEYS, not keys.has(_KEY.Meta), keys.has(_KEY.CUDA))
+    return _routes.setdefault(keys.raw_repr(), route)
 
 
 def _wait_tensor_kernel() -> Callable[..., Any]:
-    operator = torch.ops._c10d_functional.wait_tensor.default
-    redispatch = operator._handle.redispatch_boxed
+    """The kernel that records the wait for a functional collective."""
+    redispatch = torch.ops._c10d_functional.wait_tensor.default._handle.redispatch_boxed
 
     def kernel(keys: Any, tensor: Any) -> Any:
-        keys, real = _routes.get(keys.raw_repr()) or _route(keys)
-        ticket = real and live.session and attempt(functional.begin_wait_for, tensor)
-        if not ticket:
-            return redispatch(keys, tensor)
+        route = _routes.get(keys.raw_repr()) or _new_route(keys)
+        call_id = None
+        if route.is_real and live.session:
+            call_id = attempt(functional.begin_wait_for, tensor)
+        if not call_id:
+            return redispatch(route.later_keys, tensor)
         try:
-            result = redispatch(keys, tensor)
+            result = redispatch(route.later_keys, tensor)
         except Exception as error:
-            functional.end_wait(ticket, message_of(error))
+            attempt(functional.end_wait, call_id, error)
             raise
-        functional.end_wait(ticket, None)
+        attempt(functional.end_wait, call_id, None)
         return result
 
     return kernel
 
 
 def _reduce_op(boxed: Any, frame: Any, parameter: Any) -> Hashable:
-    """Asking the box costs half as much as a bare kernel, so it is the last resort."""
-    if parameter is not None and (frame is None or frame.f_globals is _AUTOGRAD):
+    """A key for a call's reduce op. Asking the box is slow, so that is the last resort."""
+    caller_globals = frame.f_globals if frame else _AUTOGRAD
+    if parameter is not None and caller_globals is _AUTOGRAD:
         return None  # DDP's reducer, which always treats a parameter alike
-    caller = frame.f_back if frame and frame.f_globals is _METHOD_PATCHES else None
+    caller = frame.f_back if caller_globals is _METHOD_PATCHES else None
     if caller and caller.f_globals is _C10D:
         op: Hashable = caller.f_locals.get("op")
         if type(op) is ReduceOp.RedOpType:
             return op
-    return str(getattr(boxed, "op", str)())  # torch 2.6 cannot say
+    if not hasattr(boxed, "op"):
+        return None  # torch 2.6, where the scope has it
+    return str(boxed.op())
 
 
 def _tensor(tensor: Any) -> Hashable:
+    """A key for a tensor."""
     return tensor.dtype, tensor.shape
 
 
 def _tensors(tensors: Any) -> Hashable:
+    """A key for a list of tensors."""
     if len(tensors) == 1:
         (tensor,) = tensors
         return tensor.dtype, tensor.shape
@@ -194,7 +275,7 @@ def _tensors(tensors: Any) -> Hashable:
 
 
 def _reader(type_name: str) -> Callable[[Any], Hashable] | None:
-    """What of an argument tells one call from another. None: the argument itself."""
+    """The function that makes a key of an argument of some type. None: it is its own key."""
     readers: dict[str, Callable[[Any], Hashable] | None] = {
         "Tensor": _tensor,
         "List[Tensor]": _tensors,

@@ -10,10 +10,18 @@ from torch.distributed import ReduceOp
 
 from colltrace.format.ops import ANY
 
+_CPU = torch.device("cpu")
+
 Facts = dict[str, Any]  # fields of a Signature
 
 
 class Operator(NamedTuple):
+    """The operation that a c10d operator makes, and where its tensors are.
+
+    `allgather_(outputs, inputs, ...)`, with one output for each member, is
+    `Operator("all_gather", input=1, output=0, per_member="out")`.
+    """
+
     op: str
     input: int | None = 0  # the positions of its tensor arguments
     output: int | None = None
@@ -30,6 +38,7 @@ OPERATORS = {
     "allgather_coalesced_": Operator("all_gather", 1, 0),
     "allgather_into_tensor_coalesced_": Operator("all_gather", 1, 0),
     "gather_": Operator("gather", 1, 0, "out"),
+    "gather_into_tensor_": Operator("gather", 1, 0),
     "scatter_": Operator("scatter", 1, 0, "in"),
     "reduce_scatter_": Operator("reduce_scatter", 1, 0, "in"),
     "_reduce_scatter_base_": Operator("reduce_scatter", 1, 0),
@@ -48,21 +57,30 @@ REDUCE_OPS = {int(op): name.lower() for name, op in ReduceOp.RedOpType.__members
 @cache
 def schemas() -> dict[str, Any]:
     """The schema of every operator that takes a group, also those that later versions add."""
-    names = (name for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::"))
-    found = {name[6:]: torch._C._get_schema(name, "") for name in names if "." not in name}
-    return {name: one for name, one in found.items() if position_of("process_group", one) >= 0}
+    found = {}
+    for full_name in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = full_name.partition("::")
+        if namespace != "c10d" or "." in name:
+            continue
+        schema = torch._C._get_schema(full_name, "")
+        if position_of("process_group", schema) >= 0:
+            found[name] = schema
+    return found
 
 
 def position_of(argument: str, schema: Any) -> int:
-    """-1 if the operator has no such argument."""
-    return next((n for n, own in enumerate(schema.arguments) if own.name == argument), -1)
+    """The position of an operator's argument, or -1 if it has none of that name."""
+    names = [own.name for own in schema.arguments]
+    return names.index(argument) if argument in names else -1
 
 
 def operator_of(name: str) -> Operator:
+    """A known operator, or one of which only the name is known."""
     return OPERATORS.get(name) or Operator(name.strip("_"), None)
 
 
 def tensors_in(argument: Any) -> Iterator[Any]:
+    """The tensors of an argument, which may be nested lists."""
     if isinstance(argument, torch.Tensor):
         yield argument
     elif isinstance(argument, list):
@@ -70,41 +88,71 @@ def tensors_in(argument: Any) -> Iterator[Any]:
             yield from tensors_in(item)
 
 
+def device_in(arguments: Sequence[Any]) -> Any:
+    """The device of a call's first tensor."""
+    for argument in arguments:
+        for tensor in tensors_in(argument):
+            return tensor.device
+    return _CPU
+
+
 def facts_of(name: str, arguments: Mapping[str, Any], members: Sequence[int]) -> Facts:
-    operator, values = operator_of(name), list(arguments.values())
+    """The fields of a signature that follow from an operator's arguments."""
+    operator = operator_of(name)
     facts = {"op": operator.op} | _ranks(name, arguments, members)
-    for side, prefix, position in (("in", "", operator.input), ("out", "out_", operator.output)):
-        tensors = [] if position is None else list(tensors_in(values[position]))
-        if not tensors:
-            continue
-        facts |= {prefix + field: value for field, value in sizes_of(tensors).items()}
-        splits = arguments.get(f"{side}put_split_sizes")
-        if splits:
-            row = math.prod(tensors[0].shape[1:]) * tensors[0].element_size()
-            facts |= {f"{side}_splits": tuple(rows * row for rows in splits), "uneven": True}
-        elif side in operator.per_member and len({tensor.shape for tensor in tensors}) > 1:
-            facts |= {f"{side}_splits": tuple(map(_nbytes, tensors)), "uneven": True}
+    facts |= _side("in", operator, arguments)
+    facts |= _side("out", operator, arguments)
     if hasattr(arguments.get("reduce_op"), "op"):
         facts["reduce_op"] = REDUCE_OPS.get(arguments["reduce_op"].op())
     return facts
 
 
-def sizes_of(tensors: Sequence[Any]) -> Facts:
-    """A sparse tensor counts as its dense shape, since ranks rightly differ in what is filled."""
+def sizes_of(tensors: Sequence[Any], prefix: str = "") -> Facts:
+    """The dtype, shapes and size of tensors.
+
+    A sparse tensor counts as its dense shape, since ranks rightly differ in what is filled.
+    """
     dtypes = [str(tensor.dtype).removeprefix("torch.") for tensor in tensors]
-    periods = (n for n in range(1, len(dtypes) + 1) if dtypes == dtypes[:n] * (len(dtypes) // n))
     return {
-        "dtype": ",".join(dtypes[: next(periods)]),
-        "shapes": tuple(tuple(tensor.shape) for tensor in tensors),
-        "nbytes": sum(map(_nbytes, tensors)),
+        f"{prefix}dtype": ",".join(_shortest_repeat(dtypes)),
+        f"{prefix}shapes": tuple(tuple(tensor.shape) for tensor in tensors),
+        f"{prefix}nbytes": sum(map(_nbytes, tensors)),
     }
 
 
+def _side(side: str, operator: Operator, arguments: Mapping[str, Any]) -> Facts:
+    """The sizes and splits of a call's "in" or "out" side."""
+    position, prefix = (operator.input, "") if side == "in" else (operator.output, "out_")
+    if position is None:
+        return {}
+    tensors = list(tensors_in(list(arguments.values())[position]))
+    if not tensors:
+        return {}
+    facts = sizes_of(tensors, prefix)
+    splits = arguments.get(f"{side}put_split_sizes")
+    if splits:
+        row = math.prod(tensors[0].shape[1:]) * tensors[0].element_size()
+        facts |= {f"{side}_splits": tuple(rows * row for rows in splits), "uneven": True}
+    elif side in operator.per_member and len(set(facts[f"{prefix}shapes"])) > 1:
+        facts |= {f"{side}_splits": tuple(map(_nbytes, tensors)), "uneven": True}
+    return facts
+
+
+def _shortest_repeat(items: list[str]) -> list[str]:
+    """The shortest list that gives this one when it is repeated."""
+    for length in range(1, len(items)):
+        if items == items[:length] * (len(items) // length):
+            return items[:length]
+    return items
+
+
 def _nbytes(tensor: Any) -> int:
+    """A tensor's size as if it were dense."""
     return int(tensor.numel() * tensor.element_size())
 
 
 def _ranks(name: str, arguments: Mapping[str, Any], members: Sequence[int]) -> Facts:
+    """A call's tag, and its root or peer as a global rank."""
     facts = {"tag": arguments.get("tag"), "peer": ANY if name == "recv_any_source_" else None}
     for argument, field in (("root_rank", "root"), ("src", "peer"), ("dst", "peer")):
         if 0 <= arguments.get(argument, -1) < len(members):

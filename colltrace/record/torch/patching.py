@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch._C._dynamo import eval_frame
 
+from colltrace.record.guard import ignoring
 from colltrace.record.stacks import is_own
 from colltrace.record.torch.session import attempt, live
 
@@ -16,13 +17,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 _is_traced = torch.compiler.is_dynamo_compiling
 
 
-class Outcome(NamedTuple):
+class CallResult(NamedTuple):
+    """How a call of an observed function ended."""
+
     result: Any = None
     error: BaseException | None = None
 
 
 # An observer takes the session and the call's arguments. Where it yields, the call is made.
-Observation = Generator[None, Outcome, None]
+Observation = Generator[None, CallResult, None]
 
 
 def observe(
@@ -33,39 +36,44 @@ def observe(
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _is_traced() or live.broken or not (live.session or always):
+        if _is_traced() or live.broken:
             return original(*args, **kwargs)
-        observation = _begin(observer, args, kwargs)
+        if live.session is None and not always:
+            return original(*args, **kwargs)
+        observation = attempt(_begin, observer, args, kwargs)
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            attempt(_end, observation, Outcome(error=error))
+            attempt(_end, observation, CallResult(error=error))
             raise
-        attempt(_end, observation, Outcome(result))
+        attempt(_end, observation, CallResult(result))
         return result
 
     replace(owner, name, wrapper)
 
 
 def _begin(observer: Callable[..., Observation], args: Any, kwargs: Any) -> Observation | None:
-    try:
+    """Run an observer up to where it yields."""
+    observation = None
+    with ignoring(TypeError):  # the caller's mistake, which the original is about to report
         observation = observer(live.session, *args, **kwargs)
-    except TypeError:
-        return None  # the caller's mistake, which the original is about to report
-    attempt(next, observation, None)
+    if observation:
+        next(observation, None)
     return observation
 
 
-def _end(observation: Observation | None, outcome: Outcome) -> None:
+def _end(observation: Observation | None, outcome: CallResult) -> None:
+    """Tell an observer how the call ended, and run it to its end."""
+    if observation is None:
+        return
     try:
-        if observation:
-            observation.send(outcome)
-    except StopIteration:
+        observation.send(outcome)
+    except StopIteration:  # one that a signal handler raised would come as a RuntimeError
         return
 
 
 def replace(owner: Any, name: str, wrapper: Any) -> None:
-    """Also in the modules of its package that have imported the original by name."""
+    """Replace a function, also in the modules of its package that have imported it by name."""
     original = vars(owner)[name]
     setattr(owner, name, wrapper)
     if not isinstance(owner, type):
@@ -96,7 +104,7 @@ def patch_methods(cls: Any, makers: dict[str, Callable[[Any], Any]]) -> None:
 
 
 def without_dynamo(function: F) -> F:
-    """For slow paths that call into the standard library, which torch.compile might compile."""
+    """Keep torch.compile from compiling the standard library beneath a slow path."""
 
     @functools.wraps(function)
     def wrapper(*args: Any) -> Any:
@@ -110,28 +118,33 @@ def without_dynamo(function: F) -> F:
 
 
 def hide_from_dynamo() -> None:
-    """torch.compile tries to compile every frame that runs beneath a compiled function."""
+    """Have torch.compile skip the recorder's code: it tries every frame beneath a compiled one."""
     for name, module in list(sys.modules.items()):
         if name.startswith(("colltrace.record", "colltrace.format")):
             for code in _codes_in(module):
                 _skip(code)
 
 
-def _codes_in(holder: Any, depth: int = 0) -> Iterator[CodeType]:
-    if isinstance(holder, CodeType):
-        yield holder
-        members = [const for const in holder.co_consts if isinstance(const, CodeType)]
-    elif isinstance(holder, FunctionType):
-        members = [holder.__code__] if is_own(holder.__code__) else []
-    elif depth == 0 or (isinstance(holder, type) and holder.__module__.startswith("colltrace")):
-        members = list(vars(holder).values()) if depth < 2 else []
-    else:
-        members = []
-    for member in members:
-        yield from _codes_in(member, depth + 1)
+def _codes_in(module: Any) -> Iterator[CodeType]:
+    """The recorder's code objects in a module's functions and classes."""
+    for member in vars(module).values():
+        is_own_class = isinstance(member, type) and member.__module__.startswith("colltrace")
+        functions = vars(member).values() if is_own_class else (member,)
+        for function in functions:
+            if isinstance(function, FunctionType) and is_own(function.__code__):
+                yield from _with_nested(function.__code__)
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    """A code object, and those of the functions within it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
 
 
 def _skip(code: CodeType) -> None:
+    """Have torch.compile leave one code object alone."""
     if hasattr(eval_frame, "set_code_exec_strategy"):
         action = eval_frame._FrameAction
         strategy = eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)

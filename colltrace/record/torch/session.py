@@ -4,85 +4,120 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from time import monotonic_ns
 from types import FrameType
 from typing import Any, Protocol, TypeVar
 
-from colltrace.format.journal import Done, Failure, Kind
+from colltrace.format.journal import Done, Failure, Kind, Release
 from colltrace.format.records import Error, Group, Signature
+from colltrace.record import steps
 from colltrace.record.config import Config
+from colltrace.record.guard import is_the_jobs, with_headroom
+from colltrace.record.handling import is_handling
 from colltrace.record.recording import RankInfo, Recording
-from colltrace.record.sink import slots_of
 from colltrace.record.stacks import Places, places_from
 from colltrace.record.torch.context import Origin, Scope, thread
-from colltrace.record.torch.device import DeviceProgress
+from colltrace.record.torch.device.markers import Markers, Point
+from colltrace.record.torch.device.monitor import DeviceMonitor
+from colltrace.record.torch.device.runtime import Runtime
+from colltrace.record.torch.flags import (
+    BARRIER,
+    BLOCKING,
+    FOLLOWED,
+    INDEX_SHIFT,
+    QUEUED,
+    RECORDED,
+    TIMED,
+    index_of,
+)
 from colltrace.record.torch.groups import Groups, counter_of
-from colltrace.record.torch.tickets import BARRIER, QUEUED, RECORDED, SHIFT
-from colltrace.record.torch.timing import DeviceTimer
 from colltrace.record.warning import warn_once
 from colltrace.record.writer import NO_COUNTER, MakeRoom, SlotWriter
 
 T = TypeVar("T")
 _MAX_MESSAGE_LENGTH = 2000
 # Plain numbers, since an enum's members are slow to look up and to add.
-_DONE, _OBSERVED, _UPPER_BOUND, _ENQUEUED = map(
-    int, (Kind.DONE, Done.OBSERVED, Done.UPPER_BOUND, Done.ENQUEUED)
-)
+_DONE, _OBSERVED, _ENQUEUED = int(Kind.DONE), int(Done.OBSERVED), int(Done.ENQUEUED)
+_AFTER_CALL, _AFTER_WAIT = int(Point.AFTER_CALL), int(Point.AFTER_WAIT)
 
 
 class Kernels(Protocol):
     """What the Python kernels and the native ones both offer. One serves one session."""
 
-    def writer(self, make_room: MakeRoom, lock: Any, /) -> SlotWriter: ...
+    @property
+    def markers(self) -> Markers:
+        """The markers that the kernels leave around queued calls."""
 
-    def start(self) -> None: ...
+    def writer(self, make_room: MakeRoom, lock: Any, /) -> SlotWriter:
+        """Make the writer that the kernels will use."""
 
-    def stop(self) -> None: ...
+    def start(self) -> None:
+        """Begin to record calls."""
+
+    def stop(self) -> None:
+        """Pass calls on without recording them."""
 
     def forget(self) -> None:
         """Have every call described anew."""
 
-    def take(self) -> int:
-        """The ticket of the call that this thread just made from Python, or 0."""
+    def take_issued(self) -> int:
+        """The id of the call that this thread just made from Python, once; else 0."""
 
-    def deposit(self, bin: int, ticket: int, /) -> None: ...
+    def add_awaited(self, awaiter: int, call_id: int, /) -> None:
+        """Note a call that C++ will have waited for when a scope or backward pass ends."""
 
-    def drain(self, bin: int, /) -> list[int]: ...
+    def take_awaited(self, awaiter: int, /) -> list[int]:
+        """The ids that were noted for an awaiter since the last time."""
 
-    def set_scope(self, token: int, /) -> None: ...
+    def set_scope(self, token: int, /) -> None:
+        """Tell the kernels the hash of this thread's scope."""
 
-    def set_origin(self, token: int, /) -> None: ...
+    def set_origin(self, token: int, /) -> None:
+        """Tell the kernels for which origin torch's own threads work."""
 
-    def stack_key(self) -> Hashable: ...
+    def stack_key(self) -> Hashable:
+        """A cheap key for this thread's stack."""
 
 
 class Session:
-    def __init__(self, config: Config, source: RankInfo, kernels: Kernels, timed: bool) -> None:
-        self.kernels = kernels
+    """One rank's recording, with all that the kernels and patches share."""
+
+    def __init__(
+        self, config: Config, source: RankInfo, kernels: Kernels, runtime: Runtime | None
+    ) -> None:
+        self.kernels, self.markers = kernels, kernels.markers
         self.recording = Recording(config, source, kernels.writer)
         self.journal, self.stacks = self.recording.journal, self.recording.stacks
         self.writer = self.journal.writer
-        self.mark, self.take = self.writer.mark, kernels.take
+        self.mark = self.writer.mark
         self.groups = Groups(kernels.forget)
-        self.progress = DeviceProgress(self.writer, kernels.drain)
-        self.timer = DeviceTimer(self.writer) if timed else None
+        self.monitor = DeviceMonitor(self.recording, self.markers, runtime)
         self.origin = Origin()
-        self.backwards: list[Origin] = []
+        self.backwards: list[Origin] = []  # the passes under way, on any thread
+        self.blocking: dict[int, int] = {}  # blocking calls' ids, by the id of their Work
         self.handles: dict[int, Any] = {}  # by the id of their Work
-        self.unawaited: dict[int, int] = {}  # functional collectives' tickets, by their storage
+        self.lost_handles: deque[Any] = deque()  # those whose Work has died
+        self.unawaited: dict[int, int] = {}  # functional collectives' ids, by their storage
         self._refs = itertools.count(1)
         self._signatures: dict[Signature, int] = {}
-        self.recording.chores += [self.progress.watch, self.make_space]
+        self.recording.chores += [self.make_space, self.release_lost_handles]
+        self.recording.before_close += [self.release_lost_handles, self.monitor.finish]
+        steps.listeners.append(self.monitor.begin_step)
         self.journal.on_close = self._closed
 
     def stop(self) -> None:
+        """Record no further call. It takes no lock, so a forked child may call it."""
         live.session = None
         self.kernels.stop()
+        self.monitor.stop()
+        if self.monitor.begin_step in steps.listeners:
+            steps.listeners.remove(self.monitor.begin_step)
 
     def _closed(self) -> None:
-        """By a failure, or at the process's end. No other recording follows either."""
+        """Stop for good: the journal was closed by a failure, or at the process's end."""
         if live.session is self:
             live.broken = True
             self.stop()
@@ -91,10 +126,11 @@ class Session:
         """The ref of a signature, given without its own, its group's and its stack's."""
         with self.journal.lock:
             self.make_space()
+            group_ref = 0
             if group:
                 self.journal.define(group)
-            stack = self.stacks.of_places(places)
-            key = replace(signature, group=group.ref if group else 0, stack=stack)
+                group_ref = group.ref
+            key = replace(signature, group=group_ref, stack=self.stacks.of_places(places))
             if key not in self._signatures:
                 ref = next(self._refs)
                 self.journal.define(replace(key, ref=ref))
@@ -102,6 +138,7 @@ class Session:
             return self._signatures[key]
 
     def make_space(self) -> None:
+        """Forget all definitions, if there are too many to repeat in each segment."""
         with self.journal.lock:
             if self.journal.crowded:
                 self.journal.retire_definitions()
@@ -110,82 +147,146 @@ class Session:
                 self.kernels.forget()
 
     def issue(self, op: str, group: Group | None, counted: bool = True, **facts: Any) -> int:
-        """Record a call that passes through no kernel, and return its ticket."""
-        name, places = self.whereabouts(sys._getframe(1))
-        ref = self.intern(Signature(0, op, thread=name, **facts), group, places)
-        counter = counter_of(group, op, facts.get("peer")) if group and counted else NO_COUNTER
-        return self.writer.issue(ref, counter) << SHIFT | RECORDED
+        """Record a call that passes through no kernel, and return its id."""
+        name, places = self.thread_and_stack(sys._getframe())
+        signature = Signature(0, op, thread=name, **{"in_handler": is_handling(), **facts})
+        ref = self.intern(signature, group, places)
+        counter = NO_COUNTER
+        if group and counted:
+            counter = counter_of(group, op, facts.get("peer"))
+        if signature.in_handler:
+            self.note_handling()
+        return self.writer.issue(ref, counter) << INDEX_SHIFT | RECORDED
 
-    def whereabouts(self, frame: FrameType | None) -> tuple[str, Places]:
+    def note_handling(self) -> None:
+        """Record the exception that this thread is handling, before a call."""
+        self.recording.handled.note(self.thread_name())
+
+    def thread_and_stack(self, frame: FrameType | None) -> tuple[str, Places]:
         """The thread and the stack to which a call is put down."""
         if thread.name is not None:
             return thread.name, places_from(frame)
         return self.thread_name(), places_from(frame) + self.origin.places
 
     def thread_name(self) -> str:
-        name = self.origin.thread if thread.name is None else thread.name
-        return "callback" if name is None else name
+        """The name of this thread, or of the one for which it works."""
+        if thread.name is not None:
+            return thread.name
+        if self.origin.thread is not None:
+            return self.origin.thread
+        return "callback"
 
     def stack_here(self) -> int:
-        return self.stacks.recall(sys._getframe(1), self.kernels.stack_key())[0]
+        """The ref of this thread's stack."""
+        return self.stacks.recall(sys._getframe(), self.kernels.stack_key())[0]
 
     def origin_here(self) -> Origin:
-        _, places = self.stacks.recall(sys._getframe(1), key := self.kernels.stack_key())
+        """This thread and its stack, as the origin of what torch's own threads do next."""
+        key = self.kernels.stack_key()
+        _, places = self.stacks.recall(sys._getframe(), key)
         return Origin(hash((key, thread.name)), places, thread.name)
 
     def set_origin(self, origin: Origin) -> None:
+        """Put the calls of torch's own threads down to an origin."""
         self.origin = origin
         self.kernels.set_origin(origin.token)
 
-    def set_scope(self, scope: Scope) -> Scope:
-        """Returns the scope that it replaces."""
-        outer, thread.scope = thread.scope, scope
+    def set_scope(self, scope: Scope) -> None:
+        """Put this thread's calls in a scope."""
+        thread.scope = scope
         self.kernels.set_scope(hash(scope))
-        return outer
 
-    def bin(self, purpose: str) -> int:
-        return hash((purpose, self.thread_name()))
+    def awaiter(self, purpose: str) -> int:
+        """The key of this thread's "scope", or of its backward pass's "gradients"."""
+        return hash((purpose, self.thread_name())) or 1
 
-    def returned(self, ticket: int, source: int = -1) -> None:
-        """The host has waited for a call. NCCL's barrier alone waits for the device, too."""
-        enqueued = ticket & (QUEUED | BARRIER) == QUEUED
-        self.mark(_DONE, ticket >> SHIFT, source + 1, 0, _ENQUEUED if enqueued else _OBSERVED)
-        if self.timer and enqueued:
-            self.timer.finish(ticket)
+    def begin_wait(self, call_id: int) -> None:
+        """Record that this thread starts to wait for an asynchronous call."""
+        self.mark(Kind.WAIT, index_of(call_id), 0, self.stack_here())
+        if call_id & TIMED:
+            self.markers.leave(Point.BEFORE_WAIT, call_id)
 
-    def settled(self, tickets: Iterable[int]) -> None:
-        """C++ has waited for these calls, at some time before now."""
-        for ticket in tickets:
-            self.mark(_DONE, ticket >> SHIFT, 0, 0, _ENQUEUED if ticket & QUEUED else _UPPER_BOUND)
-            if self.timer and ticket & QUEUED:
-                self.timer.finish(ticket)
+    def returned(self, call_id: int, source: int = -1) -> None:
+        """Record that the host goes on. Of queued calls, only a barrier waits for the device."""
+        is_only_enqueued = call_id & (QUEUED | BARRIER) == QUEUED
+        done = _ENQUEUED if is_only_enqueued else _OBSERVED
+        self.mark(_DONE, call_id >> INDEX_SHIFT, source + 1, 0, done)
 
-    def failed(self, ticket: int, failure: Failure, message: str) -> None:
-        call, thread.failure = ticket >> SHIFT, message.partition("\n")[0]
+    def waited(self, call_id: int, source: int = -1) -> None:
+        """Record the end of a wait, which puts the caller's stream behind the call."""
+        self.returned(call_id, source)
+        if call_id & FOLLOWED:
+            self.markers.leave(_AFTER_CALL if call_id & BLOCKING else _AFTER_WAIT, call_id)
+
+    def waited_earlier(self, call_ids: Iterable[int]) -> None:
+        """Record that C++ has waited for these calls, at some time before now."""
+        for call_id in call_ids:
+            if call_id & QUEUED:
+                self.waited(call_id)
+            else:
+                self.mark(_DONE, index_of(call_id), 0, 0, Done.UPPER_BOUND)
+
+    def failed(self, call_id: int, failure: Failure, message: str) -> None:
+        """Record that a call ended in an error."""
+        index = index_of(call_id)
+        thread.failure = message.partition("\n")[0]
         if failure == Failure.REFUSED:
-            self.writer.give_back(call)
-        self.mark(Kind.FAILED, call, 0, 0, failure)
-        self.journal.append(slots_of(Error(monotonic_ns(), call, message[:_MAX_MESSAGE_LENGTH])))
+            self.writer.give_back(index)
+        if call_id & FOLLOWED:
+            self.markers.leave(Point.WITHDRAWN, call_id)
+        self.mark(Kind.FAILED, index, 0, 0, failure)
+        self.journal.note(Error(monotonic_ns(), index, message[:_MAX_MESSAGE_LENGTH]))
+
+    def withdraw(self, call_id: int) -> None:
+        """Record that a call was written down, and then not made."""
+        self.writer.give_back(index_of(call_id))
+        if call_id & FOLLOWED:
+            self.markers.leave(Point.WITHDRAWN, call_id)
+        self.mark(Kind.FAILED, index_of(call_id), 0, 0, Failure.WITHDRAWN)
+
+    def release_lost_handles(self) -> None:
+        """Forget the handles whose Work has died, and record those that nobody had waited for."""
+        with self.journal.lock:
+            while self.lost_handles:
+                handle: Any = self.lost_handles.popleft()
+                key = handle.key
+                if handle.is_owed:
+                    handle.mark(Kind.RELEASE, detail=Release.DROPPED)
+                if self.handles.get(key) is handle:
+                    self.handles.pop(key)
 
 
 class _Live:
+    """The process's recording of torch."""
+
     session: Session | None = None
-    broken = False
+    broken = False  # a recording has ended or failed, and no other may follow
 
 
 live = _Live()
 
 
 def attempt(action: Callable[..., T], /, *args: Any, **kwargs: Any) -> T | None:
-    """Run the recorder's code, so that an error in it stops the recording and not the job."""
+    """Run the recorder's code, so that an error in it stops the recording and not the job.
+
+    What a signal handler of the job raises meanwhile passes through.
+    """
     try:
-        return action(*args, **kwargs)
+        return with_headroom(action, *args, **kwargs)
     except Exception as error:
-        give_up(error)
+        # Only attributes are read here, since the stack may have no room for one more call.
+        inner = error.__traceback__.tb_next  # type: ignore[union-attr]
+        action_began = inner is not None and inner.tb_next is not None
+        if error.__class__ is RecursionError and not action_began:
+            raise  # the job has reached its limit
+        if with_headroom(is_the_jobs, error):
+            raise
+        with_headroom(give_up, error)
         return None
 
 
 def give_up(error: Exception) -> None:
+    """Stop recording for good, because of an error of the recorder's."""
     live.broken = True
     if session := live.session:
         session.journal.cut(error)

@@ -1,6 +1,5 @@
 """What a call means. Either kind of kernel asks here, the first time that it meets a call."""
 
-import itertools
 from collections.abc import Sequence
 from functools import cache
 from types import FrameType
@@ -10,25 +9,30 @@ import torch
 from torch.distributed import ProcessGroup, c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
-from colltrace.format.ops import ANY, Lane, lane_of
+from colltrace.format.ops import ANY
 from colltrace.format.records import Signature
-from colltrace.record.stacks import Places, frames_from, is_library, is_own
-from colltrace.record.torch import ddp, tickets
+from colltrace.record.handling import is_handling
+from colltrace.record.packages import is_library
+from colltrace.record.stacks import Places, frames_from, is_own
+from colltrace.record.torch import ddp, flags
 from colltrace.record.torch.context import Scope, thread
-from colltrace.record.torch.failures import failure_to_issue
-from colltrace.record.torch.groups import counter_of
-from colltrace.record.torch.operators import Facts, facts_of, schemas, tensors_in
+from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
+from colltrace.record.torch.flags import Site
+from colltrace.record.torch.groups import Carrier, counter_of
+from colltrace.record.torch.operators import Facts, device_in, facts_of, schemas
 from colltrace.record.torch.patching import without_dynamo
 from colltrace.record.torch.session import Session, attempt, live
-from colltrace.record.torch.tickets import Site
 from colltrace.record.torch.work import is_method_patch
+from colltrace.record.warning import message_of
 
 _C10D_FILES = (c10d.__file__, c10d_logger.__file__)
 _ALWAYS_BLOCKING = {"send", "recv", "monitored_barrier"}
-_MODE_TRAITS = {"blocking": tickets.BLOCKING, "handle": tickets.HANDLE, "managed": 0}
+_BATCHING = {"batch_isend_irecv", "_coalescing_manager"}
 
 
 class _Caller(NamedTuple):
+    """The Python code that makes a call."""
+
     from_python: bool
     functions: tuple[str, ...] = ()  # of torch.distributed's own, innermost first
     is_async: bool = True
@@ -39,98 +43,152 @@ class _Caller(NamedTuple):
 def describe(
     name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool = False
 ) -> tuple[Site, Places]:
-    """The places keep alive the code objects by whose addresses the kernel knows the call."""
+    """The site of a call of the named operator, and the places of its stack.
+
+    The places keep alive the code objects by whose addresses the kernel knows the call.
+    """
     session = live.session
+    if session is None:
+        return Site(), ()
     with torch._C.DisableTorchFunction():
-        found = session and attempt(_describe, session, name, args, frame, in_method)
-    return found or (Site(), ())
+        return attempt(_describe, session, name, args, frame, in_method) or (Site(), ())
 
 
-def report_failure(ticket: int, message: str) -> None:
-    if session := live.session:
-        attempt(session.failed, ticket, failure_to_issue(message), message)
+def report_failure(call_id: int, error: BaseException) -> None:
+    """Record the error that a backend raised as a call was made."""
+    session = live.session
+    if session and call_id:
+        attempt(_report_failure, session, call_id, error)
+
+
+def _report_failure(session: Session, call_id: int, error: BaseException) -> None:
+    """Record a call's error, unless it is the job's own."""
+    if is_about_the_call(error):
+        message = message_of(error)
+        session.failed(call_id, failure_to_issue(message), message)
 
 
 def _describe(
     session: Session, name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool
 ) -> tuple[Site, Places]:
+    """Define a call's signature, and work out its site."""
     arguments = dict(zip(_argument_names(name), args, strict=False))
-    pg = ProcessGroup.unbox(arguments["process_group"])
-    group = session.groups.find(pg)
-    device = next((tensor.device for tensor in tensors_in(list(args))), torch.device("cpu"))
-    thread_name, places = session.whereabouts(frame)
-    if group is None or device.type == "meta":
-        return Site(traits=tickets.BORROWED * (thread.name is None)), places
+    pg, device = ProcessGroup.unbox(arguments["process_group"]), device_in(args)
+    carrier = session.groups.carrier(pg, device.type)
+    thread_name, places = session.thread_and_stack(frame)
+    site_flags = flags.ON_TORCH_THREAD if thread.name is None else 0
+    if carrier is None or device.type == "meta":
+        return Site(flags=site_flags), places
     caller = _caller(frame, in_method)
-    facts = facts_of(name, arguments, group.ranks)
+    facts = facts_of(name, arguments, carrier.group.ranks)
     facts |= _manner(caller, name, facts)
-    facts["queued"] = session.groups.is_queued(pg, device.type)
-    if facts["queued"]:
-        facts["tag"] = None  # NCCL matches sends and receives by their order alone
-    signature = Signature(0, thread=thread_name, **facts)
-    traits, bins = _follow_up(session, signature, caller)
+    facts |= _route(carrier, device)
+    signature = Signature(0, thread=thread_name, in_handler=is_handling(), **facts)
+    counter = counter_of(carrier.group, signature.op, signature.peer)
+    awaiter = _awaiter(session, signature, caller)
+    site_flags |= _flags(signature, caller, arguments, awaiter)
     if signature.queued:
-        bins += (session.progress.bin(group, pg, device),)
-    counter = counter_of(group, signature.op, signature.peer)
-    return Site(session.intern(signature, group, places), counter, traits, bins), places
+        site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
+        site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
+    ref = session.intern(signature, carrier.group, places)
+    return Site(ref, counter, site_flags, awaiter), places
 
 
 @cache
 def _argument_names(name: str) -> list[str]:
+    """The names of an operator's arguments, in order."""
     return [argument.name for argument in schemas()[name].arguments]
 
 
 def _caller(frame: FrameType | None, in_native_patch: bool) -> _Caller:
-    if not (in_native_patch or (frame and is_method_patch(frame.f_code))):
+    """What the stack says of the code that makes a call."""
+    in_python_patch = frame is not None and is_method_patch(frame.f_code)
+    if not (in_native_patch or in_python_patch):
         return _Caller(from_python=False)
-    foreign = [outer for outer in frames_from(frame) if not is_own(outer.f_code)]
-    inner = list(itertools.takewhile(lambda f: f.f_code.co_filename in _C10D_FILES, foreign))
+    inner, in_library = [], True
+    for outer in frames_from(frame):
+        if outer.f_code.co_filename in _C10D_FILES:
+            inner.append(outer)
+        elif not is_own(outer.f_code):
+            in_library = is_library(outer.f_code.co_filename)
+            break
     functions = tuple(f.f_code.co_name for f in inner if f.f_code.co_filename == c10d.__file__)
-    is_async = inner[0].f_locals.get("async_op", True) if inner else True
-    outer = foreign[len(inner) :]
-    return _Caller(
-        True,
-        functions,
-        bool(is_async) and _ALWAYS_BLOCKING.isdisjoint(functions),
-        not outer or is_library(outer[0].f_code.co_filename),
-    )
+    is_async = _ALWAYS_BLOCKING.isdisjoint(functions)
+    if inner and not inner[0].f_locals.get("async_op", True):
+        is_async = False
+    return _Caller(True, functions, is_async, in_library)
 
 
 def _manner(caller: _Caller, name: str, facts: Facts) -> Facts:
-    """How the call is made, and for whom."""
-    scope = thread.scope
-    owner = scope if scope.owner else ddp.reducing(facts["op"], caller.from_python) or Scope()
-    of_objects = any("object" in function for function in caller.functions)
-    if scope.coalescing or (caller.is_async and caller.in_library):
-        mode = "managed"
-    else:
-        mode = "handle" if caller.is_async else "blocking"
-    return {
+    """The fields of a signature that say how the call is made, and for whom."""
+    scope = owner = thread.scope
+    if not scope.owner:
+        owner = ddp.reducing(facts["op"], caller.from_python) or Scope()
+    manner = {
         "api": caller.functions[-1] if caller.functions else name.strip("_"),
-        "mode": mode,
-        "batched": scope.coalescing
-        or not {"batch_isend_irecv", "_coalescing_manager"}.isdisjoint(caller.functions),
-        "reduce_op": facts.get("reduce_op") or ("reduce" in name and scope.reduce_op) or None,
+        "mode": _mode(caller),
+        "batched": scope.coalescing or not _BATCHING.isdisjoint(caller.functions),
         "owner": owner.owner,
         "owner_key": owner.owner_key,
-        "purpose": "object" if of_objects else owner.purpose,
+        "purpose": owner.purpose,
     }
+    if any("object" in function for function in caller.functions):
+        manner["purpose"] = "object"
+    if "reduce" in name and not facts.get("reduce_op"):
+        manner["reduce_op"] = scope.reduce_op
+    return manner
 
 
-def _follow_up(session: Session, call: Signature, caller: _Caller) -> tuple[int, tuple[int, ...]]:
-    """A call's traits, and the bin in which it waits for C++ to be done with it."""
-    of_ddp = call.purpose == "gradients" and not thread.scope.owner
-    bins: tuple[int, ...] = ()
-    if not caller.from_python and (of_ddp or thread.scope.awaited):
-        bins = (session.bin("gradients" if of_ddp else "scope"),)
+def _mode(caller: _Caller) -> str:
+    """Who waits for a call: see `Signature.mode`."""
+    if thread.scope.coalescing:
+        return "managed"
+    if not caller.is_async:
+        return "blocking"
+    return "managed" if caller.in_library else "handle"
+
+
+def _route(carrier: Carrier, device: Any) -> Facts:
+    """The fields of a signature that say where the call runs."""
+    route: Facts = {"queued": carrier.is_queued, "backend": carrier.backend}
+    if device.type != "cpu":
+        route["device"] = str(device)
+    if device.type == "cuda":
+        route["stream"] = torch._C._cuda_getCurrentStream(device.index)[0]
+    if carrier.is_queued:
+        route["tag"] = None  # NCCL matches sends and receives by their order alone
+    return route
+
+
+def _is_ddp_bucket(call: Signature) -> bool:
+    """Whether a call reduces gradients for DDP, and not for FSDP, whose calls have a scope."""
+    return call.purpose == "gradients" and not thread.scope.owner
+
+
+def _awaiter(session: Session, call: Signature, caller: _Caller) -> int:
+    """The key of the backward pass or scope within which C++ waits for a call, or 0."""
+    if caller.from_python:
+        return 0
+    if _is_ddp_bucket(call):
+        return session.awaiter("gradients")
+    return session.awaiter("scope") if thread.scope.awaited else 0
+
+
+def _flags(call: Signature, caller: _Caller, arguments: Facts, awaiter: int) -> int:
+    """The flags that follow from a call's signature and caller."""
+    is_coalesced = thread.scope.coalescing
     holds = {
-        tickets.FROM_PYTHON: caller.from_python,
-        tickets.FUNCTIONAL: not (caller.from_python or bins),
-        tickets.BORROWED: thread.name is None,
-        tickets.QUEUED: call.queued,
-        tickets.GRADIENTS: of_ddp,
-        tickets.ANY_SOURCE: call.peer == ANY,
-        tickets.PLAIN: lane_of(call.op) == Lane.COLLECTIVE and not call.batched,
-        tickets.BARRIER: call.op == "barrier",
+        flags.RECORDED: True,
+        flags.FROM_PYTHON: caller.from_python,
+        flags.FUNCTIONAL: not (caller.from_python or awaiter),
+        flags.BLOCKING: call.mode == "blocking",
+        flags.HANDLE: call.mode == "handle",
+        flags.QUEUED: call.queued,
+        flags.GRADIENTS: _is_ddp_bucket(call),
+        flags.ANY_SOURCE: call.peer == ANY,
+        flags.BARRIER: call.op == "barrier",
+        flags.COALESCED: is_coalesced and caller.from_python,
+        flags.SYNCHRONOUS: not (is_coalesced or arguments.get("async_op", True)),
+        flags.IN_HANDLER: call.in_handler,
     }
-    return tickets.RECORDED | _MODE_TRAITS[call.mode] | sum(filter(holds.get, holds)), bins
+    return sum(flag for flag, is_set in holds.items() if is_set)

@@ -13,145 +13,181 @@ from torch.distributed import ProcessGroup, Work
 from colltrace.format.journal import Done, Kind, Release
 from colltrace.record.torch import refusals
 from colltrace.record.torch.context import thread
-from colltrace.record.torch.failures import failure_to_complete
+from colltrace.record.torch.failures import failure_to_complete, is_about_the_call
+from colltrace.record.torch.flags import ANY_SOURCE, BLOCKING, FOLLOWED, GRADIENTS, HANDLE, index_of
 from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.patching import patch_methods
-from colltrace.record.torch.session import Session, attempt, give_up, live
-from colltrace.record.torch.tickets import ANY_SOURCE, BLOCKING, GRADIENTS, HANDLE, SHIFT
+from colltrace.record.torch.session import Session, attempt, live
 from colltrace.record.warning import message_of
 
 Method = Callable[..., Any]
 
-IS_LEGACY = position_of("async_op", schemas()["allreduce_"]) < 0
-_POLL_NS = 1_000_000_000
+OPERATORS_LACK_ASYNC_OP = position_of("async_op", schemas()["allreduce_"]) < 0  # before torch 2.8
+_POLL_NS = 1_000_000_000  # polls that find nothing are written this often
 _HANDING_OVER = ("get_future", "get_future_result", "block_current_stream", "synchronize", "boxed")
 _graphs_may_wait = torch._C._distributed_c10d._allow_inflight_collective_as_graph_input
 
 
-class Handle:
-    """What is known of a Work that Python code holds. It never keeps the Work alive."""
+class Handle(weakref.ref[Any]):
+    """A weak reference to a Work that Python code holds, and what is known of its calls.
 
-    def __init__(self, session: Session, work: Any, tickets: Sequence[int], pg: Any) -> None:
-        self._session, self._tickets, self._key = session, tickets, id(work)
-        self._watcher = weakref.ref(work, self._lost)
-        self._group = session.groups.find(pg) if tickets[0] & ANY_SOURCE else None
-        self._owed = bool(tickets[0] & HANDLE) and not _graphs_may_wait()
-        self._done = self._handed_over = False
+    The Work's death runs no Python code, since Python would swallow what a signal handler raised
+    there. It only puts the handle among the session's lost ones.
+    """
+
+    def __new__(cls, session: Session, work: Any, *_: Any) -> "Handle":
+        return super().__new__(cls, work, session.lost_handles.append)
+
+    def __init__(self, session: Session, work: Any, call_ids: Sequence[int], pg: Any) -> None:
+        self.key = id(work)
+        self.is_owed = bool(call_ids[0] & HANDLE) and not _graphs_may_wait()  # a wait, by the user
+        self._session, self._call_ids = session, call_ids
+        self._group = session.groups.find(pg) if call_ids[0] & ANY_SOURCE else None
+        self._is_done = self._is_handed_over = False
         self._polls = self._polled_ns = 0
-        session.handles[self._key] = self
+        with session.journal.lock:
+            session.release_lost_handles()
+            session.handles[self.key] = self
 
     def begin_wait(self) -> None:
-        self._owed = False
-        if not (self._done or self._tickets[0] & BLOCKING):
-            self._write_polls()
-            self._mark(Kind.WAIT, ref=self._session.stack_here())
+        """Record that a thread starts to wait, unless that is part of the call itself."""
+        self.is_owed = False
+        if self._is_done or self._call_ids[0] & BLOCKING:
+            return
+        self._write_polls()
+        for call_id in self._call_ids:
+            self._session.begin_wait(call_id)
 
-    def end_wait(self, work: Any, completed: bool) -> None:
-        if completed and not self._done:
-            self._done = True
-            source = self._group.ranks[work._source_rank()] if self._group else -1
-            for ticket in self._tickets:
-                self._session.returned(ticket, source)
+    def end_wait(self, work: Any) -> None:
+        """Record that a wait has returned."""
+        if self._is_done:
+            return
+        self._is_done = True
+        source = self._group.ranks[work._source_rank()] if self._group else -1
+        for call_id in self._call_ids:
+            self._session.waited(call_id, source)
 
-    def fail(self, error: Exception) -> None:
-        for ticket in self._tickets:
-            wait_failed(self._session, ticket, error)
+    def wait_raised(self, work: Any, error: BaseException) -> None:
+        """Record that a wait ended in an exception."""
+        if not is_about_the_call(error):
+            self.end_wait(work)
+        elif not isinstance(error, TypeError):  # which is about the arguments of the wait itself
+            for call_id in self._call_ids:
+                wait_raised(self._session, call_id, error)
 
     def polled(self, completed: bool) -> None:
-        if self._done:
+        """Record the answer of `is_completed`."""
+        if self._is_done:
             return
         if completed:
             self._write_polls()
-            self._done, self._owed = True, False
-            self._mark(Kind.DONE, detail=Done.UPPER_BOUND)
+            self._is_done, self.is_owed = True, False
+            self.mark(Kind.DONE, detail=Done.UPPER_BOUND)
             return
         self._polls += 1
         if monotonic_ns() - self._polled_ns > _POLL_NS:
             self._write_polls()
 
     def hand_over(self) -> None:
-        if self._done or self._handed_over:
+        """Record that a future or the framework takes over the waiting."""
+        if self._is_done or self._is_handed_over:
             return
-        session, self._owed, self._handed_over = self._session, False, True
-        self._mark(Kind.RELEASE, detail=Release.HANDED_OVER)
-        if self._tickets[0] & GRADIENTS:
-            for ticket in self._tickets:
-                session.kernels.deposit(session.bin("gradients"), ticket)
+        session, self.is_owed, self._is_handed_over = self._session, False, True
+        self.mark(Kind.RELEASE, detail=Release.HANDED_OVER)
+        if self._call_ids[0] & GRADIENTS:
+            for call_id in self._call_ids:
+                session.kernels.add_awaited(session.awaiter("gradients"), call_id)
         elif thread.name is not None and not session.backwards:
             session.set_origin(session.origin_here())
 
+    def mark(self, kind: int, value: int = 0, ref: int = 0, detail: int = 0) -> None:
+        """Write an event for each of the calls."""
+        for call_id in self._call_ids:
+            self._session.mark(kind, index_of(call_id), value, ref, detail)
+
     def _write_polls(self) -> None:
+        """Write the count of the polls that have found nothing since the last time."""
         if self._polls:
-            self._mark(Kind.POLL, self._polls, self._session.stack_here())
+            self.mark(Kind.POLL, self._polls, self._session.stack_here())
             self._polls, self._polled_ns = 0, monotonic_ns()
-
-    def _lost(self, _: object) -> None:
-        self._session.handles.pop(self._key, None)
-        if self._owed and live.session is self._session:
-            attempt(self._mark, Kind.RELEASE, detail=Release.DROPPED)
-
-    def _mark(self, kind: int, value: int = 0, ref: int = 0, detail: int = 0) -> None:
-        for ticket in self._tickets:
-            self._session.mark(kind, ticket >> SHIFT, value, ref, detail)
 
 
 def install() -> None:
+    """Patch the methods of ProcessGroup and Work."""
     patch_methods(ProcessGroup, dict.fromkeys(refusals.METHODS, _issuing))
-    if IS_LEGACY:
+    if OPERATORS_LACK_ASYNC_OP:
         patch_methods(ProcessGroup, dict.fromkeys(refusals.METHODS, _explaining))
-    patch_methods(ProcessGroup, {"_start_coalescing": _starting, "_end_coalescing": _ending})
+    batching = {"_start_coalescing": _starting_batch, "_end_coalescing": _ending_batch}
+    patch_methods(ProcessGroup, batching | {"abort": _aborting})
     waiting = {"wait": _waiting, "is_completed": _polling}
     patch_methods(Work, waiting | dict.fromkeys(_HANDING_OVER, _handing_over))
 
 
 def is_method_patch(code: CodeType) -> bool:
+    """Whether this is the code of a patch on a method of ProcessGroup that makes a call."""
     return code.co_filename == __file__ and code.co_name in refusals.METHODS
 
 
+def follow(session: Session, work: Any, call_id: int, pg: Any) -> None:
+    """Tie a call that Python made to its batch or its Work."""
+    if thread.batch is not None:
+        thread.batch.append(call_id)
+    elif work is None:
+        session.returned(call_id)
+    else:
+        Handle(session, work, (call_id,), pg)
+
+
+def wait_raised(session: Session, call_id: int, error: BaseException) -> None:
+    """Record a wait that ended in an exception.
+
+    Python runs a signal handler only once torch has returned, so its exception means success.
+    """
+    if not is_about_the_call(error):
+        session.waited(call_id)
+        return
+    message = message_of(error)
+    session.failed(call_id, failure_to_complete(message, alone=bool(call_id & BLOCKING)), message)
+
+
 def _issuing(original: Method) -> Method:
+    """The patch of a method that makes a call, such as `allreduce`."""
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         session = live.session
         if session is None:
             return original(self, *args, **kwargs)
         try:
             work = original(self, *args, **kwargs)
-        except Exception as error:
-            if not session.take():
-                attempt(refusals.refused, session, original.__name__, self, message_of(error))
+        except BaseException as error:
+            if not session.kernels.take_issued():
+                attempt(refusals.method_raised, session, original.__name__, self, error)
             raise
-        ticket = session.take()
-        if ticket & (BLOCKING | ANY_SOURCE) == BLOCKING and work is not None:
-            session.handles[id(work)] = ticket  # torch waits at once, so a ticket is enough
-        elif ticket:
-            attempt(follow, session, work, ticket, self)
+        call_id = session.kernels.take_issued()
+        if call_id & (BLOCKING | ANY_SOURCE) == BLOCKING and work is not None:
+            session.blocking[id(work)] = call_id  # torch waits at once, so no Handle is needed
+        elif call_id:
+            attempt(follow, session, work, call_id, self)
         return work
 
     return method
 
 
-def follow(session: Session, work: Any, ticket: int, pg: Any) -> None:
-    if thread.batch is not None:
-        thread.batch.append(ticket)
-    elif work is None:
-        session.returned(ticket)
-    else:
-        Handle(session, work, (ticket,), pg)
-
-
 def _explaining(original: Method) -> Method:
-    """Tells the kernel what the operators of older versions of torch do not."""
+    """A further patch of such a method, which tells the kernel what older operators do not."""
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         session = live.session
         if session is None:
             return original(self, *args, **kwargs)
-        caller = sys._getframe(1)
-        is_torch = caller.f_globals.get("__name__") == "torch.distributed.distributed_c10d"
-        async_op = bool(caller.f_locals.get("async_op")) if is_torch else None
-        reduce_op = getattr(args[-1], "reduceOp", None) if args else None
-        name = reduce_op and reduce_op.op.name.lower()
-        outer = session.set_scope(thread.scope._replace(async_op=async_op, reduce_op=name))
+        caller, outer = sys._getframe().f_back, thread.scope
+        async_op = reduce_op = None
+        if caller and caller.f_globals.get("__name__") == "torch.distributed.distributed_c10d":
+            async_op = bool(caller.f_locals.get("async_op"))
+        if args and hasattr(args[-1], "reduceOp"):
+            reduce_op = args[-1].reduceOp.op.name.lower()
         try:
+            session.set_scope(outer._replace(async_op=async_op, reduce_op=reduce_op))
             return original(self, *args, **kwargs)
         finally:
             session.set_scope(outer)
@@ -159,7 +195,9 @@ def _explaining(original: Method) -> Method:
     return method
 
 
-def _starting(original: Method) -> Method:
+def _starting_batch(original: Method) -> Method:
+    """The patch of `_start_coalescing`."""
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
         if session := live.session:
@@ -170,71 +208,94 @@ def _starting(original: Method) -> Method:
     return method
 
 
-def _ending(original: Method) -> Method:
-    """Coalesced calls share the one Work that this returns."""
+def _ending_batch(original: Method) -> Method:
+    """The patch of `_end_coalescing`, which launches a batch's calls and returns their one Work."""
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        session, tickets, thread.batch = live.session, thread.batch, None
+        session, call_ids, thread.batch = live.session, thread.batch, None
         if session:
             session.set_scope(thread.scope._replace(coalescing=False))
-        if not (session and tickets):
+        if not (session and call_ids):
             return original(self, *args, **kwargs)
         try:
             work = original(self, *args, **kwargs)
         except Exception as error:
-            for ticket in tickets:
-                attempt(wait_failed, session, ticket, error)
+            attempt(_batch_raised, session, call_ids, error)
             raise
-        if work is None:
-            attempt(session.settled, tickets)
-        else:
-            attempt(Handle, session, work, tickets, self)
+        attempt(_follow_batch, session, work, call_ids, self)
         return work
 
     return method
 
 
+def _batch_raised(session: Session, call_ids: list[int], error: Exception) -> None:
+    """Record the error with which a batch's launch ended."""
+    if is_about_the_call(error):
+        for call_id in call_ids:
+            wait_raised(session, call_id, error)
+
+
+def _follow_batch(session: Session, work: Any, call_ids: list[int], pg: Any) -> None:
+    """Tie a batch's calls to its Work. Without one, the batch ran on the caller's stream."""
+    if work is None:
+        session.waited_earlier(call_id | BLOCKING for call_id in call_ids)
+        return
+    for call_id in call_ids:
+        if call_id & FOLLOWED:
+            session.markers.launched(call_id, work)
+    Handle(session, work, call_ids, pg)
+
+
+def _aborting(original: Method) -> Method:
+    """The patch of `abort`."""
+
+    def method(self: Any) -> Any:
+        if session := live.session:
+            attempt(session.monitor.note_abort, self)
+        return original(self)
+
+    return method
+
+
 def _waiting(original: Method) -> Method:
+    """The patch of `Work.wait`."""
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         session = live.session
-        known = session and session.handles.get(id(self))
-        if not (session and known):
+        if session is None:
             return original(self, *args, **kwargs)
-        if type(known) is not int:
-            return _wait_for_handle(known, original, self, args, kwargs)
-        del session.handles[id(self)]
+        if handle := _handle_of(self):
+            return _wait_for_handle(handle, original, self, args, kwargs)
+        call_id = session.blocking.pop(id(self), 0)
+        if not call_id:
+            return original(self, *args, **kwargs)
         try:
             completed = original(self, *args, **kwargs)
-        except Exception as error:
-            attempt(wait_failed, session, known, error)
+        except BaseException as error:
+            attempt(wait_raised, session, call_id, error)
             raise
-        try:
-            session.returned(known)
-        except Exception as error:
-            give_up(error)
+        attempt(session.waited, call_id)
         return completed
 
     return method
 
 
 def _wait_for_handle(handle: Handle, wait: Method, work: Any, args: Any, kwargs: Any) -> Any:
+    """Wait for a Work that has a handle, and record the wait."""
     attempt(handle.begin_wait)
     try:
         completed = wait(work, *args, **kwargs)
-    except Exception as error:
-        if not isinstance(error, TypeError):  # which is about the arguments of the wait itself
-            attempt(handle.fail, error)
+    except BaseException as error:
+        attempt(handle.wait_raised, work, error)
         raise
-    attempt(handle.end_wait, work, completed)
+    if completed:
+        attempt(handle.end_wait, work)
     return completed
 
 
-def wait_failed(session: Session, ticket: int, error: Exception) -> None:
-    message = message_of(error)
-    session.failed(ticket, failure_to_complete(message, alone=bool(ticket & BLOCKING)), message)
-
-
 def _polling(original: Method) -> Method:
+    """The patch of `Work.is_completed`."""
+
     def method(self: Any) -> Any:
         completed = original(self)
         if handle := _handle_of(self):
@@ -245,6 +306,8 @@ def _polling(original: Method) -> Method:
 
 
 def _handing_over(original: Method) -> Method:
+    """The patch of a method of Work after which its holder need not wait, as `get_future`."""
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
         if handle := _handle_of(self):
@@ -255,5 +318,11 @@ def _handing_over(original: Method) -> Method:
 
 
 def _handle_of(work: Any) -> Handle | None:
-    known = live.session and live.session.handles.get(id(work))
-    return known if isinstance(known, Handle) else None
+    """A Work's handle. One that is filed under its id may be a dead Work's."""
+    session = live.session
+    if session is None:
+        return None
+    handle: Handle | None = session.handles.get(id(work))
+    if handle is None or handle() is not work:
+        return None
+    return handle

@@ -146,7 +146,7 @@ def test_a_stack_runs_from_torch_out_to_the_user(ranks):
     frames = ranks[0].one("send").frames
     assert (frames[0].function, frames[0].library, frames[0].source) == ("isend", True, "")
     [user] = [frame for frame in frames if not frame.library]
-    assert user.branch == (user.line - 1, user.line - 1)
+    assert (user.branches[0].statement, user.branches[0].arm) == (user.line - 1, user.line - 1)
     assert not any("/colltrace/record/" in frame.file for frame in frames)
 
 

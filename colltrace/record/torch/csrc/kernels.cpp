@@ -7,6 +7,8 @@
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/library.h>
 
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
 namespace colltrace {
@@ -30,6 +32,26 @@ void add_value(Digest& digest, const IValue& value) {
   } else if (value.isBool()) {
     digest.add(uint64_t{value.toBool()});
   }
+}
+
+// Adds the device and the stream of a call's first tensor. False if this argument has none.
+bool add_stream(Digest& digest, const IValue& value) {
+  if (value.isList()) {
+    for (const IValue& item : value.toListRef()) {
+      if (add_stream(digest, item)) return true;
+    }
+  }
+  if (!value.isTensor() || !value.toTensor().defined()) return false;
+  c10::Device device = value.toTensor().device();
+  digest.add(device.index());
+  if (device.is_cuda()) digest.add(c10::impl::getDeviceGuardImpl(device.type())->getStream(device).id());
+  return true;
+}
+
+// The Work that an operator has returned, as its last result, or null.
+c10d::Work* work_in(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
+  if (op.schema().returns().empty() || !stack.back().isObject()) return nullptr;
+  return static_cast<c10d::Work*>(stack.back().toObjectRef().getSlot(0).toCapsule().get());
 }
 
 // The parameter whose gradient this thread is accumulating tells one DDP model from another.
@@ -61,18 +83,21 @@ class Collective : public c10::OperatorKernel {
     Kernels* kernels = recording(keys);
     Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
     Site site{};
-    uint64_t ticket = kernels ? issue(*kernels, keys, arguments, site) : 0;
-    if (!ticket) return op.redispatchBoxed(keys & kLaterKeys, stack);
+    uint64_t call_id = kernels ? issue(*kernels, keys, arguments, site) : 0;
+    if (!call_id) return op.redispatchBoxed(keys & kLaterKeys, stack);
     Storages outputs;
-    if (ticket & kFunctional) add_storages(outputs, arguments[0]);
+    if (call_id & kFunctional) add_storages(outputs, arguments[0]);
     try {
       op.redispatchBoxed(keys & kLaterKeys, stack);
     } catch (const std::exception& error) {
-      kernels->tell_error("report_failure", ticket, error);
+      kernels->tell_error("call_failed", call_id, error);
       throw;
     }
-    for (int64_t bin : site.bins) kernels->deposit(bin, ticket);
-    if (!outputs.empty()) kernels->tell("note_storages", ticket, outputs);
+    if ((call_id & (kFollowed | kCoalesced)) == kFollowed) {
+      kernels->markers.launched(call_id, work_in(op, *stack));
+    }
+    if (site.awaiter) kernels->add_awaited(site.awaiter, call_id);
+    if (!outputs.empty()) kernels->tell("note_storages", call_id, outputs);
   }
 
  private:
@@ -81,14 +106,18 @@ class Collective : public c10::OperatorKernel {
       bool in_method = std::exchange(current.in_method, false);
       site = kernels.find(name_, digest_of(keys, arguments), arguments, in_method);
       if (!site.signature) return 0;
-      uint64_t ticket = kernels.writer->issue(site.signature, site.counter) << kShift | site.traits;
-      if (ticket & kFromPython) current.ticket = ticket;
-      return ticket;
+      if (site.flags & kInHandler) kernels.tell("note_handling");
+      uint64_t index = kernels.writer->issue(site.signature, site.counter);
+      uint64_t call_id = index << kIndexShift | site.flags;
+      if (call_id & (kUsesEvents | kUsesFuture)) {
+        call_id = kernels.markers.before_call(call_id, site.counter);
+      }
+      if (call_id & kFromPython) current.issued = call_id;
+      return call_id;
+    } catch (const py::error_already_set&) {
+      throw;  // from a signal handler of the job's, before the call was written
     } catch (const std::exception& error) {
-      auto* raised = dynamic_cast<const py::error_already_set*>(&error);
-      py::gil_scoped_acquire gil;
-      if (raised && !raised->matches(PyExc_Exception)) throw;  // KeyboardInterrupt is the job's
-      kernels.tell("give_up", py::handle(PyExc_RuntimeError)(message_of(error)));
+      kernels.give_up(error);
       return 0;
     }
   }
@@ -103,6 +132,11 @@ class Collective : public c10::OperatorKernel {
       digest.add(static_cast<const c10d::ReduceOp*>(unboxed(arguments[reduce_op_at_]))->op_);
     }
     for (const IValue& argument : arguments) add_value(digest, argument);
+    if (keys.has(DispatchKey::CUDA)) {
+      for (const IValue& argument : arguments) {
+        if (add_stream(digest, argument)) break;
+      }
+    }
     digest.add(accumulated_parameter());
     add_stack(digest);
     return digest;
@@ -115,19 +149,19 @@ class Collective : public c10::OperatorKernel {
 void wait_tensor(const c10::OperatorHandle& op, DispatchKeySet keys, torch::jit::Stack* stack) {
   Kernels* kernels = recording(keys);
   Storages storages;
-  uint64_t ticket = 0;
+  uint64_t call_id = 0;
   if (kernels) add_storages(storages, stack->back());
   if (!storages.empty()) {
     py::gil_scoped_acquire gil;
-    ticket = kernels->python.attr("begin_wait")(storages[0]).cast<uint64_t>();
+    call_id = kernels->python.attr("begin_tensor_wait")(storages[0]).cast<uint64_t>();
   }
   try {
     op.redispatchBoxed(keys & kLaterKeys, stack);
   } catch (const std::exception& error) {
-    if (ticket) kernels->tell_error("end_wait", ticket, error);
+    if (call_id) kernels->tell_error("end_tensor_wait", call_id, error);
     throw;
   }
-  if (ticket) kernels->tell("end_wait", ticket, nullptr);
+  if (call_id) kernels->tell("end_tensor_wait", call_id, nullptr);
 }
 
 // Each operator comes with the positions of its group and of its reduce op, or -1.
@@ -143,6 +177,19 @@ void register_kernels(const std::vector<std::tuple<std::string, int, int>>& oper
   }
   library("_c10d_functional")
       ->impl("wait_tensor", torch::CppFunction::makeFromBoxedFunction<&wait_tensor>());
+}
+
+// The markers that were left, as the tuples of device/markers.py.
+py::list take_markers(Markers& markers) {
+  py::list tuples;
+  for (Marker& marker : markers.take()) {
+    py::object future = py::none();
+    if (marker.future) future = torch::jit::toPyObject(marker.future);
+    auto event = reinterpret_cast<uintptr_t>(marker.event);
+    tuples.append(
+        py::make_tuple(marker.point, marker.call_id, marker.counter, event, future, marker.left_ns));
+  }
+  return tuples;
 }
 
 template <typename T>
@@ -167,8 +214,21 @@ PYBIND11_MODULE(colltrace_native, module) {
       .def("issue", &SlotWriter::issue)
       .def("give_back", &SlotWriter::give_back);
 
+  using WithoutGil = py::call_guard<py::gil_scoped_release>;
+  Immortal<Markers>(module, "Markers", py::module_local())
+      .def_property(
+          "timing",
+          [](Markers& self) { return self.timing.load(); },
+          [](Markers& self, int timing) { self.timing = timing; })
+      .def("launched", &Markers::launched, WithoutGil())
+      .def("leave", &Markers::leave, WithoutGil())
+      .def("take", take_markers)
+      .def("recycle", &Markers::recycle);
+
   Immortal<Kernels>(module, "Kernels", py::module_local())
-      .def(py::init([](py::object python) { return new Kernels(std::move(python)); }))
+      .def(py::init<py::object, const std::vector<uintptr_t>&>())
+      .def_property_readonly(
+          "markers", [](Kernels& self) { return &self.markers; }, py::return_value_policy::reference)
       .def(
           "writer",
           [](Kernels& self, py::object make_room, py::object /*lock*/) {
@@ -178,10 +238,10 @@ PYBIND11_MODULE(colltrace_native, module) {
       .def("start", [](Kernels& self) { live = &self; })
       .def("stop", [](Kernels&) { live = nullptr; })
       .def("forget", &Kernels::forget)
-      .def("deposit", &Kernels::deposit)
-      .def("drain", &Kernels::drain)
+      .def("add_awaited", &Kernels::add_awaited)
+      .def("take_awaited", &Kernels::take_awaited)
       .def("set_origin", [](Kernels& self, int64_t token) { self.origin = token; })
-      .def_static("take", [] { return std::exchange(current.ticket, 0); })
+      .def_static("take_issued", [] { return std::exchange(current.issued, 0); })
       .def_static("set_scope", [](int64_t token) { current.scope = token; })
       .def_static("stack_key", [] {
         Digest digest;

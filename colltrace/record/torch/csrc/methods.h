@@ -11,14 +11,14 @@ inline PyObject* call(
   return PyObject_Vectorcall(PyTuple_GET_ITEM(pair, which), args, count, names);
 }
 
-// Does `action`, and lets nothing but an interrupt reach the job.
+// Does `action`, and lets nothing reach the job but what its own signal handlers raise.
 template <typename Action>
 PyObject* returning(PyObject* result, Kernels& kernels, Action action) {
   try {
     try {
       action();
     } catch (const std::system_error& error) {
-      kernels.tell("give_up", py::handle(PyExc_OSError)(error.what()));
+      kernels.give_up(error);
     }
   } catch (py::error_already_set& interrupt) {
     Py_XDECREF(result);
@@ -44,30 +44,30 @@ inline PyObject* issuing(PyObject* pair, PyObject* const* args, Py_ssize_t count
   thread.in_method = true;
   PyObject* work = call(pair, 0, args, count, names);
   thread.in_method = false;
-  uint64_t ticket = std::exchange(thread.ticket, 0);
+  uint64_t call_id = std::exchange(thread.issued, 0);
   py::handle group(args[0]), original(PyTuple_GET_ITEM(pair, 0));
-  if (!work) return ticket ? nullptr : raising(*kernels, "method_refused", original, group);
-  if (!ticket) return work;
-  bool is_plain = (ticket & (kBlocking | kAnySource)) == kBlocking;
+  if (!work) return call_id ? nullptr : raising(*kernels, "method_raised", original, group);
+  if (!call_id) return work;
+  bool is_plain = (call_id & (kBlocking | kAnySource)) == kBlocking;
   if (is_plain && work != Py_None) {
-    thread.awaited = work, thread.awaited_ticket = ticket;
+    thread.blocking_work = work, thread.blocking_call = call_id;
     return work;
   }
   return returning(work, *kernels, [&] {
-    if (is_plain) return kernels->returned(ticket);
-    kernels->tell("follow", py::handle(work), ticket, group);
+    if (is_plain) return kernels->returned(call_id);
+    kernels->tell("follow", py::handle(work), call_id, group);
   });
 }
 
 inline PyObject* waiting(PyObject* pair, PyObject* const* args, Py_ssize_t count, PyObject* names) {
   Kernels* kernels = live.load(std::memory_order_acquire);
   ThreadState& thread = current;
-  if (!kernels || !count || args[0] != thread.awaited) return call(pair, 1, args, count, names);
-  uint64_t ticket = thread.awaited_ticket;
-  thread.awaited = nullptr;
+  if (!kernels || !count || args[0] != thread.blocking_work) return call(pair, 1, args, count, names);
+  uint64_t call_id = thread.blocking_call;
+  thread.blocking_work = nullptr;
   PyObject* completed = call(pair, 0, args, count, names);
-  if (!completed) return raising(*kernels, "wait_failed", ticket);
-  return returning(completed, *kernels, [&] { kernels->returned(ticket); });
+  if (!completed) return raising(*kernels, "wait_raised", call_id);
+  return returning(completed, *kernels, [&] { kernels->waited(call_id); });
 }
 
 using Patch = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*);

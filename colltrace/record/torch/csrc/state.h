@@ -1,12 +1,12 @@
-// What the native kernels remember. The interface is `Kernels` in session.py, and the traits are
-// those of tickets.py.
+// What the native kernels remember. The interface is `Kernels` in session.py.
 #pragma once
 
 #include "digest.h"
+#include "flags.h"
+#include "markers.h"
 #include "writer.h"
 
 #include <ATen/core/ivalue.h>
-#include <c10/util/SmallVector.h>
 #include <pybind11/stl.h>
 
 #include <deque>
@@ -24,27 +24,24 @@ using c10::IValue;
 using Arguments = c10::ArrayRef<IValue>;
 using Storages = std::vector<uintptr_t>;
 
-constexpr int kShift = 16;
-constexpr uint64_t kFromPython = 2, kFunctional = 4, kBorrowed = 8, kBlocking = 16;
-constexpr uint64_t kQueued = 64, kAnySource = 256, kBarrier = 1024;
-constexpr uint8_t kDone = 3, kObserved = 0, kEnqueued = 2;
-constexpr size_t kMaxSites = 4096, kMaxInBin = 4096;
+constexpr size_t kMaxSites = 4096, kMaxAwaited = 4096;
 constexpr DispatchKeySet kLaterKeys(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
 
 struct Site {
   uint32_t signature;
-  uint64_t counter, traits;
-  c10::SmallVector<int64_t, 2> bins;
+  uint64_t counter, flags;
+  int64_t awaiter;
 };
 
 inline std::atomic<uint64_t> threads{0};
 struct ThreadState {
-  uint64_t serial = ++threads, ticket = 0;
+  uint64_t serial = ++threads;
+  uint64_t issued = 0;  // the id of the last call from Python, until its patch takes it
   int64_t scope = 0;
-  bool borrowed = false;
+  bool on_torch_thread = false;
   bool in_method = false;  // a patched method is on its way to a kernel
-  PyObject* awaited = nullptr;  // the Work of a blocking call, for which torch waits at once
-  uint64_t awaited_ticket = 0;
+  PyObject* blocking_work = nullptr;  // the Work of a blocking call, for which torch waits at once
+  uint64_t blocking_call = 0;
 };
 inline thread_local ThreadState current;
 
@@ -59,18 +56,20 @@ inline std::atomic<Kernels*> live{nullptr};
 
 // Never freed, since another thread may be inside a kernel when a session ends.
 struct Kernels {
-  explicit Kernels(py::object module) : python(std::move(module)) {}
+  Kernels(py::object callbacks, const std::vector<uintptr_t>& runtime)
+      : python(std::move(callbacks)), markers(runtime) {}
 
-  py::object python;  // the module whose functions it calls
+  py::object python;  // a `Callbacks` of native.py
+  Markers markers;
   py::list pinned;    // the code objects whose addresses are in the digests of `sites`
   SlotWriter* writer = nullptr;
   std::atomic<int64_t> origin{0};
   std::mutex mutex;
   std::unordered_map<uint64_t, Site> sites;
-  std::unordered_map<int64_t, std::deque<uint64_t>> bins;
+  std::unordered_map<int64_t, std::deque<uint64_t>> awaited;
 
   uint64_t key_of(Digest call) const {
-    call.add(current.borrowed ? origin.load() : current.serial);
+    call.add(current.on_torch_thread ? origin.load() : current.serial);
     return call.value;
   }
 
@@ -85,12 +84,12 @@ struct Kernels {
     py::list values;
     for (const IValue& argument : arguments) values.append(torch::jit::toPyObject(argument));
     py::tuple answer = python.attr("describe")(name, values, in_method);
-    using Fields = std::tuple<uint32_t, uint64_t, uint64_t, std::vector<int64_t>>;
-    auto [signature, counter, traits, its_bins] = answer[0].cast<Fields>();
-    current.borrowed = traits & kBorrowed;
+    using Fields = std::tuple<uint32_t, uint64_t, uint64_t, int64_t>;
+    auto [signature, counter, flags, awaiter] = answer[0].cast<Fields>();
+    current.on_torch_thread = flags & kOnTorchThread;
     pinned.append(answer[1]);
     std::lock_guard lock(mutex);
-    return sites[key_of(call)] = {signature, counter, traits, {its_bins.begin(), its_bins.end()}};
+    return sites[key_of(call)] = {signature, counter, flags, awaiter};
   }
 
   void forget() {
@@ -101,21 +100,29 @@ struct Kernels {
     pinned = py::list();
   }
 
-  void returned(uint64_t ticket) {
-    bool enqueued = (ticket & (kQueued | kBarrier)) == kQueued;
-    writer->mark(kDone, ticket >> kShift, 0, 0, enqueued ? kEnqueued : kObserved);
+  void returned(uint64_t call_id) {
+    bool enqueued = (call_id & (kQueued | kBarrier)) == kQueued;
+    writer->mark(kDone, call_id >> kIndexShift, 0, 0, enqueued ? kEnqueued : kObserved);
   }
 
-  void deposit(int64_t bin, uint64_t ticket) {
-    std::lock_guard lock(mutex);
-    auto& held = bins[bin];
-    if (held.size() == kMaxInBin) held.pop_front();
-    held.push_back(ticket);
+  // The end of the wait for a blocking call.
+  void waited(uint64_t call_id) {
+    returned(call_id);
+    if (!(call_id & kFollowed)) return;
+    py::gil_scoped_release others_may_run;  // the driver blocks while its queue is full
+    markers.leave(kAfterCall, call_id);
   }
 
-  std::deque<uint64_t> drain(int64_t bin) {
+  void add_awaited(int64_t awaiter, uint64_t call_id) {
     std::lock_guard lock(mutex);
-    auto held = bins.extract(bin);
+    auto& held = awaited[awaiter];
+    if (held.size() == kMaxAwaited) held.pop_front();
+    held.push_back(call_id);
+  }
+
+  std::deque<uint64_t> take_awaited(int64_t awaiter) {
+    std::lock_guard lock(mutex);
+    auto held = awaited.extract(awaiter);
     return held ? std::move(held.mapped()) : std::deque<uint64_t>();
   }
 
@@ -125,9 +132,14 @@ struct Kernels {
     python.attr(function)(values...);
   }
 
-  void tell_error(const char* function, uint64_t ticket, const std::exception& error) {
+  void give_up(const std::exception& error) {
     py::gil_scoped_acquire gil;
-    python.attr(function)(ticket, message_of(error));
+    python.attr("give_up")(message_of(error));
+  }
+
+  void tell_error(const char* function, uint64_t call_id, const std::exception& error) {
+    py::gil_scoped_acquire gil;
+    python.attr(function)(call_id, message_of(error));
   }
 };
 

@@ -1,6 +1,9 @@
 // The SlotWriter of writer.py, for threads that do not hold the GIL. Python still owns the files.
 #pragma once
 
+#include "flags.h"
+
+#include <fcntl.h>
 #include <pybind11/pybind11.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -45,6 +48,7 @@ class SlotWriter {
       if (map == MAP_FAILED) throw std::system_error(errno, std::generic_category());
       map_ = static_cast<char*>(map);
     }
+    mark_ = fcntl(fd, F_GETSIG);
     fd_ = fd, position_ = start, end_ = end;
   }
 
@@ -90,14 +94,16 @@ class SlotWriter {
   struct Counter {
     uint64_t taken, latest;
   };
-  static constexpr uint8_t kCall = 1;
-  static constexpr uint64_t kCheckModulus = 0xFFFF;
+
+  // Whether the window's descriptor is still the journal's. The job may have closed it, and opened
+  // a file of its own under that number. A mapped window needs no descriptor.
+  bool owns_window() const { return map_ || fcntl(fd_, F_GETSIG) == mark_; }
 
   // Holds no lock if no room can be made. The GIL is never awaited under the mutex.
   std::unique_lock<std::mutex> room_for(int64_t size) {
     for (;;) {
       std::unique_lock lock(mutex_);
-      if (position_ + size <= end_) return lock;
+      if (position_ + size <= end_ && owns_window()) return lock;
       lock.unlock();
       py::gil_scoped_acquire gil;
       if (!make_room_(size).cast<bool>()) return {};
@@ -123,6 +129,7 @@ class SlotWriter {
   std::mutex mutex_;
   char* map_ = nullptr;
   int fd_ = -1;
+  int mark_ = 0;  // by which the recorder knows its own descriptors; fstat would flush on NFS
   int64_t base_ = 0, position_ = 0, end_ = 0;
   uint64_t calls_ = 0;
   std::unordered_map<uint64_t, Counter> counters_;

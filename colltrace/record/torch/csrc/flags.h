@@ -1,0 +1,29 @@
+// The numbers that the native build shares with Python. A test compares the two.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace colltrace {
+
+// flags.py
+constexpr int kIndexShift = 25, kDeviceShift = 17;
+constexpr uint64_t kDeviceMask = 0xFF;
+constexpr uint64_t kFromPython = 1 << 1, kFunctional = 1 << 2, kOnTorchThread = 1 << 3;
+constexpr uint64_t kBlocking = 1 << 4, kQueued = 1 << 6, kAnySource = 1 << 8, kBarrier = 1 << 9;
+constexpr uint64_t kCoalesced = 1 << 10, kSynchronous = 1 << 11;
+constexpr uint64_t kUsesEvents = 1 << 12, kUsesFuture = 1 << 13;
+constexpr uint64_t kInHandler = 1 << 14, kFollowed = 1 << 15, kTimed = 1 << 16;
+
+// format/journal.py
+constexpr uint8_t kCall = 1, kDone = 3;
+constexpr uint8_t kObserved = 0, kEnqueued = 2;
+constexpr uint64_t kCheckModulus = 0xFFFF;
+
+// device/markers.py
+constexpr int kBeforeCall = 0, kLaunched = 1, kAfterCall = 2, kWithdrawn = 5;
+constexpr int kTimeAll = 1, kTimeByIndex = 2;
+constexpr size_t kMaxEvents = 1 << 15, kMaxMarkers = 1 << 17;
+constexpr uint64_t kFirstCalls = 8192, kCallPeriod = 20011, kCallWindow = 2048;
+
+}  // namespace colltrace
