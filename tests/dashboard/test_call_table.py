@@ -4,7 +4,7 @@ import pytest
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.queries.calls import flat_calls
-from colltrace.dashboard.tabs.calls.table import CallTable
+from colltrace.dashboard.tabs.calls.table import GridRows
 from colltrace.trace.loading import load
 from support.cli import write_sealed
 from support.mesh import Job, simulate
@@ -18,7 +18,7 @@ def trace():
 
 @pytest.fixture(scope="module")
 def table(trace):
-    return CallTable(flat_calls(Evidence(trace), trace.ranks, 10_000))
+    return GridRows(flat_calls(Evidence(trace), trace.ranks, 10_000))
 
 
 def keys(rows):
@@ -69,6 +69,6 @@ def test_it_holds_only_as_many_ranks_as_fit(trace):
 
 def test_a_rank_without_calls_gives_no_rows(tmp_path):
     trace = load(write_sealed(tmp_path, [builder_for(0, 1)]))
-    table = CallTable(flat_calls(Evidence(trace), trace.ranks, 10))
+    table = GridRows(flat_calls(Evidence(trace), trace.ranks, 10))
     filters = {"op": {"type": "contains", "filter": "x"}}
     assert table.page(filters, [{"colId": "site", "sort": "asc"}], 0, 100) == ([], 0)

@@ -15,7 +15,7 @@ from colltrace.dashboard.address import Address
 from colltrace.dashboard.parts.blocks import Node, box, card, span
 from colltrace.dashboard.parts.call_detail import call_detail
 from colltrace.dashboard.parts.controls import ranks_entry
-from colltrace.dashboard.tabs.calls.table import NUMBER_FILTERS, TEXT_FILTERS, CallTable
+from colltrace.dashboard.tabs.calls.table import NUMBER_FILTERS, TEXT_FILTERS, GridRows
 from colltrace.dashboard.traces import Analysis
 
 _MAX_CALLS = 2_500_000  # as many as a trace keeps in memory
@@ -119,13 +119,13 @@ def _narrowed_to_finding(address: Address, report: Report) -> Address:
     return replace(address, filter=json.dumps(near))
 
 
-def _table(analysis: Analysis, ranks: list[int]) -> CallTable:
+def _table(analysis: Analysis, ranks: list[int]) -> GridRows:
     """The table of these ranks' calls. That of all ranks, and of the last choice, are cached."""
     slot = "all calls" if ranks == analysis.evidence.trace.ranks else "some calls"
-    table: CallTable
+    table: GridRows
     cached_ranks, table = analysis.cache.get(slot, (None, None))
     if cached_ranks != ranks:
-        table = CallTable(flat_calls(analysis.evidence, ranks, _MAX_CALLS))
+        table = GridRows(flat_calls(analysis.evidence, ranks, _MAX_CALLS))
         analysis.cache[slot] = ranks, table
     return table
 

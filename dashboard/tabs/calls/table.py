@@ -31,7 +31,7 @@ _TEXT_TESTS = {
 NUMBER_FILTERS, TEXT_FILTERS = [*_NUMBER_TESTS, "inRange"], list(_TEXT_TESTS)
 
 
-class CallTable:
+class GridRows:
     """Calls as an Arrow table. Columns that repeat are dictionaries, tested once for each value."""
 
     def __init__(self, calls: FlatCalls) -> None:
