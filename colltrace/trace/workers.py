@@ -1,17 +1,22 @@
-"""Running folds on all cores, in new interpreters.
+"""Running folds on all cores.
 
-multiprocessing does not serve: forking is unsafe once the caller has threads, as the dashboard and
-notebooks do, and its other ways to start a worker run the caller's main module again.
+Forked workers start at once, but forking is unsafe when the caller has threads, as the dashboard
+and notebooks do. Those get new interpreters, which take half a second to start. multiprocessing's
+own ways to start one do not serve, since they run the caller's main module again.
 """
 
 import gc
+import multiprocessing
 import os
 import pickle
 import subprocess
 import sys
+import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import IO, Any
 
 from colltrace.errors import ColltraceError
@@ -20,7 +25,7 @@ from colltrace.trace.folding import Fold, T, chunked, fold_sources, merge_all, t
 from colltrace.trace.sources import Source
 
 _MAX_WORKERS = 16
-_CHUNKS_PER_WORKER = 4  # for the progress bar
+_CHUNKS_PER_WORKER = 2  # more would even out the work, and cost more merging
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # folds make many that last, and few cycles
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -34,6 +39,27 @@ def fold_on_cores(fold: Fold[T], sources: Sequence[Source]) -> T:
     """Run a fold in one worker for each core, and merge their answers here."""
     chunks = chunked(sources, worker_count() * _CHUNKS_PER_WORKER)
     count = min(worker_count(), len(chunks))
+    if _can_fork():
+        return _fold_in_forks(fold, chunks, count)
+    return _fold_in_interpreters(fold, chunks, count)
+
+
+def _can_fork() -> bool:
+    """Whether this process may have forked children, and no other thread can hold a lock."""
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+        return False
+    return threading.active_count() == 1
+
+
+def _fold_in_forks(fold: Fold[T], chunks: list[Sequence[Source]], count: int) -> T:
+    """Fold the chunks in `count` forked children."""
+    work: Callable[[Sequence[Source]], T] = partial(fold_sources, fold)
+    with ProcessPoolExecutor(count, multiprocessing.get_context("fork")) as pool:
+        return merge_all(fold, tracked(pool.map(work, chunks), chunks))
+
+
+def _fold_in_interpreters(fold: Fold[T], chunks: list[Sequence[Source]], count: int) -> T:
+    """Fold the chunks in `count` new interpreters, which take them in turn."""
     with ExitStack() as stack:
         workers = [stack.enter_context(_started_worker()) for _ in range(count)]
         for number, worker in enumerate(workers):

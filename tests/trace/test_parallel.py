@@ -44,24 +44,28 @@ def cluster():
         yield cluster
 
 
-def test_all_cores(folder, tmp_path):
-    """A script with a thread and no `__main__` guard, as in a notebook, runs once."""
+@pytest.mark.parametrize("threads", [0, 1])
+def test_all_cores(folder, tmp_path, threads):
+    """A script that has no `__main__` guard runs once, and its threads cost it no cores."""
     source = """
         import sys, threading, colltrace, psutil
         from colltrace.trace import trace, workers
         print("started")
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        for _ in range(int(sys.argv[2])):
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
         alone = colltrace.analyze(sys.argv[1])
         assert not psutil.Process().cpu_times().children_user
         trace._CALLS_WORTH_CORES, workers.usable_cores = 0, lambda: 2
         assert colltrace.analyze(sys.argv[1]) == alone and len(alone.alarms) == 2
         assert psutil.Process().cpu_times().children_user and not psutil.Process().children()
     """
-    command = [sys.executable, write_script(tmp_path, source), folder]
+    command = [sys.executable, write_script(tmp_path, source), folder, str(threads)]
     assert subprocess.check_output(command, timeout=120) == b"started\n"
 
 
-def test_a_workers_error_reaches_the_caller(tmp_path):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_workers_error_reaches_the_caller(tmp_path, monkeypatch, threads):
+    monkeypatch.setattr("threading.active_count", lambda: threads)
     path = write_journals(tmp_path, p.play([[p.barrier()]] * 2))[1]
     sources = read_catalog(find_segments(tmp_path), SegmentReader()).sources
     path.write_bytes(journal.HEADER.pack(journal.MAGIC, journal.VERSION + 1))

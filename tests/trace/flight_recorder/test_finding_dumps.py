@@ -134,4 +134,4 @@ def test_a_dump_left_from_an_earlier_run_is_skipped(tmp_path, steps):
     earlier.write(hung_job().write(tmp_path), ranks=[2])
     report = colltrace.analyze(tmp_path)
     assert any(line.startswith("trace_2 was skipped (it is older") for line in report.unchecked)
-    assert "rank 2 left no readable trace" in report.findings[0].summary
+    assert "rank 2 left no dump" in report.findings[0].summary
