@@ -10,14 +10,17 @@ from colltrace.analyzers.model.timing.arrays import group_median, group_sizes, n
 from colltrace.analyzers.model.timing.calls import Needs
 from colltrace.analyzers.model.timing.clocks import clock_owners
 from colltrace.analyzers.model.timing.delays import Delays, delays
-from colltrace.analyzers.model.timing.steps import MIN_REPEATS
+from colltrace.analyzers.model.timing.steps import MIN_JUDGED, MIN_REPEATS
 from colltrace.analyzers.model.timing.survey import TimingSurvey, sample
+from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.stragglers.no_culprit import imbalance, pause, slow_transfer
 from colltrace.analyzers.stragglers.slow_ranks import slow_ranks
 from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.analyzers.stragglers.wording import straggler_finding
-from colltrace.analyzers.text import duration, verb
+from colltrace.analyzers.text import duration, plural, verb
 
+_LONG_WAIT_NS = 60e9  # so much waiting is a real job's, even in fewer than MIN_JUDGED steps
+_RAGGED_END = 0.1  # of the steps: the device of a job that was cut off had yet to reach these
 _LATE_ENQUEUE = 5  # times `--min-delay`: hosts that run ahead of their devices drift apart by less
 _ENQUEUE_ONLY = (
     "stragglers: the times show only when calls were enqueued, not who waited for whom "
@@ -33,20 +36,47 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if found.enqueue_only:
         evidence.unchecked.append(_ENQUEUE_ONLY)
         yield from _late_enqueue(evidence, thresholds)
-    elif found.judged.sum() >= MIN_REPEATS:
+        return
+    evidence.unchecked += _missing_times(found)
+    waited_ns = float(np.nansum(found.waiting_ns[:, 1:], axis=1).max())
+    if _has_enough_steps(found, waited_ns):
         yield from filter(None, _compare_steps(evidence, found, thresholds))
-    elif thresholds.worth_a_note(float(np.nansum(found.waiting_ns[:, 1:], axis=1).max()), 1):
+    elif thresholds.worth_a_note(waited_ns, 1):
         evidence.unchecked.append("stragglers: the calls repeat too few times to compare steps")
+
+
+def _has_enough_steps(found: Delays, waited_ns: float) -> bool:
+    """Whether a run has enough steps for any claim about how ranks differ."""
+    if waited_ns >= _LONG_WAIT_NS:
+        return bool(found.judged.sum() >= MIN_REPEATS)
+    return bool(found.judged.sum() >= MIN_JUDGED)
+
+
+def _missing_times(found: Delays) -> Iterator[str]:
+    """The lines for `unchecked` that say which ranks and steps lack times."""
+    if len(found.untimed_ranks):
+        ranks = found.untimed_ranks.tolist()
+        who = f"{verb(ranks, 'rank', 'ranks')} {compact(ranks)}"
+        yield f"stragglers: the times of {who} show only when calls were enqueued"
+    missing, judged = int(found.untimed.sum()), int(found.judged.sum())
+    if missing >= max(_RAGGED_END * judged, MIN_REPEATS):
+        timed, steps = judged * found.pooled, (judged + missing) * found.pooled
+        yield (
+            f"stragglers: only {timed:,} of {plural(steps, 'step')} are timed on all ranks, "
+            "and the rest were not compared"
+        )
 
 
 def _compare_steps(
     evidence: Evidence, found: Delays, thresholds: Thresholds
 ) -> Iterator[Finding | None]:
     """The result of each check that applies. A culprit would also show as imbalance or a pause."""
-    slow = slow_ranks(evidence, found, thresholds)
-    if slow is None or not slow.culprits:
+    slow = list(slow_ranks(evidence, found, thresholds))
+    if not any(finding.culprits for finding in slow):
         yield imbalance(evidence, found, thresholds)
-    yield slow or pause(found, thresholds)
+    yield from slow
+    if not slow:
+        yield pause(found, thresholds)
     yield slow_transfer(evidence, found, thresholds)
 
 

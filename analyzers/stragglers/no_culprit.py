@@ -94,12 +94,14 @@ def _gains_of_even_work(found: Delays, replay: Replay, load: Floats) -> tuple[Ga
     cell, cells = numbered(row_hashes(gap, found.roles.of_row[replay.row], replay.step))
     means = group_mean(cell, replay.work, cells)[cell]
     even = np.where(replay.sample.judged[replay.step], means, replay.work)
-    within_roles = _gain(found, replay, replay.saving(replay.work - even))
+    saved = replay.saving(replay.work - even)
+    hidden = saved * (1 - found.exposed)  # the replay takes all time in calls for waiting
+    within_roles = _gain(found, replay, saved - hidden)
     has_messages = (replay.sample.calls.needs == Needs.SENDER).any()
     if found.roles.count == 1 or not has_messages:
         return within_roles, within_roles
     scale = ratio(np.full(len(load), load.mean()), load)[replay.row]
-    return within_roles, _gain(found, replay, replay.saving(replay.work - even * scale))
+    return within_roles, _gain(found, replay, replay.saving(replay.work - even * scale) - hidden)
 
 
 def _stage_loads(evidence: Evidence, found: Delays, load: Floats) -> str:
@@ -152,6 +154,8 @@ def slow_transfer(evidence: Evidence, found: Delays, thresholds: Thresholds) -> 
     sample_ns = _step_ns(found) * sampled.judged.sum()
     if thresholds.could_matter(np.bincount(sampled.row, excess).max(), sample_ns):
         return _slower_than_usual(evidence, found, thresholds, transfer, excess)
+    if found.exposed < 1:  # transfer overlaps work, by an amount that is not known
+        return None
     if np.median(np.bincount(sampled.row, transfer)) >= sample_ns / 2:
         return _transfer_bound(evidence, found, thresholds, transfer)
     return None

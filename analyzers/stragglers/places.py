@@ -1,6 +1,5 @@
 """Where slow ranks lose their time, what they do there, and who waits for them."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from colltrace.analyzers.model.timing.calls import Needs
 from colltrace.analyzers.model.timing.gains import WhatIf
 from colltrace.analyzers.model.timing.replay import Replay
 from colltrace.analyzers.model.timing.survey import StepSample
+from colltrace.analyzers.model.timing.times import times_of
 from colltrace.format.columns import user_frames
 from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Sample
@@ -24,11 +24,6 @@ _MAX_PLACES = 6  # a finding says of ranks at further places that they lose time
 # A stack sample may as well catch a gap's ordinary work. So this many must agree,
 _ENOUGH_SAMPLES = 3
 _MOSTLY_DELAY = 0.75  # unless this share of the gap is delay
-_OCCASIONAL = 0.6  # calls a step: one in every second step is still occasional
-_CHORE = re.compile(
-    r"(?<![a-z])(checkpoint|ckpt|save|eval|evaluate|validate|validation|logger|logging)(?![a-z])"
-    r"|^log"  # as the name of a function; elsewhere it is mostly a logarithm
-)
 
 
 class SampledStack(NamedTuple):
@@ -54,7 +49,6 @@ class SlowGap:
     share: float  # of these ranks' delay
     collecting: float  # the share of that spent collecting garbage
     stack: SampledStack | None  # None unless the samples agree
-    is_planned: bool  # the program has the others wait for it, as for a checkpoint
     waiters: tuple[int, ...]
     waited_in: Call | None
 
@@ -105,11 +99,12 @@ def _describe_gap(evidence: Evidence, what_if: WhatIf, nodes: Ints, share: float
     ends = np.where(replay.starts[own], sampled.calls.start[calls], sampled.calls.wait[calls])
     spans = np.array([ends - replay.work[own], ends], float)
     lost = what_if.less_work[own]
-    position = int(sampled.calls.position[calls[lost.argmax()]])
+    costliest = lost.argmax()
+    position = int(sampled.calls.position[calls[costliest]])
     is_wait = not replay.starts[own[0]]
     previous = position - 1
     if is_wait:
-        previous = int(log.calls.issued_ns.searchsorted(ends[lost.argmax()])) - 1
+        previous = int(np.maximum.accumulate(times_of(log).start).searchsorted(ends[costliest])) - 1
     before, after = log.call(position), log.call(max(previous, 0))
     stack = _sampled_stack(log, before, spans, lost.sum() / replay.work[own].sum())
     waiting = _waiting_calls(replay, nodes, what_if.gain.ranks)
@@ -121,7 +116,6 @@ def _describe_gap(evidence: Evidence, what_if: WhatIf, nodes: Ints, share: float
         share=share,
         collecting=min(_collecting_ns(log, spans) / float(lost.sum()), 1.0),
         stack=stack,
-        is_planned=_is_planned(log, after, before, len(sampled.plan.steps)) or _names_chore(stack),
         waiters=tuple(np.unique(sampled.rank[waiting]).tolist()),
         waited_in=call_at(evidence, sampled, waiting[0]) if len(waiting) else None,
     )
@@ -161,29 +155,6 @@ def _sampled_stack(
     if count < _ENOUGH_SAMPLES and lost_share < _MOSTLY_DELAY:
         return None
     return SampledStack(resolve_frames(stacks[line]), count, counts.total())
-
-
-def _is_planned(log: RankLog, after: Call, before: Call, steps: int) -> bool:
-    """Whether the ranks meet just for this gap: it ends in an occasional call, or follows one.
-
-    Only a barrier counts at its beginning. Any other call there has a purpose of its own.
-    """
-    if _is_occasional(log, before, steps):
-        return True
-    return after.signature.op == "barrier" and _is_occasional(log, after, steps)
-
-
-def _is_occasional(log: RankLog, call: Call, steps: int) -> bool:
-    """Whether many of the run's steps lack a call from this site."""
-    site = call.signature.op, call.signature.stack
-    alike = log.per_call([(signature.op, signature.stack) == site for signature in log.signatures])
-    return bool(alike.sum() <= _OCCASIONAL * steps)
-
-
-def _names_chore(stack: SampledStack | None) -> bool:
-    """Whether a stack speaks of saving, evaluation or logging."""
-    frames = user_frames(stack.frames) if stack else ()
-    return any(_CHORE.search(f"{f.function} {f.source}".lower()) for f in frames)
 
 
 def _waiting_calls(replay: Replay, nodes: Ints, culprits: tuple[int, ...]) -> Ints:

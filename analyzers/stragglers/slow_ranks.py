@@ -1,6 +1,8 @@
 """The finding that names slow ranks."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +12,11 @@ from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.timing.arrays import column_any
 from colltrace.analyzers.model.timing.delays import Delays
 from colltrace.analyzers.model.timing.gains import Gain, WhatIf, replay_covering, without_delay
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.stragglers.places import SlowGap, find_slow_gaps, is_stage
-from colltrace.analyzers.stragglers.suspects import Pattern, Suspects, find_suspects, pattern_of
+from colltrace.analyzers.stragglers.reasons import MOSTLY_GARBAGE, SlowPart, is_planned, slow_part
+from colltrace.analyzers.stragglers.suspects import Pattern, Suspects, find_suspects
 from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.analyzers.stragglers.wording import (
     step_name,
@@ -25,28 +29,66 @@ from colltrace.analyzers.wording.calls import located
 from colltrace.trace.log import Call
 from colltrace.trace.symbols import resolve_frames
 
-# Rank 0 has chores. With no sign of one, it may still pause this often, or at such a period.
-_CHORES, _CHORE_PERIOD = 4, 10
 _MAX_STEPS_SHOWN = 8  # in the text
 _MAX_STEPS_LISTED = 1000  # in the JSON
-_MOSTLY_GARBAGE = 0.5  # of the delay: garbage collection is then its cause
-_SOME_GARBAGE = 0.2  # less is not worth naming
-_NEARLY_ALL = 0.9  # of a rank's delay: the rest is noise, so the gap's share is not given
+_SOME_GARBAGE = 0.2  # of the delay: less is not worth naming
+_NEARLY_ALL = 0.9  # of a delay: the rest is noise, and is not mentioned
 _HINTS = {
     "garbage": "Call gc.freeze() after start-up, or gc.disable() and then gc.collect() on all "
     "ranks in the same step.",
-    "planned": "This looks like a checkpoint, an evaluation or logging. If it costs too much, do "
-    "it less often, in the background, or share it among the ranks.",
+    "planned": "The ranks meet just for this, as for a checkpoint or an evaluation. If it costs "
+    "too much, do it less often, in the background, or share it among the ranks.",
     "stage": "Move layers from this stage to the others.",
+    "slow device": "The kernels take longer there. If the rank has no larger inputs than the "
+    "others, check its GPU's clocks, temperature and other processes with `nvidia-smi -q`, or "
+    "replace it.",
+    "slow host": "The GPU runs out of work there. Look for slow loading, logging or saving on the "
+    "CPU, or too few cores. If the line shown waits for the GPU, as .item() does, the kernels "
+    "before it are what is slow.",
     "host": "Check that host for throttling, other processes and slow storage, or replace it.",
+    "periodic": "Look there for something that only this rank does at intervals, such as saving "
+    "or logging. Do it less often, in the background, or on all ranks in the same step.",
     "rank": "Look there for work that the other ranks do not have, such as larger inputs or slow "
     "loading. If the work is the same, check its device and host.",
 }
 
 
-def slow_ranks(evidence: Evidence, found: Delays, thresholds: Thresholds) -> Finding | None:
-    """The finding for the ranks whose delay slows the job, if there are any."""
-    suspects = find_suspects(found, thresholds)
+class _Case(NamedTuple):
+    """Suspects whose delay does slow the job, with what it costs and where it arises."""
+
+    suspects: Suspects
+    what_if: WhatIf
+    gaps: list[SlowGap]
+
+
+def slow_ranks(evidence: Evidence, found: Delays, thresholds: Thresholds) -> Iterator[Finding]:
+    """The findings for the ranks whose delay slows the job.
+
+    A delay that the program plans gets a note. Its steps are then left out, so that it neither
+    hides a straggler nor is blamed with one.
+    """
+    while found.judged.sum() >= MIN_REPEATS:
+        case = _weigh(evidence, found, thresholds, find_suspects(found, thresholds))
+        if case is None:
+            return
+        planned: list[int] = []
+        for gap in case.gaps:
+            if is_planned(evidence, found, case.suspects, gap):
+                planned += gap.ranks
+        if not planned:
+            yield _finding(evidence, found, case, planned=False)
+            return
+        pausing = case.suspects.only(found, planned)
+        case = _weigh(evidence, found, thresholds, pausing)
+        if case is not None:
+            yield _finding(evidence, found, case, planned=True)
+        found = replace(found, judged=found.judged & ~column_any(pausing.slow))
+
+
+def _weigh(
+    evidence: Evidence, found: Delays, thresholds: Thresholds, suspects: Suspects | None
+) -> _Case | None:
+    """Replay the job without the suspects' delay. None if that gains too little."""
     if suspects is None:
         return None
     replay = replay_covering(evidence, column_any(suspects.slow))
@@ -56,39 +98,75 @@ def slow_ranks(evidence: Evidence, found: Delays, thresholds: Thresholds) -> Fin
     gaps = find_slow_gaps(evidence, what_if)
     if not gaps:
         return None
-    return _finding(evidence, found, suspects, what_if, gaps)
+    return _Case(suspects, what_if, gaps)
 
 
-def _finding(
-    evidence: Evidence, found: Delays, suspects: Suspects, what_if: WhatIf, gaps: list[SlowGap]
-) -> Finding:
-    """The finding for suspects that do slow the job. A planned pause is a note without culprits."""
+def _finding(evidence: Evidence, found: Delays, case: _Case, *, planned: bool) -> Finding:
+    """The finding for a case: a warning, or for a planned delay a note without culprits."""
+    suspects, what_if, gaps = case
     gain, ranks, pattern = what_if.gain, what_if.gain.ranks, suspects.pattern
-    scope = _scope(evidence, what_if)
-    cause = _cause(pattern, gaps, ranks) or scope
+    scope, part = _scope(evidence, what_if), slow_part(found, suspects)
     who = evidence.names.subject(ranks)
     if scope == "stage":
         who += ", a whole pipeline stage,"
     slows = verb(ranks, "slows", "slow")
+    summary = f"{who} {slows} the job {times_slower(gain)}, {_when(found, pattern)}"
+    details = [_step_times(gain, pattern)]
+    if found.exposed < _NEARLY_ALL:
+        details.append("calls on side streams overlap work, so these figures are rough")
+    extra: dict[str, Any] = {
+        "scope": scope,
+        "slow_steps": list(pattern.steps[:_MAX_STEPS_LISTED]),
+        "period": pattern.period,
+    }
+    if part is not None:
+        verdict, reason = _part_in_words(part, ranks)
+        summary += f": {verdict}"
+        details.append(reason)
+        extra["slow_part"] = part.name
     finding = straggler_finding(
         pattern.name,
         "note",
-        f"{who} {slows} the job {times_slower(gain)}, {_when(found, pattern)}",
-        _HINTS[cause],
+        summary,
+        _HINTS["planned"] if planned else _hint(case, scope, part),
         gain,
         sides=[*_slow_sides(found, suspects, gaps), *_waiting_sides(ranks, gaps)],
-        details=[_step_times(gain, pattern), *_which_steps(found, pattern)],
-        scope=scope,
-        slow_steps=list(pattern.steps[:_MAX_STEPS_LISTED]),
-        period=pattern.period,
+        details=details + _which_steps(found, pattern),
+        **extra,
     )
     blocked = _held_up(found, suspects) - finding.parties
     finding = replace(finding, blocked=tuple(sorted(blocked)))
     if pattern.name == "late_onset":
         finding = replace(finding, step=int(found.steps[pattern.since]))
-    if cause == "planned":
+    if planned:
         return finding
     return replace(finding, severity="warning", culprits=ranks)
+
+
+def _part_in_words(part: SlowPart, ranks: tuple[int, ...]) -> tuple[str, str]:
+    """The end of the summary that names the slow part, and the line that says what shows it."""
+    busy = f"{duration(part.busy_ns)} a step, against {duration(part.peers_busy_ns)} on other ranks"
+    if part.name == "device":
+        verdict = verb(ranks, "its device is slow", "their devices are slow")
+        return verdict, f"calls are enqueued in time, and wait behind kernels for {busy}"
+    verdict = verb(ranks, "its host is slow", "their hosts are slow")
+    return verdict, f"calls are enqueued late, and wait behind kernels for only {busy}"
+
+
+def _hint(case: _Case, scope: str, part: SlowPart | None) -> str:
+    """What to try about a straggler, by the most specific thing that the trace shows."""
+    on_device = part is not None and part.name == "device"
+    if case.gaps[0].collecting >= MOSTLY_GARBAGE and not on_device:
+        return _HINTS["garbage"]
+    if part is not None and part.name == "host":
+        return _HINTS["slow host"]
+    if scope == "stage":
+        return _HINTS["stage"]
+    if on_device:
+        return _HINTS["slow device"]
+    if case.suspects.pattern.period:
+        return _HINTS["periodic"]
+    return _HINTS[scope]
 
 
 def _scope(evidence: Evidence, what_if: WhatIf) -> str:
@@ -101,15 +179,6 @@ def _scope(evidence: Evidence, what_if: WhatIf) -> str:
     if on_those_hosts == len(ranks) > len(hosts):
         return "host"
     return "rank"
-
-
-def _cause(pattern: Pattern, gaps: list[SlowGap], ranks: tuple[int, ...]) -> str:
-    """The key in `_HINTS` of the delay's cause, or "" if the trace does not show one."""
-    if gaps[0].collecting >= _MOSTLY_GARBAGE:
-        return "garbage"
-    is_seldom = len(pattern.steps) <= _CHORES or (pattern.period or 0) >= _CHORE_PERIOD
-    is_chore = (ranks == (0,) and is_seldom) or all(gap.is_planned for gap in gaps)
-    return "planned" if pattern.name == "intermittent" and is_chore else ""
 
 
 def _held_up(found: Delays, suspects: Suspects) -> set[int]:
@@ -160,7 +229,11 @@ def _slow_sides(found: Delays, suspects: Suspects, gaps: list[SlowGap]) -> list[
     sides, rest = [], set(found.ranks[suspects.rows].tolist())
     for gap in gaps:
         rest -= set(gap.ranks)
-        what = _loss(found, suspects, gap.ranks) + _where(gap)
+        own = suspects.only(found, gap.ranks)
+        part = slow_part(found, own)
+        if part is not None and part.name == "device":
+            gap = replace(gap, stack=None, collecting=0)  # the host was ahead, and elsewhere
+        what = _loss(found, own, suspects.pattern) + _where(gap)
         if gap.stack is None:
             sides.append(Side(gap.ranks, what, resolve_frames(gap.before.frames)))
             continue
@@ -171,16 +244,13 @@ def _slow_sides(found: Delays, suspects: Suspects, gaps: list[SlowGap]) -> list[
     return sides
 
 
-def _loss(found: Delays, suspects: Suspects, ranks: tuple[int, ...]) -> str:
-    """How much some of the suspects lose in a step, and when, if the rest differ in that."""
-    theirs = np.isin(found.ranks[suspects.rows], ranks)
-    slow = suspects.slow[theirs]
-    delay = float(np.median(found.delay_ns[suspects.rows[theirs]][slow])) / found.pooled
-    pattern = pattern_of(found, column_any(slow))
-    per_step = "in a slow step" if pattern.steps else "a step"
-    text = f"{verb(ranks, 'loses', 'lose')} {duration(delay)} {per_step}"
-    if pattern.name != suspects.pattern.name:
-        text += f", {_when(found, pattern)}"
+def _loss(found: Delays, some: Suspects, overall: Pattern) -> str:
+    """How much some suspects lose in a step, and when, unless that is the overall pattern."""
+    delay = float(np.median(found.delay_ns[some.rows][some.slow])) / found.pooled
+    per_step = "in a slow step" if some.pattern.steps else "a step"
+    text = f"{verb(some.rows.tolist(), 'loses', 'lose')} {duration(delay)} {per_step}"
+    if some.pattern.name != overall.name:
+        text += f", {_when(found, some.pattern)}"
     return text
 
 

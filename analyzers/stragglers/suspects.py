@@ -1,17 +1,17 @@
 """Which ranks stand out by their delay, and in which steps. Needs no clocks and no replay."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from colltrace.analyzers.model.timing.arrays import Floats, column_any, ratio
-from colltrace.analyzers.model.timing.delays import Delays, without_outliers
+from colltrace.analyzers.model.timing.delays import STANDS_OUT, Delays, without_outliers
 from colltrace.analyzers.model.timing.steps import MIN_REPEATS
 from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.format.segment import Ints, Mask
 
-_STANDS_OUT = 2.5  # times the delay of the ranks that are not blamed, which chance seldom gives
 _MINOR = 0.25  # a smaller share of the worst rank's delay, or of everyone's, is not the trouble
 _MOSTLY = 0.7  # of the steps: noise hides a steady delay in the rest
 _HARDLY = 0.1  # of the steps before an onset may seem slow by noise
@@ -40,6 +40,13 @@ class Suspects:
     slow: Mask  # for each, the columns in which it is slow
     pattern: Pattern  # of all together
 
+    def only(self, found: Delays, ranks: Sequence[int]) -> "Suspects":
+        """Some of these suspects, with their own pattern."""
+        kept = np.isin(found.ranks[self.rows], ranks)
+        return Suspects(
+            self.rows[kept], self.slow[kept], pattern_of(found, column_any(self.slow[kept]))
+        )
+
 
 def find_suspects(found: Delays, thresholds: Thresholds) -> Suspects | None:
     """The ranks that lose far more time than the rest, again and again, if there are any."""
@@ -48,18 +55,18 @@ def find_suspects(found: Delays, thresholds: Thresholds) -> Suspects | None:
     repeated = without_outliers(delay)
     totals = np.minimum(delay, repeated.max()).sum(axis=1)
     median = np.sort(totals)[(len(totals) - 1) // 2]
-    rows = np.flatnonzero((totals > _STANDS_OUT * median) & (totals >= _MINOR * totals.max()))
+    rows = np.flatnonzero((totals > STANDS_OUT * median) & (totals >= _MINOR * totals.max()))
     own = repeated[rows].astype(float)
     slow = _slow_columns(own)
     counts = slow.sum(axis=1)
     steady = counts >= _MOSTLY * columns
     warm_up = np.clip(columns // 4, MIN_REPEATS - 1, _MAX_WARM_UP_STEPS)
-    kept = thresholds.enough_to_blame(own.sum(axis=1, where=slow), counts * found.pooled)
+    kept = thresholds.enough_to_blame(own.sum(axis=1, where=slow), counts * found.pooled, steady)
     kept &= counts >= MIN_REPEATS
     kept &= slow[:, warm_up:].any(axis=1)
     # A rank that is slow only at times may just be the unluckiest of many that are.
     worst_of_rest = np.delete(totals, rows[kept]).max()
-    kept &= steady | (totals[rows] >= _STANDS_OUT * worst_of_rest)
+    kept &= steady | (totals[rows] >= STANDS_OUT * worst_of_rest)
     if not kept.any():
         return None
     marked = np.zeros((kept.sum(), len(found.judged)), bool)

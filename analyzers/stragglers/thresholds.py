@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from colltrace.analyzers.model.timing.arrays import Floats
 from colltrace.analyzers.options import Options
 from colltrace.format.segment import Ints, Mask
 
 # Multiples of `--min-delay`, which is about one time slice of a scheduler: 10 ms by default.
-_LOST_BY_RANK = 25  # a scheduler is seldom unfair to one rank that often
+_LOST_STEADILY = 25  # a scheduler is seldom unfair to one rank in step after step
+_LOST_AT_TIMES = 50  # it more easily stalls the same rank three times
 _LOST_IN_SHORT_DELAYS = 1000  # delays below one slice count once they add up to this
 _LOST_FOR_NOTE = 100  # less is not worth a user's attention
 # A busy machine also causes delays that have no culprit. These it does not reach in one step:
@@ -33,11 +36,10 @@ class Thresholds:
             return False
         return delay_ns * self.slowdown >= (self.slowdown - 1) * step_ns
 
-    def enough_to_blame(self, lost_ns: Floats, steps: Ints) -> Mask:
+    def enough_to_blame(self, lost_ns: Floats, steps: Ints, steady: Mask) -> Mask:
         """For each rank, whether it lost enough time, in its number of slow steps, to be named."""
-        in_long_delays = (lost_ns >= steps * self.delay_ns) & (
-            lost_ns >= _LOST_BY_RANK * self.delay_ns
-        )
+        least = np.where(steady, _LOST_STEADILY, _LOST_AT_TIMES)
+        in_long_delays = lost_ns >= np.maximum(steps, least) * self.delay_ns
         enough: Mask = in_long_delays | (lost_ns >= _LOST_IN_SHORT_DELAYS * self.delay_ns)
         return enough
 

@@ -8,6 +8,8 @@ from colltrace.analyzers.model.timing.delays import Delays
 from colltrace.analyzers.model.timing.gains import Gain
 from colltrace.analyzers.text import duration
 
+_MAX_SLOWDOWN_TOLD = 100  # beyond it, what is left of a step is mostly the error of measuring
+
 
 def straggler_finding(
     pattern: str,
@@ -39,8 +41,8 @@ def straggler_finding(
 
 def times_slower(gain: Gain) -> str:
     """The slowdown as text, such as "2.64x"."""
-    if gain.slowdown >= 100:
-        return f"{gain.slowdown:,.0f}x"
+    if gain.slowdown > _MAX_SLOWDOWN_TOLD:
+        return f"more than {_MAX_SLOWDOWN_TOLD}x"
     return f"{gain.slowdown:.3g}x"
 
 
@@ -51,7 +53,7 @@ def step_times(gain: Gain, condition: str, steps: str = "steps") -> str:
 
 
 def step_name(found: Delays, column: int) -> str:
-    """A column's step as text: "step 12", or "about step 12" where steps are pooled."""
-    if found.pooled > 1:
+    """A column's step as text: "step 12", or "about step 12" where some are pooled or untimed."""
+    if found.pooled > 1 or found.untimed[column - 1]:
         return f"about step {found.steps[column]}"
     return f"step {found.steps[column]}"

@@ -8,9 +8,9 @@ from support.launch import run_job
 pytestmark = pytest.mark.job
 
 
-def alarms(how, tmp_path):
-    result = run_job("slow_steps.py", 3, tmp_path / "trace", args=[how])
-    assert result.codes == [0, 0, 0], result.output
+def alarms(how, tmp_path, ranks=3):
+    result = run_job("slow_steps.py", ranks, tmp_path / "trace", args=[how])
+    assert result.codes == [0] * ranks, result.output
     return colltrace.analyze(result.trace).alarms
 
 
@@ -36,3 +36,18 @@ def test_a_slow_stage_without_marked_steps(tmp_path):
 
 def test_regular_checkpoints_are_no_alarm(tmp_path):
     assert [finding for finding in alarms("checkpoint", tmp_path) if finding.culprits] == []
+
+
+def test_no_word_in_the_source_excuses_a_straggler(tmp_path):
+    [finding] = alarms("words", tmp_path, ranks=2)
+    assert (finding.culprits, finding.extra["period"]) == ((1,), 3)
+
+
+def test_rank_0_is_judged_like_any_other(tmp_path):
+    [finding] = alarms("rank 0", tmp_path, ranks=2)
+    assert (finding.culprits, finding.extra["period"]) == ((0,), 4)
+
+
+def test_a_stage_that_is_slower_on_all_its_replicas(tmp_path):
+    [finding] = alarms("stage", tmp_path, ranks=4)
+    assert (finding.culprits, finding.extra["scope"]) == ((2, 3), "stage")

@@ -52,7 +52,8 @@ def test_enqueue_times_convict_nobody(style):
         pytest.param(lambda step: {"r1": 9000} if step < 3 else {}, id="compilation"),
         pytest.param(lambda step: {"r1": 900} if step < 6 else {}, id="warm-up"),
         pytest.param(lambda step: {"r1": {9: 7000, 20: 40, 31: 30}.get(step, 0)}, id="checkpoint"),
-        pytest.param(lambda step: {"r0": 900} if step % 10 == 5 else {}, id="rank 0 saves"),
+        pytest.param(lambda step: {"r0": 900} if step % 20 == 15 else {}, id="rank 0 saves twice"),
+        pytest.param(lambda step: {"r1": 120} if step % 13 == 6 else {}, id="three short stalls"),
         pytest.param(lambda step: {"r0": 4}, id="rank 0 logs"),
     ],
 )
@@ -73,12 +74,15 @@ def test_scheduler_noise_is_no_alarm(ranks):
         assert alarms_in(plain_loop(stalls, ranks=ranks)) == []
 
 
-def test_only_rank_0_may_pause_every_tenth_step():
-    def every_tenth(rank):
-        return plain_loop(lambda step: {rank: 500 * (step % 10 == 9)}, steps=100)
-
-    assert alarms_in(every_tenth("r0")) == []
-    assert alarms_in(every_tenth("r1"))[0].culprits == (1,)
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize(("pause_ms", "is_alarm"), [(500, True), (100, False)])
+def test_a_regular_pause_is_judged_by_its_cost_whoever_makes_it(rank, pause_ms, is_alarm):
+    loop = Loop(4)
+    for step in loop.steps(100):
+        loop.work(200)
+        loop.work(0, **{f"r{rank}": pause_ms * (step % 10 == 9)})
+        loop.meet()
+    assert [finding.culprits for finding in alarms_in(loop.trace())] == [(rank,)] * is_alarm
 
 
 def test_a_long_pause_is_a_note():
@@ -113,21 +117,78 @@ def test_a_short_delay_counts_once_it_has_lasted():
 
 @pytest.mark.parametrize("marks", [True, False])
 @pytest.mark.parametrize(
-    ("sign", "severity"), [("barrier", "note"), ("stack", "note"), (None, "warning")]
+    ("meeting", "source", "severity"),
+    [
+        ("barrier", "next(batches)", "note"),
+        ("broadcast", "next(batches)", "note"),
+        (None, "next(batches)", "warning"),
+        (None, "checkpoint(block, x)", "warning"),
+        (None, "torch.save(state, path)", "warning"),
+    ],
 )
-def test_regular_checkpoints_are_told_from_stalls(sign, severity, marks):
+def test_only_a_meeting_for_the_occasion_makes_a_pause_planned(meeting, source, severity, marks):
     loop = Loop(3)
     for step in loop.steps(60) if marks else range(60):
         loop.work(10)
-        loop.meet(nbytes=8)
+        loop.meet(nbytes=4096 if meeting == "broadcast" else 8)
         if step % 8 == 7:
-            loop.sample(0, 30, "torch.save(state, path)" if sign == "stack" else "next(batches)")
+            loop.sample(0, 30, source)
             loop.work(0, r0=500)
-            if sign == "barrier":
-                loop.meet("barrier", 31)
+            if meeting:
+                loop.meet(meeting, 31, nbytes=8)
     [finding] = slowness_in(loop.trace())
     assert (finding.severity, finding.extra["period"]) == (severity, 8)
     assert finding.culprits == ((0,) if severity == "warning" else ())
+
+
+def test_a_call_in_every_second_step_is_no_meeting_for_a_rarer_pause():
+    loop = Loop(3)
+    for step in loop.steps(100):
+        loop.work(10, r1=500 if step % 10 == 5 else 10)
+        loop.meet(line=10 + step % 2)
+    assert alarms_in(loop.trace())[0].culprits == (1,)
+
+
+@pytest.mark.parametrize("checkpoint_ms", [600, 20_000])
+@pytest.mark.parametrize("slow", [0, 2])
+def test_regular_checkpoints_do_not_hide_a_straggler_or_join_it(slow, checkpoint_ms):
+    loop = Loop(4)
+    for step in loop.steps(60):
+        loop.work(10, **{f"r{slow}": 76})
+        loop.meet()
+        if step % 8 == 7:
+            loop.work(0, r0=checkpoint_ms)
+            loop.meet("barrier", 31)
+    straggler, checkpoints = slowness_in(loop.trace())
+    assert (straggler.culprits, straggler.extra["pattern"]) == ((slow,), "persistent")
+    assert straggler.extra["slowdown"] == pytest.approx(7, rel=0.01)
+    assert (checkpoints.severity, checkpoints.sides[0].ranks) == ("note", (0,))
+
+
+@pytest.mark.parametrize(
+    ("steps", "delay_ms", "is_alarm"),
+    [(4, 1000, False), (5, 1000, False), (6, 1000, True), (6, 40, False), (4, 30_000, True)],
+)
+def test_a_claim_needs_enough_steps_and_enough_time(steps, delay_ms, is_alarm):
+    trace = plain_loop(lambda _: {"r1": delay_ms}, steps=steps, ranks=2)
+    assert bool(alarms_in(trace)) == is_alarm
+
+
+def test_a_ratio_that_is_mostly_error_is_not_spelled_out():
+    [finding] = slowness_in(plain_loop(lambda _: {"r1": 9000}))
+    assert finding.summary == "rank 1 slows the job more than 100x, step after step"
+
+
+@pytest.mark.parametrize(("receiver_ms", "culprits"), [(0.01, []), (50, [(1,)])])
+def test_a_rank_that_only_waits_for_messages_is_not_slowed(receiver_ms, culprits):
+    loop = Loop(2)
+    for _ in range(20):
+        loop.work(receiver_ms, r1=1000)
+        loop.event(1, Kind.DONE, loop.issue(1, "send", 5, peer=0, send_mode="standard"))
+        call = loop.issue(0, "recv", 6, peer=1)
+        loop.now[0] = loop.now[1]
+        loop.event(0, Kind.DONE, call)
+    assert [finding.culprits for finding in alarms_in(loop.trace())] == culprits
 
 
 def test_the_gap_and_its_stack_are_named():

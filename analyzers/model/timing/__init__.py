@@ -1,6 +1,7 @@
 """Where a job's time goes. Each module builds on those before it.
 
 times   when one rank worked, and when it was blocked in a call
+device  on a GPU: whether the device had work queued, and which waiting it may have filled
 steps   where each rank's steps begin
 calls   calls as numbers that match across ranks, and who waited for whom in them
 survey  the one reading of the files: work by step, and the calls of a sample of steps

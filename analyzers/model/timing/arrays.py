@@ -62,15 +62,10 @@ def group_sizes(groups: Ints) -> Ints:
 
 
 def column_median(matrix: Floats) -> Floats:
-    """The lower median of each column, so that up to half of its numbers may be too large."""
-    return column_quantile(matrix, 1 / 2)
-
-
-def column_quantile(matrix: Floats, share: float) -> Floats:
-    """In each column, the least number that this share of its numbers do not exceed."""
-    rows = np.ceil((~np.isnan(matrix)).sum(axis=0) * share - 1e-6).astype(np.int64) - 1
-    ordered: Floats = np.sort(matrix, axis=0)[np.maximum(rows, 0), np.arange(matrix.shape[1])]
-    return ordered
+    """The lower median of each column, so that half of its numbers may be too large."""
+    middles = np.maximum((~np.isnan(matrix)).sum(axis=0) - 1, 0) // 2
+    medians: Floats = np.sort(matrix, axis=0)[middles, np.arange(matrix.shape[1])]
+    return medians
 
 
 def column_any(matrix: Mask) -> Mask:

@@ -123,7 +123,7 @@ def _share_among_nodes(replay: Replay, found: Delays, rows: Ints, excess: Floats
     """Each node's part of its step's excess, which goes to the gaps where peers are faster."""
     gap, gaps = replay.gaps
     in_slow_step = column_any(excess > 0)[replay.step]
-    peers = _peers(found, rows)[replay.row] & in_slow_step
+    peers = found.roles.peers(rows)[replay.row] & in_slow_step
     usual = group_mean(gap[peers], replay.work[peers], gaps)
     nodes = np.flatnonzero(excess[replay.row, replay.step])
     row, work = replay.row[nodes], replay.work[nodes]
@@ -136,14 +136,3 @@ def _share_among_nodes(replay: Replay, found: Delays, rows: Ints, excess: Floats
     less_work = np.zeros(len(gap))
     less_work[nodes] = np.minimum(excess.ravel()[cell] * shares, work)
     return less_work
-
-
-def _peers(found: Delays, rows: Ints) -> Mask:
-    """The rows to compare these with: the others of their roles, or else all others."""
-    role = found.roles.of_row
-    others = np.ones(len(role), bool)
-    others[rows] = False
-    alike: Mask = others & np.isin(role, role[rows])
-    if alike.any():
-        return alike
-    return others

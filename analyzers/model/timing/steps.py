@@ -15,7 +15,8 @@ from colltrace.trace.log import RankLog
 
 MIN_REPEATS = 3  # what happens once or twice, as a compilation or a checkpoint, is an exception
 _MIN_STEPS = MIN_REPEATS + 1  # the first step is start-up
-_SHORT_RUN = _MIN_STEPS + 1  # a run of no more steps cannot spare its last one
+MIN_JUDGED = 5  # in fewer steps, a test's few sleeps or a warm-up look just like a straggler
+_SHORT_RUN = MIN_JUDGED + 1  # a run of no more steps cannot spare its last one
 _PARTS = 16  # into how many equal parts a run without steps is cut, for sampling
 _MAX_CALLS_TRIED = 256  # as the mark of a loop's turns; a real loop is found by the first few
 _MAX_MICROBATCHES = 256  # how often a step's rarest call may come in it
@@ -87,11 +88,15 @@ class Steps:
         return turns
 
 
-def find_steps(evidence: Evidence) -> Steps:
-    """The run's steps, as the longest of its first, middle and last rank has them."""
+def reference_log(evidence: Evidence) -> RankLog:
+    """The log by which a run is planned: the longest of its first, middle and last rank's."""
     trace = evidence.trace
     logs = [trace.log(trace.ranks[n]) for n in (0, len(trace.ranks) // 2, -1)]
-    log = max(logs, key=lambda log: log.calls_before_failure)
+    return max(logs, key=lambda log: log.calls_before_failure)
+
+
+def find_steps(log: RankLog) -> Steps:
+    """The run's steps, as one rank has them."""
     marks = np.maximum.accumulate(log.calls.step[: log.calls_before_failure])
     numbers = marks[np.flatnonzero(np.diff(marks, prepend=-1))]
     marked = len(numbers) >= _MIN_STEPS

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.model.timing import device
 from colltrace.analyzers.model.timing.arrays import Floats, joined_ranges
 from colltrace.analyzers.model.timing.calls import call_matrix, joined, number_operations, op_code
-from colltrace.analyzers.model.timing.steps import MIN_REPEATS, Steps, find_steps
+from colltrace.analyzers.model.timing.steps import MIN_REPEATS, Steps, find_steps, reference_log
 from colltrace.analyzers.model.timing.times import Times, times_of
 from colltrace.analyzers.text import plural
 from colltrace.format.ops import ANY
@@ -37,6 +38,7 @@ class Plan:
     """
 
     steps: Steps
+    timed: Ints  # indices of the steps worth sampling: a GPU is timed only in some
     pooled: int  # steps in a column
     sample: Ints  # indices of steps, rising
     share: float = 1.0  # of each sampled step that fits in memory
@@ -65,12 +67,25 @@ class Plan:
 
 def plan(evidence: Evidence) -> Plan:
     """The plan that fits this run into memory."""
-    steps, ranks = evidence.derive(find_steps), len(evidence.trace.ranks)
+    log, ranks = reference_log(evidence), len(evidence.trace.ranks)
+    steps = find_steps(log)
     columns = max(min(_MAX_CELLS // ranks, _MAX_COLUMNS), _MIN_COLUMNS)
     room = MAX_SAMPLE_CALLS / ranks / steps.calls
     wanted = min(_SAMPLE_CALLS // ranks, _MAX_RANK_CALLS) // steps.calls
     count = max(wanted, min(MIN_REPEATS, int(room)), 1)
-    return Plan(steps, math.ceil(len(steps) / columns), _windows(len(steps), count), min(room, 1.0))
+    timed = _timed_steps(log, steps)
+    sample = timed[_windows(len(timed), count)]
+    return Plan(steps, timed, math.ceil(len(steps) / columns), sample, min(room, 1.0))
+
+
+def _timed_steps(log: RankLog, steps: Steps) -> Ints:
+    """The steps that a device was timed in, or all steps if that leaves too few to compare."""
+    if log.calls_before_failure:
+        times, _ = _pace_setting_times(log, times_of(log))
+        timed = np.flatnonzero(~_lacks_times(times, steps.bounds(log)))
+        if len(timed) > MIN_REPEATS:
+            return timed
+    return np.arange(len(steps))
 
 
 def _windows(steps: int, count: int) -> Ints:
@@ -95,11 +110,13 @@ class RankTiming(NamedTuple):
     rank: int
     role: int  # ranks that make the same operations in the same order have the same
     takes_any_source: bool  # it receives from whoever comes first
-    untimed: int  # calls of which only the enqueueing is known
+    untimed: Mask  # the columns of which only the enqueueing of calls is known
     first_ns: int
     last_ns: int
     work_ns: Floats  # by column
     waiting_ns: Floats
+    busy_ns: Floats | None  # see device.py for these two; None without times from a device
+    overlapped_ns: Floats | None
     sampled_work_ns: Floats  # by sampled step
     sampled_from_ns: Ints  # when each of those began
     sampled_counts: Ints  # how many calls each has
@@ -117,23 +134,33 @@ class TimingSurvey:
         if not log.calls_before_failure:
             return []
         planned = self._plan
-        times, bounds = times_of(log), planned.steps.bounds(log)
-        moments = times.work_begins(bounds)
-        work, waiting = _work_and_waiting(times, bounds, moments)
+        own_times, bounds = times_of(log), planned.steps.bounds(log)
+        times, on_device = _pace_setting_times(log, own_times)
+        moments, untimed = times.work_begins(bounds), _lacks_times(times, bounds)
+        known = ~untimed & (bounds[1:] > bounds[:-1])
+        work, waiting = _work_and_waiting(times, moments)
+        busy = overlapped = None
+        if on_device.any():
+            busy = self._by_column(device.busy_ns(log, times, on_device, moments), known)
+            overlapped = device.overlapped_ns(log, times, on_device, bounds, moments)
+        if overlapped is not None:
+            overlapped = self._by_column(overlapped, known)
         starts, stops = planned.sampled_ranges(bounds)
         timing = RankTiming(
             rank=log.rank,
             role=_role(log, bounds),
             takes_any_source=any(signature.peer == ANY for signature in log.signatures),
-            untimed=int(times.untimed.sum()),
+            untimed=np.logical_and.reduceat(untimed, planned.column_starts),
             first_ns=int(log.calls.issued_ns[0]),
             last_ns=log.last_ns,
-            work_ns=self._by_column(work),
-            waiting_ns=self._by_column(waiting),
-            sampled_work_ns=work[planned.sample],
+            work_ns=self._by_column(work, known),
+            waiting_ns=self._by_column(waiting, known),
+            busy_ns=busy,
+            overlapped_ns=overlapped,
+            sampled_work_ns=np.where(known, work, np.nan)[planned.sample],
             sampled_from_ns=moments[planned.sample],
             sampled_counts=stops - starts,
-            sampled_calls=call_matrix(log, times, joined_ranges(starts, stops)),
+            sampled_calls=call_matrix(log, own_times, joined_ranges(starts, stops)),
         )
         return [timing]
 
@@ -142,24 +169,39 @@ class TimingSurvey:
         left += right
         return left
 
-    def _by_column(self, by_step: Floats) -> Floats:
-        """The sum over each column's steps."""
+    def _by_column(self, by_step: Floats, known: Mask) -> Floats:
+        """The sum over each column's steps, scaled up from the known ones; NaN if none is."""
         if self._plan.pooled == 1:
-            return by_step
-        return np.add.reduceat(by_step, self._plan.column_starts)
+            return np.where(known, by_step, np.nan)
+        starts = self._plan.column_starts
+        sums = np.add.reduceat(np.where(known, by_step, 0), starts)
+        counts = np.add.reduceat(known.astype(np.int64), starts)
+        sizes = np.diff(starts, append=len(known))
+        return np.where(counts, sums * sizes / np.maximum(counts, 1), np.nan).astype(np.float32)
 
 
-def _work_and_waiting(times: Times, bounds: Ints, moments: Ints) -> Floats:
-    """Two rows: how long a rank worked in each step, and how long it was blocked.
+def _pace_setting_times(log: RankLog, times: Times) -> tuple[Times, Mask]:
+    """A rank's times as its device sees them if that was timed, and the calls timed there."""
+    on_device = device.timed_on_device(log, times)
+    if on_device.any():
+        return device.as_device_sees(times, on_device), on_device
+    return times, on_device
+
+
+def _lacks_times(times: Times, bounds: Ints) -> Mask:
+    """Which steps have an untimed call, or follow one, so that their beginning is unknown."""
+    untimed = np.flatnonzero(times.untimed)
+    count = untimed.searchsorted(bounds[1:]) - untimed.searchsorted(bounds[:-1] - 1)
+    return (count > 0) & (bounds[1:] > bounds[:-1])
+
+
+def _work_and_waiting(times: Times, moments: Ints) -> Floats:
+    """Two rows: how long a rank worked from each moment to the next, and how long it was blocked.
 
     No other rank's clock is needed, and a rank that is late because it waited has not worked.
     """
     blocked = times.blocked_until(moments)
-    totals = np.array([moments - blocked, blocked])
-    spent: Floats = np.maximum(totals[:, 1:] - totals[:, :-1], 0).astype(np.float32)
-    empty = bounds[1:] == bounds[:-1]
-    has_untimed = np.diff(np.flatnonzero(times.untimed).searchsorted(bounds)) > 0
-    spent[:, empty | has_untimed] = np.nan
+    spent: Floats = np.maximum(np.diff([moments - blocked, blocked]), 0).astype(np.float32)
     return spent
 
 
@@ -213,6 +255,8 @@ def sample(evidence: Evidence) -> StepSample:
 def sample_among(evidence: Evidence, steps: Ints) -> StepSample:
     """As large a sample of only these steps. Reads the files again."""
     first = evidence.derive(plan)
+    if np.isin(steps, first.timed).any():
+        steps = np.intersect1d(steps, first.timed)
     count = min(len(first.sample), len(steps))
     evenly_spaced = (np.arange(count) * 2 + 1) * len(steps) // (2 * count)
     again = replace(first, sample=steps[evenly_spaced])

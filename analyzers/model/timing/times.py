@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.format.journal import Done, Kind
-from colltrace.format.segment import Ints, Mask
+from colltrace.format.journal import Done, Kind, Reached
+from colltrace.format.segment import Events, Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
 
 _MAX_OPEN_AT_END = 8  # so many calls without a wait may just be those in flight when a job ended
@@ -48,6 +48,10 @@ class Times(NamedTuple):
         to_come = np.minimum(np.maximum(ends[current] - moments, 0), lengths[current])
         blocked: Ints = lengths.cumsum()[current] - to_come
         return blocked
+
+    def worked_until(self, moments: Ints) -> Ints:
+        """A clock that stands still while the rank is blocked, read at each moment."""
+        return moments - self.blocked_until(moments)
 
 
 def times_of(log: RankLog) -> Times:
@@ -91,18 +95,64 @@ def _last_start_before(start: Ints, done: Ints) -> Ints:
     return np.maximum(latest[np.maximum(latest.searchsorted(done) - 1, 0)], start)
 
 
+def queued_calls(log: RankLog) -> Mask:
+    """Which calls only promise to run once they return: those on a device, and all of a dump."""
+    return log.per_call([signature.queued for signature in log.signatures]) | log.is_dump
+
+
+def reached_ns(log: RankLog, what: Reached) -> Ints:
+    """When the caller's stream reached each call, or the wait for it; ABSENT unless timed."""
+    events = log.events_of(Kind.DEVICE_START)
+    return log.column(events, events.time_ns, events.detail == what)
+
+
 def _device_times(log: RankLog, host_wait: Ints) -> Times:
     """The times of a rank with queued calls. Those need a start on the device and their own end."""
-    queued = log.per_call([signature.queued for signature in log.signatures]) | log.is_dump
-    started = queued & (log.device_start_ns != ABSENT)
-    dones = log.events_of(Kind.DONE)
-    ended = log.column(dones, dones.time_ns, dones.detail != Done.ENQUEUED) != ABSENT
-    untimed = queued & ~(started & ended)
-    start = np.where(started, log.device_start_ns, log.calls.issued_ns)
-    done = np.where(untimed, ABSENT, log.done_ns)
-    wait = np.where(log.done_how == Done.UPPER_BOUND, _last_start_before(start, done), start)
-    wait = np.where(queued, wait, host_wait)
+    queued, reached = queued_calls(log), reached_ns(log, Reached.CALL)
+    started, ended = queued & (reached != ABSENT), _own_ends(log)
+    untimed = queued & ~(started & (ended != ABSENT))
+    start = np.where(started, reached, log.calls.issued_ns)
+    done = np.select([untimed, queued], [ABSENT, ended], default=log.done_ns)
+    wait = np.where(queued, _stream_waits(log, start, done), host_wait)
     return Times(start, np.minimum(wait, done), done, untimed)
+
+
+def _own_ends(log: RankLog) -> Ints:
+    """Each call's exact end, or else its tightest bound. That of a later call is too loose."""
+    dones = log.events_of(Kind.DONE)
+    real = np.flatnonzero(dones.detail != Done.ENQUEUED)
+    order = real[np.lexsort((dones.time_ns[real], dones.detail[real] != Done.DEVICE))]
+    best_first = Events(*(column[order] for column in dones))
+    return log.column(best_first, best_first.time_ns)
+
+
+def _stream_waits(log: RankLog, start: Ints, done: Ints) -> Ints:
+    """When the caller's stream stopped for each queued call, by the best evidence for each."""
+    timed_wait = reached_ns(log, Reached.WAIT)
+    blocking = log.per_call([signature.mode == "blocking" for signature in log.signatures])
+    bucket = log.per_call([signature.purpose == "gradients" for signature in log.signatures])
+    managed = log.per_call([signature.mode == "managed" for signature in log.signatures])
+    last_of_backward = _last_of_backward(log)
+    never_awaited = ~managed & (log.wait_ns == ABSENT)
+    conditions_and_waits = [
+        (timed_wait != ABSENT, np.maximum(timed_wait, start)),
+        (blocking, start),
+        (bucket & (last_of_backward != ABSENT), np.maximum(start[last_of_backward], start)),
+        (log.done_how != Done.UPPER_BOUND, start),
+        (never_awaited, done),
+    ]
+    conditions, waits = zip(*conditions_and_waits, strict=True)
+    wait: Ints = np.select(conditions, waits, default=_last_start_before(start, done))
+    return wait
+
+
+def _last_of_backward(log: RankLog) -> Ints:
+    """For each call, the last call before the next end of a backward pass; ABSENT if none ends."""
+    stops = log.calls.issued_ns.searchsorted(log.events_of(Kind.BACKWARD).time_ns, "right")
+    stops = np.sort(stops)
+    following = stops.searchsorted(np.arange(len(log)), "right")
+    lasts: Ints = np.append(stops - 1, ABSENT)[following]
+    return lasts
 
 
 def _on_busiest_thread(log: RankLog) -> Mask:

@@ -30,6 +30,8 @@ def nonsense(dice):
                 if dice.random() >= chaos:
                     loop.now[rank] += dice.random() * pace[rank]
                     call = loop.issue(rank, op, line, **fields)
+                    if fields["queued"] and dice.random() >= chaos:
+                        loop.event(rank, Kind.DEVICE_START, call)
                     loop.now[rank] += dice.random() * 500
                     loop.event(rank, Kind.DONE, call, detail=dice.choice([0, 0, 1]))
                 if dice.random() < chaos:
@@ -41,7 +43,8 @@ def nonsense(dice):
 
 def _some_call(dice):
     op = dice.choice(OPS)
-    fields = {"mode": dice.choice(["blocking", "handle"]), "queued": dice.random() < 0.1}
+    fields = {"mode": dice.choice(["blocking", "handle"]), "queued": dice.random() < 0.4}
+    fields["stream"] = dice.choice([None, 0, 1, 2])
     if op in ("send", "recv"):
         fields |= {"peer": dice.choice([0, 1, ANY]), "tag": dice.choice([0, 1, ANY])}
     return op, fields | {"thread": dice.choice(["", "", "helper"])}

@@ -95,6 +95,8 @@ def test_a_step_too_large_to_replay_says_so(monkeypatch):
     finding, _ = verdict(MESH, Slow([13]))
     assert finding.culprits == (13,)
     assert "too large to replay" in finding.details[0]
+    report = judge(Evidence(simulate(replace(MESH, work_ms=200, jitter=0.5)).trace()))
+    assert any("imbalance and slow transfer were not sought" in line for line in report.unchecked)
 
 
 def test_found_in_a_run_that_later_hung(tmp_path):
@@ -121,10 +123,38 @@ def test_imbalance_has_no_culprit():
     assert_cost(finding, run.step_ns / simulate(job).step_ns / mean_of_lognormal)
 
 
-def test_the_heavier_of_two_stages_is_only_a_note():
-    finding, _ = verdict(Job(4, 1, 2, microbatches=8, **SKEWED), Slow(range(4, 8), 1.6))
+@pytest.mark.parametrize("factor", [1.3, 1.6])
+@pytest.mark.parametrize(
+    ("job", "stage"),
+    [
+        (Job(4, 1, 2, microbatches=8, **SKEWED), range(4, 8)),
+        (Job(2, 1, 4, microbatches=8), range(2)),
+        (Job(2, 1, 4, microbatches=8), range(6, 8)),
+        (Job(2, 1, 2, microbatches=1), range(2, 4)),
+    ],
+)
+def test_a_stage_that_is_slower_on_all_its_replicas(job, stage, factor):
+    finding, truth = verdict(replace(job, jitter=0.02), Slow(stage, factor))
+    assert (finding.severity, finding.culprits) == ("warning", tuple(stage))
+    assert finding.extra["scope"] == "stage"
+    assert_cost(finding, truth)
+
+
+def test_a_stage_that_costs_little_is_not_reported():
+    job = Job(4, 1, 2, microbatches=8, slow=[Slow(range(4, 8), 1.08)])
+    assert slowness_in(simulate(job).trace()) == []
+
+
+def test_stages_that_differ_less_than_their_replicas_are_not_blamed():
+    job = Job(32, 1, 2, work_ms=400, jitter=0.4, slow=[Slow(range(32, 64), 1.5)])
+    [finding] = slowness_in(simulate(job).trace())
+    assert (finding.extra["pattern"], finding.culprits) == ("imbalance", ())
+
+
+def test_a_light_stage_among_heavy_ones_is_only_a_note():
+    job = Job(2, 1, 4, microbatches=16, steps=12, **SKEWED)
+    finding, _ = verdict(job, Slow(range(2), 0.1))
     assert (finding.severity, finding.extra["pattern"]) == ("note", "uneven_stages")
-    assert finding.culprits == ()
 
 
 @pytest.mark.parametrize(
