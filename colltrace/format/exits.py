@@ -10,6 +10,8 @@ import signal
 from dataclasses import replace
 from pathlib import Path
 
+from colltrace.errors import DamagedFileError
+from colltrace.format.files import open_stored
 from colltrace.format.lines import from_line
 from colltrace.format.paths import EXITS
 from colltrace.format.records import Process, Reaped
@@ -57,9 +59,9 @@ def _through_shell(reaped: Reaped) -> Reaped | None:
 def _read(path: Path) -> Reaped | None:
     """The record in a file, or None if the file is absent or damaged."""
     try:
-        with open(path, "rb") as file:
+        with open_stored(path) as file:
             record = from_line(file.read(_MAX_BYTES))
-    except (OSError, ValueError):
+    except (OSError, ValueError, DamagedFileError):
         return None
     if isinstance(record, Reaped):
         return record

@@ -11,10 +11,11 @@ import os
 import re
 from pathlib import Path
 
+from colltrace.format.files import MAX_FILE_BYTES, open_stored
 from colltrace.format.journal import SLOT_SIZE
+from colltrace.format.paths import uncompressed_name
 
 _PIECE = re.compile(r"([0-9]{1,10})-([0-9]{1,10})")
-_MAX_BYTES = 1 << 28  # as for a whole segment
 _MAX_LISTINGS = 3  # the writer merges far too seldom to outrun that many
 
 
@@ -53,12 +54,12 @@ def later_bytes(journal: Path, offset: int) -> bytes:
 
 def _extend(data: bytearray, offset: int, journal: Path, names: list[str]) -> None:
     """Add each piece that continues `data`, which begins at `offset`."""
-    matches = filter(None, map(_PIECE.fullmatch, names))
+    matches = filter(None, map(_PIECE.fullmatch, map(uncompressed_name, names)))
     ranges = [(int(match[1]), int(match[2])) for match in matches]
     for start, end in sorted(ranges, key=lambda piece: (piece[0], -piece[1])):
         position = offset + len(data)
-        if start <= position < end <= _MAX_BYTES:
-            with open(piece_path(journal, start, end), "rb") as file:
+        if start <= position < end <= MAX_FILE_BYTES:
+            with open_stored(piece_path(journal, start, end)) as file:
                 file.seek(position - start)
                 added = file.read(end - position)
             data += added[: len(added) - len(added) % SLOT_SIZE]
