@@ -1,116 +1,122 @@
 """A process's finished segments: sealed to Parquet, and dropped, oldest first, under the cap."""
 
 import contextlib
-import os
-import subprocess
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from colltrace.format.paths import SegmentPaths
+from colltrace.format.pieces import pieces_folder, remove_pieces
 from colltrace.record.config import Config
+from colltrace.record.guard import is_the_jobs
+from colltrace.record.sealer import Sealer
 from colltrace.record.warning import warn_once
 
 _SEALER_DEADLINE_S = 60
 
 
 class Archive:
+    """The finished segments of one process."""
+
     def __init__(self, config: Config, name: str) -> None:
         self._config, self._name = config, name
-        self._oldest = self._tried = self._seen = 0
-        self._sealer: subprocess.Popen[bytes] | None = None
+        self._oldest = 0  # the first segment that has not been dropped
+        self._offered = 0  # the first that the sealer has not been given
+        self._trimmed_at = 0  # how many were finished when the cap was last checked
+        self._sealer: Sealer | None = None
         self._sealing = range(0)
 
-    def tend(self, finished: int) -> None:
-        """Look after the segments numbered below `finished`, without waiting for anything."""
-        if self._sealer and self._sealer.poll() is not None:
-            self._sealer, self._sealing, self._seen = None, range(0), 0
-        if finished != self._seen:
-            self._seen = finished
+    def maintain(self, finished: int) -> None:
+        """Seal and drop among the segments numbered below `finished`, without waiting."""
+        self._check_sealer()
+        if finished != self._trimmed_at:
+            self._trimmed_at = finished
             self._trim(finished)
-        if not self._sealer and (waiting := self._take_unsealed(finished)):
-            self._start_sealer(waiting)
+        waiting = range(max(self._offered, self._oldest), finished)
+        if waiting and not self._sealing:
+            self._offered = finished
+            self._start_sealing(waiting)
+
+    tend = maintain
 
     def finish(self, finished: int) -> None:
         """Seal all that is left, before the process ends."""
-        if self._sealer:
-            try:
-                self._sealer.wait(_SEALER_DEADLINE_S)
-            except subprocess.TimeoutExpired:
-                self._sealer.kill()
-            self._sealer, self._sealing = None, range(0)
+        self._check_sealer(_SEALER_DEADLINE_S)
+        self._drop_sealer()
         self._trim(finished - 1)
-        _seal(map(self._paths, range(self._oldest, finished)))
+        seal_segments(self._config.folder, self._name, range(self._oldest, finished))
 
     def _paths(self, number: int) -> SegmentPaths:
+        """The files of a segment."""
         return SegmentPaths(self._config.folder, self._name, number)
 
-    def _take_unsealed(self, finished: int) -> range:
-        waiting, self._tried = range(max(self._tried, self._oldest), finished), finished
-        return waiting
-
-    def _start_sealer(self, numbers: range) -> None:
-        """In another process, so that the job lends it neither the GIL nor its memory."""
-        folder, name = self._config.folder, self._name
-        unwanted = ("COLLTRACE_DIR", "LD_PRELOAD")
-        environ = {key: value for key, value in os.environ.items() if key not in unwanted}
-        with contextlib.suppress(OSError):  # the journals stay, and are sealed at the end
-            self._sealer = subprocess.Popen(
-                [sys.executable, "-m", __name__, folder, name, *map(str, numbers)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=folder,  # the job's own folder may hold modules that shadow others
-                env=environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
+    def _start_sealing(self, numbers: range) -> None:
+        """Give segments to the sealer. If that fails they stay journals until the end."""
+        try:
+            self._sealer = self._sealer or Sealer(self._config.folder, self._name)
+            self._sealer.seal(numbers)
             self._sealing = numbers
+        except OSError:
+            self._drop_sealer()
+
+    def _check_sealer(self, wait_s: float = 0) -> None:
+        """Tidy up after the sealer, if it has done its work or has gone."""
+        if self._sealer is None or not self._sealing:
+            return
+        try:
+            if not self._sealer.is_idle(wait_s):
+                return
+        except OSError:
+            self._drop_sealer()
+        for number in range(self._sealing.start, self._oldest):
+            _remove(self._paths(number))  # dropped while it was being sealed
+        self._sealing, self._trimmed_at = range(0), 0
+
+    def _drop_sealer(self) -> None:
+        """Let the sealer go."""
+        if self._sealer:
+            self._sealer.close()
+        self._sealer = None
 
     def _trim(self, finished: int) -> None:
-        """Leave room for the segment that is being written."""
+        """Drop the oldest segments until the cap leaves room for the one being written."""
         sizes = [_size(self._paths(number)) for number in range(self._oldest, finished)]
         room = self._config.cap_bytes - self._config.segment_bytes
-        while sizes and (sum(sizes) > room or len(sizes) >= self._config.max_segments):
-            if self._sealer and self._oldest in self._sealing:
-                self._stop_sealer(self._sealer)
-            self._remove(self._paths(self._oldest))
+        while sum(sizes) > room or len(sizes) >= self._config.max_segments:
+            _remove(self._paths(self._oldest))
             self._oldest += 1
             del sizes[0]
 
-    def _stop_sealer(self, sealer: "subprocess.Popen[bytes]") -> None:
-        """It has fallen so far behind that its work is being dropped."""
-        sealer.kill()
-        sealer.wait()
-        for paths in map(self._paths, self._sealing):
-            for path in (paths.calls, paths.events):
-                for partial in path.parent.glob(f".{path.name}.*"):
-                    partial.unlink(missing_ok=True)
-        self._sealer, self._tried, self._sealing = None, self._sealing.start, range(0)
 
-    @staticmethod
-    def _remove(paths: SegmentPaths) -> None:
-        for path in (paths.journal, paths.calls, paths.events):
-            path.unlink(missing_ok=True)
+def _remove(paths: SegmentPaths) -> None:
+    """Remove a segment's files, as far as the file system allows."""
+    for path in (paths.journal, paths.calls, paths.events):
+        with contextlib.suppress(OSError):
+            path.unlink()
+    remove_pieces(paths.journal)
 
 
 def _size(paths: SegmentPaths) -> int:
+    """The bytes in a segment's files."""
     size = 0
-    for path in (paths.journal, paths.calls, paths.events):
+    for path in (paths.journal, paths.calls, paths.events, *pieces_folder(paths.journal).glob("*")):
         with contextlib.suppress(OSError):
             size += path.stat().st_size
     return size
 
 
-def _seal(segments: Iterable[SegmentPaths]) -> None:
+def seal_segments(folder: Path, name: str, numbers: range) -> None:
+    """Seal segments in this process, and turn a failure into a warning."""
     try:
         from colltrace.format.seal import seal_segment
 
-        for paths in segments:
+        for number in numbers:
             with contextlib.suppress(FileNotFoundError):  # sealed already
-                seal_segment(paths)
+                seal_segment(SegmentPaths(folder, name, number))
     except Exception as error:
+        if is_the_jobs(error):
+            raise
         warn_once(f"the trace stays a journal, which `colltrace seal` can convert: {error}")
 
 
 if __name__ == "__main__":
-    os.nice(10)
-    _seal(SegmentPaths(Path(sys.argv[1]), sys.argv[2], int(number)) for number in sys.argv[3:])
+    seal_segments(Path(sys.argv[1]), sys.argv[2], range(int(sys.argv[3]), int(sys.argv[4])))

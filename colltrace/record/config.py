@@ -13,25 +13,30 @@ _DEFAULT_CAP_MB = 256
 
 @dataclass(frozen=True)
 class Config:
+    """Where a process records, how much, and for whom."""
+
     folder: Path
     cap_bytes: int = _DEFAULT_CAP_MB * _MIB
     file_mode: int = 0o600
 
     @property
     def folder_mode(self) -> int:
+        """The permissions of a folder: who may read the files may enter it."""
         return self.file_mode | (self.file_mode & 0o444) >> 2
 
     @property
     def segment_bytes(self) -> int:
+        """The size at which a segment is finished: small enough to drop or to seal at once."""
         return min(self.cap_bytes // 8, 16 * _MIB)
 
     @property
     def max_segments(self) -> int:
+        """How many segments are kept. Sealed ones are small, but each costs a reader time."""
         return max(32, self.cap_bytes // (8 * _MIB))
 
 
 def read_config() -> Config | None:
-    """None if recording is off."""
+    """The settings in the environment, or None if recording is off."""
     folder = os.environ.get("COLLTRACE_DIR")
     if not folder:
         return None
@@ -40,11 +45,15 @@ def read_config() -> Config | None:
 
 
 def is_on(name: str, default: bool = False) -> bool:
+    """Whether a variable that is a switch is on."""
     value = os.environ.get(name, "").strip().lower()
-    return value not in ("0", "false", "no", "off") if value else default
+    if not value:
+        return default
+    return value not in ("0", "false", "no", "off")
 
 
 def _cap_mb() -> float:
+    """The MiB of disk that each rank may use."""
     value = os.environ.get("COLLTRACE_MAX_MB") or str(_DEFAULT_CAP_MB)
     try:
         cap = float(value)

@@ -6,6 +6,7 @@ job's can appear in the middle of the recorder's code. An `except` there asks `i
 
 import _thread
 import functools
+import itertools
 import os
 import signal
 import sys
@@ -26,15 +27,19 @@ def is_the_jobs(error: BaseException) -> bool:
     """Whether an exception came from one of the job's signal handlers, or is an order to stop."""
     if not isinstance(error, Exception):
         return True
-    frames = list(_frames_of(error.__traceback__))
+    frames = list(_foreign_frames(error.__traceback__))
+    if not frames:
+        return False
     handlers = _handler_codes()
-    return any(frame.f_code in handlers or _is_called_as_handler(frame) for frame in frames[1:])
+    return any(frame.f_code in handlers or _is_called_as_handler(frame) for frame in frames)
 
 
-def _frames_of(traceback: TracebackType | None) -> Iterator[FrameType]:
-    """The frames that an exception has passed through, outermost first."""
+def _foreign_frames(traceback: TracebackType | None) -> Iterator[FrameType]:
+    """The frames below the one that caught an exception, without the recorder's own."""
+    traceback = traceback and traceback.tb_next
     while traceback:
-        yield traceback.tb_frame
+        if not traceback.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+            yield traceback.tb_frame
         traceback = traceback.tb_next
 
 
@@ -55,7 +60,7 @@ def _handler_codes() -> set[CodeType]:
 
 def _is_called_as_handler(frame: FrameType) -> bool:
     """Whether a frame was given a number and a frame, as a handler is. It may be uninstalled."""
-    if frame.f_code.co_filename.startswith(_OWN_FOLDER):
+    if frame.f_back is None:
         return False
     arguments: list[object] = []
     for value in frame.f_locals.values():
@@ -63,8 +68,8 @@ def _is_called_as_handler(frame: FrameType) -> bool:
             arguments += value[-2:]
         else:
             arguments.append(value)
-    pairs = zip(arguments, arguments[1:], strict=False)  # noqa: RUF007
-    return any(type(number) is int and place is frame.f_back is not None for number, place in pairs)
+    pairs = itertools.pairwise(arguments)
+    return any(type(number) is int and place is frame.f_back for number, place in pairs)
 
 
 class ignoring:

@@ -4,9 +4,11 @@ import sys
 from time import monotonic_ns
 
 from colltrace.format.records import Handling
-from colltrace.record.journal import Journal
+from colltrace.record.sink import Sink
 from colltrace.record.stacks import Stacks, places_from, places_of
 from colltrace.record.warning import message_of
+
+_REPEAT_NS = 60 * 10**9  # a job may handle one exception for days, while old segments are dropped
 
 
 def is_handling() -> bool:
@@ -21,8 +23,8 @@ def is_handling() -> bool:
 class HandledExceptions:
     """Writes a Handling record whenever a thread calls under another exception than before."""
 
-    def __init__(self, journal: Journal, stacks: Stacks) -> None:
-        self._journal, self._stacks = journal, stacks
+    def __init__(self, sink: Sink, stacks: Stacks) -> None:
+        self._sink, self._stacks = sink, stacks
         self._latest: dict[str, tuple[object, ...]] = {}
 
     def note(self, thread: str) -> None:
@@ -32,10 +34,10 @@ class HandledExceptions:
             return
         places, message = places_of(error.__traceback__), message_of(error)
         # The exception itself is not kept: its frames would keep their tensors alive.
-        key = type(error), message, places, self._journal.paths.number
+        key = type(error), message, places, monotonic_ns() // _REPEAT_NS
         if self._latest.get(thread) == key:
             return
         self._latest[thread] = key
         callers = places_from(error.__traceback__.tb_frame.f_back)
         stack = self._stacks.of_places(places + callers)
-        self._journal.note(Handling(monotonic_ns(), thread, type(error).__name__, message, stack))
+        self._sink.note(Handling(monotonic_ns(), thread, type(error).__name__, message, stack))

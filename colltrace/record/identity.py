@@ -1,98 +1,134 @@
-"""Which job a process belongs to, and the name under which it writes."""
+"""What a process knows of the job that it belongs to. trace/runs.py makes runs of it."""
 
-import contextlib
-import ctypes
-import faulthandler
-import fcntl
-import itertools
 import os
-import re
-import signal
+import time
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import PurePath
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from colltrace.format.paths import JOURNAL, PROCESSES, claim_path
-from colltrace.record.config import Config
+from colltrace.record.environment import kernel_text
+from colltrace.record.guard import ignoring
 
 _SCHEDULER_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
-_MAX_NAME_LENGTH = 48
-_our_handler: int | None = None
+_MAX_LINEAGE = 16
+
+
+class ProcessStart(NamedTuple):
+    """A process, by its id and by when it began, which together are not reused."""
+
+    pid: int
+    ticks: int  # of the kernel's clock, since the boot
+    parent: int
+
+    @property
+    def id(self) -> str:
+        """Its entry in a lineage."""
+        return f"{self.pid}.{self.ticks}"
+
+    @property
+    def wall_ns(self) -> int:
+        """When it began, on the wall clock."""
+        since_boot_ns = self.ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+        return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + since_boot_ns
+
+
+def ancestry(pid: int) -> list[ProcessStart]:
+    """A process, its parent, and so on upwards, as far as they can be seen."""
+    starts: list[ProcessStart] = []
+    while len(starts) < _MAX_LINEAGE:
+        fields = kernel_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        if not fields:
+            break
+        starts.append(ProcessStart(pid, ticks=int(fields[19]), parent=int(fields[1])))
+        pid = starts[-1].parent
+    return starts
+
+
+def origin_fields(
+    starts: list[ProcessStart], rendezvous: str = "", environ: Mapping[str, str] = os.environ
+) -> dict[str, Any]:
+    """The fields of a Process record that say who started it, and where it meets the others."""
+    fields: dict[str, Any] = {"port": _port(rendezvous, environ)}
+    if starts:
+        fields["lineage"] = tuple(start.id for start in starts)
+        fields["born_wall_ns"] = starts[0].wall_ns
+    if "TORCHELASTIC_RUN_ID" in environ:
+        fields["node"] = environ.get("GROUP_RANK", "0")
+        fields["launch"] = _torchrun_attempt(environ)
+    local_rank = environ.get("LOCAL_RANK", "")
+    if local_rank.isdecimal():
+        fields["local_rank"] = int(local_rank[:9])
+    return fields
+
+
+def _torchrun_attempt(environ: Mapping[str, str]) -> str:
+    """A digest of one torchrun and of its restart count."""
+    # The error file is LOGS/attempt_N/LOCAL_RANK/error.json, and each torchrun has its own LOGS.
+    attempt_folder = PurePath(environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent
+    restarts = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return _digest(f"{environ['TORCHELASTIC_RUN_ID']} {attempt_folder} {restarts}")
+
+
+def _port(rendezvous: str, environ: Mapping[str, str]) -> str:
+    """The part of a rendezvous that all hosts spell alike: its port, or its file's name."""
+    scheme, place = _split_rendezvous(rendezvous)
+    if scheme in ("", "env"):
+        return environ.get("MASTER_PORT", "").strip()
+    if scheme == "tcp":
+        with ignoring(ValueError):
+            return str(urlsplit(rendezvous).port or "")
+    return _digest(PurePath(place).name)
 
 
 def job_id(rendezvous: str = "", environ: Mapping[str, str] = os.environ) -> str:
-    """The same on all ranks of one launch."""
+    """The name of this launch, for people: "4711.0", "n1:29500" or "n1:29500-restart2"."""
     job = environ.get("COLLTRACE_RUN") or _launcher_id(environ) or _address(rendezvous, environ)
+    return job + restart_suffix(environ)
+
+
+def restart_suffix(environ: Mapping[str, str] = os.environ) -> str:
+    """What a job's id gains when torchrun starts it again."""
+    restarts = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     # Each node's torchrun counts its own restarts, so only a single node's ranks agree on them.
-    one_node = environ.get("GROUP_WORLD_SIZE", "1") == "1"
-    restarts = environ.get("TORCHELASTIC_RESTART_COUNT", "0") if one_node else "0"
-    return job if restarts == "0" else f"{job}-restart{restarts}"
+    if restarts == "0" or environ.get("GROUP_WORLD_SIZE", "1") != "1":
+        return ""
+    return f"-restart{restarts}"
 
 
 def _launcher_id(environ: Mapping[str, str]) -> str:
+    """The id that torchrun or a scheduler gave the job, or ""."""
     if environ.get("TORCHELASTIC_RUN_ID", "none") not in ("none", ""):
         return environ["TORCHELASTIC_RUN_ID"]
-    job = next((environ[name] for name in _SCHEDULER_IDS if environ.get(name)), "")
+    job = next(filter(None, map(environ.get, _SCHEDULER_IDS)), "")
+    if not job:
+        return ""
+    if step := environ.get("SLURM_STEP_ID"):
+        job += f".{step}"
     requeues = environ.get("SLURM_RESTART_COUNT", "0")
-    return f"{job}-requeue{requeues}" if job and requeues != "0" else job
+    if requeues != "0":
+        job += f"-requeue{requeues}"
+    return job
 
 
 def _address(rendezvous: str, environ: Mapping[str, str]) -> str:
-    scheme, _, place = rendezvous.partition("?")[0].partition("://")
+    """Where the ranks meet, without a login or a path."""
+    scheme, place = _split_rendezvous(rendezvous)
     if scheme == "tcp":
         return place.rpartition("@")[2]
     if scheme not in ("", "env"):
-        return f"{scheme}-{zlib.crc32(place.encode(errors='replace')):08x}"
-    parts = [environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT")]
+        return f"{scheme}-{_digest(place)}"
+    parts = environ.get("MASTER_ADDR"), environ.get("MASTER_PORT")
     return ":".join(filter(None, parts)) or "job"
 
 
-def _file_name(job: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", job)
-    if len(name) <= _MAX_NAME_LENGTH:
-        return name
-    return f"{name[:_MAX_NAME_LENGTH]}-{zlib.crc32(job.encode(errors='replace')):08x}"
+def _split_rendezvous(rendezvous: str) -> tuple[str, str]:
+    """The scheme of an `init_method`, and what follows it up to the query."""
+    scheme, _, place = rendezvous.partition("?")[0].partition("://")
+    return scheme, place
 
 
-class Claim:
-    """A name that no other process has, and a lock that tells readers that this one lives."""
-
-    def __init__(self, config: Config, job: str, rank: int) -> None:
-        config.folder.parent.mkdir(parents=True, exist_ok=True)
-        for folder in (config.folder, config.folder / PROCESSES, config.folder / JOURNAL):
-            folder.mkdir(config.folder_mode, exist_ok=True)
-        for attempt in itertools.count():
-            self.run = f"{job}-{attempt}"
-            self.name = f"{_file_name(job)}-{attempt}-r{rank}"
-            with contextlib.suppress(FileExistsError):
-                self._fd = create(claim_path(config.folder, self.name), config.file_mode)
-                break
-        with contextlib.suppress(OSError):  # some file systems have no locks
-            fcntl.flock(self._fd, fcntl.LOCK_EX)
-        _dump_on_sigterm(self._fd)
-
-    def release(self) -> None:
-        """Keeps the descriptor's number, to which the signal handler may still write."""
-        null = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(null, self._fd, inheritable=False)
-        os.close(null)
-
-
-def create(path: Path, mode: int) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
-
-
-def _dump_on_sigterm(fd: int) -> None:
-    """Unless the signal is ignored or C code handles it: that may be the job's own faulthandler."""
-    global _our_handler
-    get_handler = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(
-        ("PyOS_getsig", ctypes.pythonapi)
-    )
-    handler = get_handler(signal.SIGTERM)
-    in_python = callable(signal.getsignal(signal.SIGTERM))
-    if handler in (signal.SIG_DFL, _our_handler) or (
-        in_python and handler == get_handler(signal.SIGINT)
-    ):
-        # Reading other threads' stacks can crash, which matters if the job means to live on.
-        faulthandler.register(signal.SIGTERM, fd, all_threads=not in_python, chain=True)
-        _our_handler = get_handler(signal.SIGTERM)
+def _digest(text: str) -> str:
+    """Eight hexadecimal digits that stand for a text."""
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _before: dict[str, Callable[[], None]] = {}
-_after: dict[str, Callable[[], None]] = {}
+_after: dict[str, list[Callable[[], None]]] = {}
 
 
 def listen() -> bool:
@@ -31,17 +31,22 @@ def before_import(name: str, action: Callable[[], None]) -> None:
 
 
 def after_import(name: str, action: Callable[[], None]) -> None:
+    """Run an action once a module has been imported."""
     if name in sys.modules:
         attempt(action)
     else:
-        _after[name] = action
+        _after.setdefault(name, []).append(action)
 
 
-def attempt(action: Callable[[], None] | None) -> None:
+def attempt(action: Callable[[], None]) -> None:
+    """Run an action, and turn its failure into a warning."""
     try:
-        if action:
-            action()
+        action()
     except Exception as error:
+        from colltrace.record.guard import is_the_jobs  # late, to keep Python's start quick
+
+        if is_the_jobs(error):
+            raise
         warn_once(f"cannot record this job, which runs on: {type(error).__name__}: {error}")
 
 
@@ -54,7 +59,9 @@ class _Finder:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        attempt(_before.pop(name, None))
+        """The spec that the other finders give for a watched module, with our loader in it."""
+        if name in _before:
+            attempt(_before.pop(name))
         if name not in _after or name in cls._searching:
             return None
         cls._searching += (name,)  # another import hook may ask every finder in its turn
@@ -79,7 +86,9 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
+        """Run the module, and then what waits for it."""
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        attempt(_after.pop(name, None))
+        for action in _after.pop(name, ()):
+            attempt(action)

@@ -1,4 +1,4 @@
-"""One process's recording, from claiming its name to sealing its last segment."""
+"""One process's recording, from reserving its name to sealing its last segment."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from colltrace.format.records import Process
-from colltrace.record import environment, steps
+from colltrace.record import environment, identity, steps
 from colltrace.record.archive import Archive
+from colltrace.record.claim import ProcessFile, reserve_name
 from colltrace.record.config import Config
 from colltrace.record.ending import Ending
 from colltrace.record.handling import HandledExceptions
-from colltrace.record.identity import Claim
 from colltrace.record.journal import Journal
-from colltrace.record.sink import slots_of
 from colltrace.record.stacks import Stacks
 from colltrace.record.watchdog import Watchdog
 from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter
 
-_SYNC_NS = 2_000_000_000
+_PUBLISH_NS = 2_000_000_000  # each time costs a network file system or an object store a request
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,32 @@ class RankInfo:
     rank: int
     world_size: int
     versions: dict[str, str] = field(default_factory=dict)
+    rendezvous: str = ""  # torch's `init_method`
+
+
+def new_process(config: Config, job: str, name_rank: int, **fields: Any) -> Process:
+    """The Process record of a recording that begins now on this host, under a new name."""
+    name, attempt = reserve_name(config, job, name_rank)
+    return Process(
+        name=name,
+        run=f"{job}-{attempt}",
+        job=job,
+        started_wall_ns=time.time_ns(),
+        started_ns=time.monotonic_ns(),
+        host=socket.gethostname(),
+        clock=environment.clock_id(),
+        pid_namespace=environment.pid_namespace(),
+        memory_limit=environment.memory_limit(),
+        **fields,
+    )
 
 
 class Recording:
+    """The journal of one rank, with all that writes to it or looks after it.
+
+    The watchdog runs `tasks` at each tick. `before_close` runs while the journal is still open.
+    """
+
     def __init__(
         self,
         config: Config,
@@ -45,88 +68,86 @@ class Recording:
         make_writer: Callable[[MakeRoom, threading.RLock], SlotWriter] = PythonWriter,
     ) -> None:
         self.source = source
-        self.chores: list[Callable[[], None]] = [self._tend]
-        self._started_wall_ns, self._started_ns = time.time_ns(), time.monotonic_ns()
+        self.tasks: list[Callable[[], None]] = [self._maintain_files]
+        self.chores = self.tasks
         self.before_close: list[Callable[[], None]] = []
-        self._limits: tuple[str, ...] = ()
-        self._synced_ns = 0
-        self._settings, self._libraries = environment.settings(), environment.libraries()
-        self._clock = environment.clock_id()
-        self._claim = Claim(config, source.job, source.rank)
+        self._published_ns = 0
+        self._process = _rank_process(config, source)
+        self._process_file = ProcessFile(config, self._process.name)
         steps.number = 0
-        self.journal = Journal(config, self._claim.name, self._process, make_writer)
+        self.journal = Journal(config, self._process.name, self._current_process, make_writer)
         self.writer = self.journal.writer
         self.stacks = Stacks(self.journal, self.journal.lock)
         self.handled = HandledExceptions(self.journal, self.stacks)
-        self._archive = Archive(config, self._claim.name)
+        self._archive = Archive(config, self._process.name)
         self._watchdog = Watchdog(
-            self.journal,
-            self.stacks,
-            lambda: self.writer.last_call_ns,
-            self.journal.cut,
-            self.chores,
+            self.journal, self.stacks, lambda: self.writer.last_call_ns, self._fail, self.tasks
         )
         self._ending = Ending(self.journal, self.stacks, self._finish)
         steps.sinks.append(self.journal)
         self._watchdog.start()
 
     def look_at_libraries(self) -> None:
-        """A backend loads its libraries as it starts."""
-        libraries = environment.libraries()
-        if libraries != self._libraries:
-            self._libraries = libraries
-            self.journal.append(slots_of(self._process()))
+        """Record the libraries that a backend has loaded as it started."""
+        self._update_process(libraries=environment.libraries())
 
     def add_limit(self, limit: str) -> None:
         """Say in the trace, once, what this recording cannot show."""
-        if limit not in self._limits:
-            self._limits += (limit,)
-            self.journal.note(self._process())
+        if limit not in self._process.limits:
+            self._update_process(limits=(*self._process.limits, limit))
+
+    @property
+    def has_met(self) -> bool:
+        """Whether the process knows which initialization it is in."""
+        return bool(self._process.meeting)
+
+    def set_meeting(self, meeting: str, job: str) -> None:
+        """Record the id of the initialization, and take the job's name that its ranks share."""
+        attempt = self._process.run.rpartition("-")[2]
+        self._update_process(meeting=meeting, job=job, run=f"{job}-{attempt}")
 
     def end(self) -> None:
         """End as this rank, to go on as another."""
         self._ending.exits(None)
-        self._claim.release()
+        self._process_file.release()
 
     def abandon(self) -> None:
         """Leave the files to the parent. A forked child must take no lock: its holder is gone."""
         self._leave_steps()
         self._watchdog.abandon()
-        self._claim.release()
+        self._process_file.release()
 
-    def _process(self) -> Process:
-        source = self.source
-        return Process(
-            name=self._claim.name,
-            framework=source.framework,
-            run=self._claim.run,
-            job=source.job,
-            started_wall_ns=self._started_wall_ns,
-            started_ns=self._started_ns,
-            rank=source.rank,
-            world_size=source.world_size,
-            host=socket.gethostname(),
-            pid=os.getpid(),
-            clock=self._clock,
-            capture=source.capture,
-            step=steps.number,
-            versions=environment.versions() | source.versions,
-            libraries=self._libraries,
-            settings=self._settings,
-            limits=self._limits,
-            pid_namespace=environment.pid_namespace(),
-        )
+    def _update_process(self, **changes: Any) -> None:
+        """Write a new Process record, if these fields change it."""
+        with self.journal.lock:
+            process = replace(self._process, **changes)
+            if process != self._process:
+                self._process = process
+                self.journal.note(self._current_process())
 
-    def _tend(self) -> None:
-        self._archive.tend(self.journal.paths.number)
-        if time.monotonic_ns() - self._synced_ns > _SYNC_NS:
-            self.journal.sync()
-            self._synced_ns = time.monotonic_ns()
+    def _current_process(self) -> Process:
+        """The Process record as of this step."""
+        return replace(self._process, step=steps.number)
+
+    def _maintain_files(self) -> None:
+        """Publish the journal when that is due, and look after the finished segments."""
+        if time.monotonic_ns() - self._published_ns > _PUBLISH_NS:
+            self.journal.publish()
+            self._published_ns = time.monotonic_ns()
+        self._archive.maintain(self.journal.finished_segments)
+
+    def _fail(self, error: Exception) -> None:
+        """Stop recording after an error that ends the watchdog."""
+        self.journal.cut(error)
+        self.journal.publish()
 
     def _leave_steps(self) -> None:
-        steps.sinks[:] = [sink for sink in steps.sinks if sink is not self.journal]
+        """Have no more steps written to this journal."""
+        if self.journal in steps.sinks:
+            steps.sinks.remove(self.journal)
 
     def _finish(self, seal: bool) -> None:
+        """Close the journal, and seal it if there is time."""
         for action in self.before_close:
             action()
         self._leave_steps()
@@ -134,4 +155,23 @@ class Recording:
             self._watchdog.stop()
         self.journal.close()
         if seal:
-            self._archive.finish(self.journal.paths.number + 1)
+            self.journal.publish()
+            self._archive.finish(self.journal.finished_segments + 1)
+
+
+def _rank_process(config: Config, source: RankInfo) -> Process:
+    """The first Process record of a rank."""
+    return new_process(
+        config,
+        source.job,
+        source.rank,
+        framework=source.framework,
+        capture=source.capture,
+        rank=source.rank,
+        world_size=source.world_size,
+        pid=os.getpid(),
+        versions=environment.versions() | source.versions,
+        libraries=environment.libraries(),
+        settings=environment.settings(),
+        **identity.origin_fields(identity.ancestry(os.getpid()), source.rendezvous),
+    )

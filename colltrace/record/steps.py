@@ -1,10 +1,10 @@
 """Step numbers, from the optimizer until the user marks a step."""
 
-import contextlib
 from collections.abc import Callable
 from time import monotonic_ns
 
 from colltrace.format.journal import Kind, event
+from colltrace.record.guard import ignoring
 from colltrace.record.sink import Sink
 
 number = 0
@@ -14,22 +14,25 @@ _marked_by_user = False
 
 
 def mark_by_user() -> None:
+    """Begin a step, and stop counting the optimizer's."""
     global _marked_by_user
     _marked_by_user = True
     _advance()
 
 
 def mark_by_optimizer() -> None:
+    """Begin a step, unless the user marks them."""
     if not _marked_by_user:
         _advance()
 
 
 def _advance() -> None:
+    """Write the next step's number to every recording."""
     global number
     if sinks:
         number += 1
     for sink in sinks:
-        with contextlib.suppress(OSError):  # the next call meets the same error, and reports it
+        with ignoring(OSError):  # the next call meets the same error, and reports it
             sink.append(event(Kind.STEP, monotonic_ns(), value=number))
     for listener in listeners:
         listener(number)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-_MAX_MESSAGE_LENGTH = 2000
+_MAX_MESSAGE_LENGTH = 2000  # torch's longest say what matters in their first lines
 _warned = False
 
 
@@ -15,13 +15,18 @@ def warn_once(message: str) -> None:
         _warned = True
         try:
             os.write(2, f"colltrace: {message}\n".encode(errors="replace"))
-        except OSError:
-            return
+        except OSError as error:
+            if error.errno is None:  # not the system's, so a signal handler's
+                raise
 
 
 def message_of(error: BaseException) -> str:
     """An exception's text, cut to a length that a record can hold."""
     try:
         return str(error)[:_MAX_MESSAGE_LENGTH]
-    except Exception:
+    except Exception as failure:
+        from colltrace.record.guard import is_the_jobs  # late, to keep Python's start quick
+
+        if is_the_jobs(failure):
+            raise
         return ""

@@ -108,7 +108,7 @@ def test_a_cut_that_cannot_be_written_reads_as_truncated(journal, monkeypatch):
 def test_the_cap_keeps_the_newest_calls(journal, tmp_path):
     archive = Archive(Config(tmp_path, MIB), NAME)
     issue(journal, 50_000)
-    archive.tend(journal.paths.number)
+    archive.maintain(journal.paths.number)
     assert sum(file.stat().st_size for file in tmp_path.glob("journal/*")) <= MIB + (1 << 15)
     wait_until(lambda: len(list(tmp_path.glob("journal/*"))) == 1)  # sealed while the job runs
     journal.close()

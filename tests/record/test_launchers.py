@@ -58,13 +58,15 @@ def test_torchrun_and_its_restart_overwrite_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "modules"),
-    [(None, "[]"), ("trace", "['colltrace', 'colltrace.record', 'colltrace.record.hook']")],
+    [(None, []), ("trace", ["exit_hooks", "hook", "imports", "warning", "wrapping"])],
 )
 def test_a_process_without_torch_imports_next_to_nothing(tmp_path, folder, modules):
-    code = "import sys; print(sorted(name for name in sys.modules if name[:9] == 'colltrace'))"
+    code = "import sys; print(*sorted(name for name in sys.modules if name[:9] == 'colltrace'))"
     command = [sys.executable, "-c", code]
     output = subprocess.check_output(command, env=job_environment(folder), cwd=tmp_path, text=True)
-    assert (output.strip(), list(tmp_path.iterdir())) == (modules, [])
+    packages = ["colltrace", "colltrace.record"] if folder else []
+    assert output.split() == packages + [f"colltrace.record.{name}" for name in modules]
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_torch_that_does_not_fit_gives_one_warning(tmp_path):

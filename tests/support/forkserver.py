@@ -80,7 +80,7 @@ def become(request):
 
 
 if __name__ == "__main__":
-    from colltrace.record.stacks import add_library
+    from colltrace.record.packages import add_library
 
     add_library(os.path.dirname(__file__))
     preload()
