@@ -1,11 +1,7 @@
 """Putting the recorder into torch, right after torch is imported."""
 
-import functools
-import importlib
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
 
 from colltrace.record.warning import warn_once
 
@@ -26,26 +22,4 @@ def install() -> None:
     # Every patch is idle until the last has started a recording, so a failure leaves no half.
     for part in (work, refusals, passes, ddp, fsdp):
         part.install()
-    _watch_spawned_ranks()
     lifecycle.install()
-
-
-def _watch_spawned_ranks() -> None:
-    """torch.multiprocessing.spawn catches what a rank raises, a KeyboardInterrupt in silence."""
-    from colltrace.record.ending import note_fatal
-
-    spawn: Any = importlib.import_module("torch.multiprocessing.spawn")
-    original = spawn._wrap
-
-    @functools.wraps(original)
-    def wrap(function: Callable[..., Any], *rest: Any) -> Any:
-        def watched(*args: Any) -> None:
-            try:
-                function(*args)
-            except (Exception, KeyboardInterrupt) as error:
-                note_fatal(error)
-                raise
-
-        return original(watched, *rest)
-
-    spawn._wrap = wrap

@@ -15,6 +15,7 @@ from colltrace.format.records import Group
 from colltrace.record.config import read_config
 from colltrace.record.guard import ignoring
 from colltrace.record.identity import job_id
+from colltrace.record.meeting import meet
 from colltrace.record.recording import RankInfo
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.device.monitor import load_runtime
@@ -30,6 +31,7 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
 )
 _REFUSALS = (ValueError, TypeError, AssertionError)
+_STORE_POSITION = 4  # among the arguments of _new_process_group_helper
 _SHRINK_ABORT = 1  # the flag with which shrink_group ends the calls under way
 
 
@@ -44,6 +46,7 @@ class _Initialization(NamedTuple):
 def install() -> None:
     """Patch the functions that make and destroy groups."""
     observe(c10d, "init_process_group", _init, always=True)
+    observe(c10d, "_new_process_group_helper", _group_helper)
     observe(c10d, "_new_group_with_tag", _new_group)
     observe(c10d, "destroy_process_group", _destroy)
     newer = {"split_group": _split_group, "shrink_group": _shrink, "_abort_process_group": _abort}
@@ -68,7 +71,9 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
         return None
     runtime = load_runtime()
     kernels, capture = choose_kernels(runtime)
-    source = RankInfo("torch", capture, job_id(rendezvous), rank, world_size, _versions())
+    source = RankInfo(
+        "torch", capture, job_id(rendezvous), rank, world_size, _versions(), rendezvous
+    )
     live.session = Session(config, source, kernels, runtime)
     kernels.start()
     return live.session
@@ -122,7 +127,15 @@ def _init(
     _conclude(begun.session, begun.call_id, error)
     if c10d.is_initialized():
         begun.session.groups.adopt(c10d._world.default_pg, begun.group, c10d.get_backend_config())
+        meet(begun.session.recording, c10d._get_default_store())
         begun.session.recording.look_at_libraries()
+
+
+def _group_helper(session: Session, *args: Any, **_: Any) -> Observation:
+    """Observe the making of the default group, which is when torch has just reached its store."""
+    if not c10d.is_initialized() and len(args) > _STORE_POSITION:
+        meet(session.recording, args[_STORE_POSITION])
+    yield
 
 
 def _init_again(session: Session | None) -> Observation:

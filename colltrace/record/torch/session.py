@@ -103,7 +103,7 @@ class Session:
         self.unawaited: dict[int, int] = {}  # functional collectives' ids, by their storage
         self._refs = itertools.count(1)
         self._signatures: dict[Signature, int] = {}
-        self.recording.chores += [self.make_space, self.release_lost_handles]
+        self.recording.tasks += [self.make_space, self.release_lost_handles]
         self.recording.before_close += [self.release_lost_handles, self.monitor.finish]
         steps.listeners.append(self.monitor.begin_step)
         self.journal.on_close = self._closed

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from colltrace.format.journal import Failure, Pending
 from colltrace.record.torch.device.markers import Marker, Point
-from colltrace.record.torch.flags import index_of
+from colltrace.record.torch.flags import BLOCKING, index_of
 
 # nccl2's watchdog completes futures once a second, so a shorter stall may be none.
 _STALL_NS = 1_250_000_000
@@ -28,7 +28,7 @@ class QueuedCall:
     """A call that the device is not known to have finished."""
 
     start: Marker
-    is_launched: bool = False  # until then the host is in the call, or in its batch
+    is_left: bool = False  # until then the host is in the call, or in its batch
     is_reached: bool = False  # known so, without another look at the start's event
     future: Any = None
     end: Marker | None = None  # the first with an event that cannot pass before the call ends
@@ -41,7 +41,9 @@ class QueuedCall:
 
     def add(self, marker: Marker) -> None:
         """Take note of a later point in the call's life."""
-        self.is_launched = True
+        is_awaited_next = marker.point == Point.LAUNCHED and marker.call_id & BLOCKING
+        if not is_awaited_next:
+            self.is_left = True
         if marker.future is not None:
             self.future = marker.future
         if not marker.event:
@@ -57,7 +59,7 @@ class QueuedCall:
 
     def would_show_its_end(self) -> bool:
         """Whether the lack of a sign that it has finished means that it has not."""
-        if not self.is_launched or self.future is not None:
+        if not self.is_left or self.future is not None:
             return True
         return self.end is not None and self.end.point == Point.AFTER_CALL
 
