@@ -42,6 +42,7 @@ class Process:
     settings: dict[str, str] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # checks that this source cannot support, for `unchecked`
     may_be_moving: bool = False  # a snapshot with no date, and no sign that the job stood still
+    scheduler_host: str = ""  # the host's name for Slurm, as `sbatch --exclude` takes it
     pid_namespace: int = 0  # the inode of /proc/self/ns/pid
     memory_limit: int | None = None  # bytes: its control group's limit, else its host's memory
     # What tells runs apart; trace/runs.py says how.
