@@ -1,0 +1,40 @@
+"""Which runs in a folder are attempts of one job, started again by its launcher or scheduler."""
+
+import re
+from collections.abc import Sequence
+
+from colltrace.trace.runs import Run
+
+# What the recorder adds to a job's id when it is started again.
+_AGAIN = re.compile(r"(-(restart|requeue)\d+)+$")
+
+
+def earlier_attempts(run: Run, runs: Sequence[Run]) -> list[Run]:
+    """The attempts that came before a run, oldest first. `runs` is in the same order."""
+    attempts = [run]
+    for other in reversed(runs[: [one.name for one in runs].index(run.name)]):
+        if other.helper_of is None and _was_started_again(other, attempts[0]):
+            attempts.insert(0, other)
+    return attempts[:-1]
+
+
+def _was_started_again(earlier: Run, later: Run) -> bool:
+    """Whether the later run is the earlier one's job, restarted or requeued."""
+    before, after = (next(iter(run.sources.values())).process for run in (earlier, later))
+    if before.framework != after.framework:
+        return False
+    if _AGAIN.search(after.job) and before.job != after.job:
+        return _AGAIN.sub("", before.job) == _AGAIN.sub("", after.job)
+    # On several nodes the job's id does not count restarts, but the launchers live on.
+    old, new = _launches(earlier), _launches(later)
+    return any(old[launcher] != new[launcher] for launcher in old.keys() & new.keys())
+
+
+def _launches(run: Run) -> dict[tuple[str, str], str]:
+    """Each launcher's name for this attempt, by the launcher's host and process."""
+    launches = {}
+    for source in run.sources.values():
+        process = source.process
+        if process.launch and len(process.lineage) > 1:
+            launches[process.clock, process.lineage[1]] = process.launch
+    return launches
