@@ -1,4 +1,4 @@
-"""Reading PyTorch Flight Recorder dumps as a trace. See docs/gpus.md."""
+"""Reading PyTorch Flight Recorder dumps as a trace. See docs/dumps.md."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -45,8 +45,14 @@ def to_calls(
     if writer is DumpWriter.NCCL:
         _finish_by_status(entries, status)
         folder = _BatchFolder(calls, entries.kinds, keep)
+        lone_closes = calls.per_call([kind.op == BATCH for kind in entries.kinds], bool)
         for rows in _batches(entries, groups):
             folder.fold(rows)
+            lone_closes[rows] = False
+        if not is_whole:  # the first entry may close messages that the ring has dropped
+            lone_closes[:1] &= entries.message_seq[:1] == 0
+        for row in np.flatnonzero(lone_closes).tolist():
+            folder.keep_as_call(row)
         _discount_messages(entries, groups, is_message, is_whole)
     elif writer is DumpWriter.HOOK:
         _mark_batched_messages(entries, groups, is_message)
@@ -89,6 +95,10 @@ class _BatchFolder:
         if collectives:
             self._keep[collectives[:-1]] = False
             self._set_kind(collectives[-1], _merged(list(map(self._kind, collectives))))
+
+    def keep_as_call(self, close: int) -> None:
+        """Make a call of a close without operations, as `_coalescing_manager`'s batches leave."""
+        self._set_kind(close, self._kind(close)._replace(op="unknown", sizes=()))
 
     def _share_state(self, rows: list[int]) -> None:
         """Give all rows of a batch the state of the last, if that says anything of them."""
@@ -139,8 +149,10 @@ def _finish_by_status(entries: DumpEntries, status: dict[str, GroupStatus]) -> N
     is_message = calls.per_call([kind.is_message for kind in kinds], bool)
     is_part = calls.per_call([kind.api.endswith(_COLLECTIVE_PART) for kind in kinds], bool)
     is_close = calls.per_call([kind.api.endswith(BATCH) for kind in kinds], bool)
-    for name, (enqueued, completed) in status.items():
-        rows = np.flatnonzero(calls.per_call([kind.group == name for kind in kinds]))
+    for name, rows in calls.rows_by_group(kinds).items():
+        if name not in status:
+            continue
+        enqueued, completed = status[name]
         collectives, messages = calls.seq[rows] + 1, entries.message_seq[rows]
         own_count = np.where(is_message[rows], messages, collectives)
         other_count = np.where(is_message[rows], collectives, messages)

@@ -14,11 +14,11 @@ from colltrace.format.segment import Ints
 from colltrace.trace.flight_recorder.dump import (
     UNKNOWN,
     Dump,
+    DumpCalls,
     Dumps,
     DumpWriter,
     GroupUse,
     PackedCalls,
-    collectives_of,
 )
 from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, distinct_groups, is_counted
 
@@ -73,19 +73,26 @@ def close_seq_gaps(dumps: Dumps, groups: JobGroups) -> bool:
     return are_all_numbered
 
 
+def _collectives(dump: Dump, calls: DumpCalls, group: str) -> Ints:
+    """The rows of a dump's numbered collectives in one group."""
+    rows = calls.rows_by_group(dump.kinds)[group]
+    return rows[calls.seq[rows] >= 0]
+
+
 def _seqs(dump: Dump, group: str) -> Ints:
     """The seqs of a dump's collectives in one group."""
     calls = dump.calls.unpack()
-    return calls.seq[collectives_of(calls, dump.kinds, group)]
+    return calls.seq[_collectives(dump, calls, group)]
 
 
 def _set_seqs(dump: Dump, group: str, seqs: Ints | int) -> None:
     """Replace the seqs of a dump's collectives in one group."""
     calls = dump.calls.unpack()
-    rows = collectives_of(calls, dump.kinds, group)
+    rows = _collectives(dump, calls, group)
     calls.seq[rows] = seqs
     dump.calls = PackedCalls(calls)
-    dump.groups[group].note_progress(calls, dump.kinds, rows)
+    meets = calls.synchronizing(dump.kinds)
+    dump.groups[group].note_progress(calls.seq[rows], calls.finished[rows], meets[rows])
 
 
 def _places_among_all(seqs: dict[int, Ints]) -> dict[int, Ints]:

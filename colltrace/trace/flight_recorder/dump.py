@@ -89,6 +89,21 @@ class DumpCalls(NamedTuple):
         """A value for each call, from a value for each kind. A call of no kind gets 0."""
         return np.array([*by_kind, 0], dtype)[self.kind]
 
+    def rows_by_group(self, kinds: list[CallKind]) -> dict[str, Ints]:
+        """The rows of each group that has calls, by torch's name for it."""
+        numbers: dict[str, int] = {}
+        groups = self.per_call([numbers.setdefault(kind.group, len(numbers) + 1) for kind in kinds])
+        found = {}
+        for name, number in numbers.items():
+            rows = np.flatnonzero(groups == number)
+            if len(rows):
+                found[name] = rows
+        return found
+
+    def synchronizing(self, kinds: list[CallKind]) -> Mask:
+        """Which calls no member can finish before every member has begun them."""
+        return self.per_call([kind.synchronizes for kind in kinds], bool)
+
 
 class PackedCalls:
     """DumpCalls with each column in the narrowest type that holds its spread."""
@@ -136,11 +151,8 @@ class GroupUse:
         """Whether its newest collective is unfinished."""
         return self.highest > self.last_finished
 
-    def note_progress(self, calls: DumpCalls, kinds: list[CallKind], rows: Mask) -> None:
-        """Set how far the rank has come, from the rows that hold this group's collectives."""
-        seq = calls.seq[rows]
-        finished = calls.finished[rows]
-        meets = calls.per_call([kind.synchronizes for kind in kinds], bool)[rows]
+    def note_progress(self, seq: Ints, finished: Mask, meets: Mask) -> None:
+        """Set how far the rank has come, from its collectives in this group."""
         self.highest = int(seq.max(initial=UNKNOWN))
         self.lowest = int(seq.min(initial=self.highest))
         self.last_finished = int(seq[finished].max(initial=UNKNOWN))
@@ -169,6 +181,7 @@ class Dump:
     is_filtered: bool = False  # gaps show that it holds only the entries that were unfinished
     is_whole: bool = False  # it holds every call since the process started
     lacks_completion: bool = False  # its backend retires calls as soon as they are issued
+    has_unfinished: bool = False
     has_unretired: bool = False  # the device has completed calls that the watchdog has yet to see
     oldest_ns: int = 0  # 0 without entries
     newest_ns: int = 0
@@ -206,12 +219,6 @@ class Dump:
 
 
 Dumps = Mapping[int, Dump]  # by rank
-
-
-def collectives_of(calls: DumpCalls, kinds: list[CallKind], group: str) -> Mask:
-    """Which calls are numbered collectives of the group with this name."""
-    rows: Mask = calls.per_call([kind.group == group for kind in kinds], bool) & (calls.seq >= 0)
-    return rows
 
 
 def is_default(name: str, use: GroupUse) -> bool:

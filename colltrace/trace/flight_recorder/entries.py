@@ -161,13 +161,9 @@ def _note_counters(
     after_messages = entries.message_seq > 0
     if writer is DumpWriter.GLOO:  # it lists no messages, but gives them op ids
         after_messages = op_ids > calls.seq + 1
-    for name, use in groups.items():
-        if use.local_id is None:
-            continue
-        rows = np.flatnonzero(calls.per_call([kind.group == name for kind in entries.kinds]))
-        if len(rows):
-            use.has_messages |= bool(after_messages[rows].any())
-            use.op_id_lead = int(op_ids[rows[-1]] - calls.seq[rows[-1]])
+    for name, rows in calls.rows_by_group(entries.kinds).items():
+        groups[name].has_messages |= bool(after_messages[rows].any())
+        groups[name].op_id_lead = int(op_ids[rows[-1]] - calls.seq[rows[-1]])
 
 
 def _time_taken(issued_ns: Ints, noticed_ns: Ints, retired: Mask) -> int:

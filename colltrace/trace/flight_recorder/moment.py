@@ -15,7 +15,7 @@ import numpy as np
 from colltrace.format.segment import Ints
 from colltrace.trace.flight_recorder.counters import StatusFacts
 from colltrace.trace.flight_recorder.dump import UNKNOWN, Dump, DumpCalls, Dumps, DumpWriter
-from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, distinct_groups
+from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, distinct_groups, world_size
 
 _SECOND = 1_000_000_000
 _NEVER = np.iinfo(np.int64).max
@@ -77,8 +77,7 @@ class JobMoment:
         """The ranks with a call that is unfinished, or that cannot have succeeded yet."""
         ranks = set(self._overruns)
         for rank, dump in self._dumps.items():
-            counted = [call.finished for call in self._facts[rank].calls]
-            if not all(counted) or not dump.calls.unpack().finished.all():
+            if dump.has_unfinished or not all(call.finished for call in self._facts[rank].calls):
                 ranks.add(rank)
         return ranks
 
@@ -215,13 +214,17 @@ class JobMoment:
         return not any(map(_watchdog_trails, self._dumps.values()))
 
     def _only_waiting_ranks_dumped(self) -> bool:
-        """Whether each dump is of a waiting rank and others left none, as on `nccl2`'s timeout.
+        """Whether each dump is of a waiting rank and a few left none, as on `nccl2`'s timeout.
 
         A request for dumps reaches all ranks. That backend's own failure dumps only its rank.
+        Where half the dumps are absent, the rest may simply be all that was copied.
         """
         if not all(dump.queued for dump in self._dumps.values()):
             return False
-        return self.lacks_dumps and len(self.waiting_ranks) == len(self._dumps)
+        if len(self.waiting_ranks) < len(self._dumps):
+            return False
+        absent = world_size(self._dumps) - len(self._dumps)
+        return absent == 1 or 0 < absent < len(self._dumps)
 
     @cached_property
     def _usual_pause_ns(self) -> int | None:
@@ -314,18 +317,16 @@ def _watchdog_trails(dump: Dump) -> bool:
     calls = dump.calls.unpack()
     if (calls.finished_after_ns >= 0).any():  # so it is a dump of all entries
         return False
-    names = {use.local_id: name for name, use in dump.groups.items()}
+    unfinished = calls.select(~calls.finished)
+    oldest = {}  # by local id: the seq of the group's oldest unfinished call, if that compares
+    for name, rows in unfinished.rows_by_group(dump.kinds).items():
+        use = dump.groups[name]
+        oldest[use.local_id] = UNKNOWN if use.has_messages else int(unfinished.seq[rows[0]])
     for local_id, status in dump.status.items():
-        name = names.get(local_id)
-        in_group = calls.per_call([kind.group == name for kind in dump.kinds], bool)
-        unfinished = calls.seq[in_group & ~calls.finished]
-        if name is None or not len(unfinished):
-            trails = status.completed != status.enqueued
-        elif dump.groups[name].has_messages:  # its status may count those
-            trails = False
-        else:
-            trails = unfinished[0] > max(status.completed, 0)
-        if trails:
+        if local_id not in oldest:
+            if status.completed != status.enqueued:
+                return True
+        elif oldest[local_id] > max(status.completed, 0):
             return True
     return False
 

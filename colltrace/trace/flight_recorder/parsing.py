@@ -19,7 +19,6 @@ from colltrace.trace.flight_recorder.dump import (
     GroupStatus,
     GroupUse,
     PackedCalls,
-    collectives_of,
 )
 from colltrace.trace.flight_recorder.entries import Entry, read_entries
 from colltrace.trace.flight_recorder.vocabulary import natural, split_name, text
@@ -95,6 +94,7 @@ def _dump(top: dict[str, Any]) -> Dump:
         is_filtered=bool((np.diff(ids) > 1).any()),
         is_whole=is_whole,
         lacks_completion=entries.lacks_completion,
+        has_unfinished=not calls.finished.all(),
         has_unretired=entries.has_unretired,
         oldest_ns=int(calls.issued_ns.min(initial=newest_ns)),
         newest_ns=newest_ns,
@@ -171,10 +171,11 @@ def _status_by_name(
 
 def _note_progress(dump: Dump, calls: DumpCalls) -> None:
     """Note how far the rank has come in each group, and whether its seqs there have gaps."""
-    for name in {kind.group for kind in dump.kinds}:
+    finished, meets = calls.finished, calls.synchronizing(dump.kinds)
+    for name, in_group in calls.rows_by_group(dump.kinds).items():
         use = dump.groups[name]
-        rows = collectives_of(calls, dump.kinds, name)
-        use.note_progress(calls, dump.kinds, rows)
+        rows = in_group[calls.seq[in_group] >= 0]
+        use.note_progress(calls.seq[rows], finished[rows], meets[rows])
         if dump.writer is DumpWriter.HOOK and not dump.is_filtered:
             first = 0 if dump.is_whole else max(use.lowest, 0)
-            use.has_seq_gaps = int(rows.sum()) < use.highest - first + 1
+            use.has_seq_gaps = len(rows) < use.highest - first + 1

@@ -20,7 +20,7 @@ from colltrace.trace.flight_recorder.dump import Dump
 from colltrace.trace.flight_recorder.files import DumpFile, read_dump_file
 from colltrace.trace.flight_recorder.sandbox import parse_all
 from colltrace.trace.search import Search
-from support.dumps import NcclJob, as_json, as_pickle, hung_job
+from support.dumps import NcclJob, as_hook, as_json, as_pickle, hung_job
 
 ROUNDS = range(int(os.environ.get("FUZZ_ROUNDS", 1)))
 MARKED = b"\x80\x02X\t\x00\x00\x00pg_config"
@@ -165,15 +165,17 @@ def with_odd_value(dump, rng):
         node = node[key]
 
 
+@pytest.mark.parametrize("form", [as_pickle, as_hook])
 @pytest.mark.parametrize("seed", ROUNDS)
-def test_a_changed_dump_gives_a_report_or_a_refusal(tmp_path, seed, monkeypatch):
+def test_a_changed_dump_gives_a_report_or_a_refusal(tmp_path, seed, form, monkeypatch):
     rng, job = random.Random(seed), varied_job()
-    blobs = [flipped(encode(job.dump(0)), rng) for encode in (as_pickle, as_json) * 150]
-    blobs += [with_odd_value(job.dump(0), rng) for _ in range(150)]
-    intact = [as_pickle(job.dump(rank)) for rank in (1, 2)]
+    dump = pickle.loads(form(job.dump(0)))
+    blobs = [flipped(encode(dump), rng) for encode in (as_pickle, as_json) * 75]
+    blobs += [with_odd_value(dump, rng) for _ in range(100)]
+    intact = [form(job.dump(rank)) for rank in (1, 2)]
     *results, one, two = outcomes([*blobs, *intact])
     assert {str, Dump} <= {type(result) for result in results}
-    assert not any("far more" in str(result) for result in results[300:]), "the reader crashed"
+    assert not any("far more" in str(result) for result in results[150:]), "the reader crashed"
     # What got through is analyzed beside the other ranks, without a new reader for each.
     for changed in [result for result in results if isinstance(result, Dump)]:
         parsed = [(f"trace_{rank}", dump) for rank, dump in enumerate([changed, one, two])]

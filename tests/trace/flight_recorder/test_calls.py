@@ -74,6 +74,15 @@ def test_a_batch_of_collectives_is_one_call(tmp_path, ring):
     assert colltrace.analyze(trace).findings == []
 
 
+def test_a_batch_that_lists_only_its_close_can_hang(tmp_path):
+    job = NcclJob(3)
+    job.steps(1)
+    job.message(0, "send", 1)
+    job.message(1, "recv", 0)
+    job.call("coalesced", ranks=[0, 1], pending=True)
+    assert verdict(colltrace.analyze(job.write(tmp_path))) == [("rank_stuck", [2])]
+
+
 def test_a_finished_batch_is_not_revived_by_a_dump_of_unfinished_entries(tmp_path):
     job = NcclJob(3)
     for rank in (0, 1):

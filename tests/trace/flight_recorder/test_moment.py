@@ -113,6 +113,9 @@ def test_dumps_of_only_the_waiting_ranks_were_written_on_their_timeout(tmp_path)
     assert verdict(report) == [("rank_failed", [2])]
     assert any("only a rank whose own call fails" in line for line in report.unchecked)
     assert analyzed(hung_job(), tmp_path, 50, encode=as_hook, ranks=[0, 1, 3]).alarms == []
+    assert (
+        analyzed(hung_job(), tmp_path / "half", DAY_MS, encode=as_hook, ranks=[0, 1]).alarms == []
+    )
 
 
 def test_dumps_taken_one_after_another_have_no_culprit(tmp_path):
