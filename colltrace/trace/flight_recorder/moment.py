@@ -200,12 +200,12 @@ class JobMoment:
         """Whether undated dumps look as a hang leaves them, and as this job's pauses do not."""
         if not self.waiting_ranks:
             return False
-        if self._files_follow_within(self._shortest_timeout_ns):
-            return False  # no watchdog wrote them, and the wait was short
-        writers = {dump.writer for dump in self._dumps.values()}
-        if writers == {DumpWriter.NCCL}:
-            return self._watchdogs_have_caught_up()
-        return self._only_waiting_ranks_dumped()
+        if all(dump.writer is DumpWriter.NCCL for dump in self._dumps.values()):
+            is_before_timeout = self._files_follow_within(self._shortest_timeout_ns)
+            return not is_before_timeout and self._watchdogs_have_caught_up()
+        # The hook keeps a group's first timeout, which the job may have lowered since.
+        is_brief = self._files_follow_within(_BRIEF_WAIT_NS)
+        return not is_brief and self._only_waiting_ranks_dumped()
 
     def _watchdogs_have_caught_up(self) -> bool:
         """Whether no watchdog trails its device, in a job too brisk to allow that while it runs."""

@@ -108,8 +108,10 @@ def test_a_later_entry_shows_that_a_wait_outlasted_its_timeout(tmp_path):
     assert verdict(colltrace.analyze(trace)) == STUCK
 
 
-def test_dumps_of_only_the_waiting_ranks_were_written_on_their_timeout(tmp_path):
-    report = analyzed(hung_job(), tmp_path, DAY_MS, encode=as_hook, ranks=[0, 1, 3])
+@pytest.mark.parametrize("after_ms", [DAY_MS, 4000])
+def test_dumps_of_only_the_waiting_ranks_were_written_on_their_timeout(tmp_path, after_ms):
+    """Also on one that the job has lowered, which the entries do not show."""
+    report = analyzed(hung_job(), tmp_path, after_ms, encode=as_hook, ranks=[0, 1, 3])
     assert verdict(report) == [("rank_failed", [2])]
     assert any("only a rank whose own call fails" in line for line in report.unchecked)
     assert analyzed(hung_job(), tmp_path, 50, encode=as_hook, ranks=[0, 1, 3]).alarms == []
