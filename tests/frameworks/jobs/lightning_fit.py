@@ -1,8 +1,12 @@
-"""An ordinary Lightning script, with validation, a synchronized metric and a checkpoint."""
+"""An ordinary Lightning script. Its argument names a thing that only rank 0 does, if any."""
+
+import sys
 
 import lightning
 import torch
 from torch.utils.data import DataLoader
+
+fault = sys.argv[1]
 
 
 class Regression(lightning.LightningModule):
@@ -11,7 +15,14 @@ class Regression(lightning.LightningModule):
         self.layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
 
     def training_step(self, batch):
-        return self.layers(batch).square().mean()
+        loss = self.layers(batch).square().mean()
+        if fault == "log" and self.trainer.is_global_zero and self.current_epoch == 1:
+            self.log("training loss", loss, sync_dist=True, prog_bar=True)  # log
+        return loss
+
+    def on_train_epoch_end(self):
+        if fault == "save" and self.trainer.is_global_zero:
+            self.trainer.save_checkpoint("last.ckpt")  # save
 
     def validation_step(self, batch):
         self.log("loss", self.layers(batch).square().mean(), sync_dist=True)
