@@ -12,56 +12,84 @@ from colltrace.analyzers.model.stalls import fatal_waits, stalled_waits
 from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.analyzers.wording.waits import longest, outcome
 
-_MAX_NOTES = 8
+_MAX_NOTES = 8  # hosts of two kinds may differ in dozens of harmless variables
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    settings = evidence.derive(differing_settings)
-    yield from (_finding(evidence, s) for s in settings if s.rule is Rule.MUST_AGREE)
-    unlisted = [setting for setting in settings if setting.rule is Rule.UNLISTED]
-    yield from (_finding(evidence, setting) for setting in unlisted[:_MAX_NOTES])
+    """A warning for each setting that must agree and does not, and a note for each unknown one."""
+    unlisted = []
+    for setting in evidence.derive(differing_settings):
+        if setting.rule is Rule.MUST_AGREE:
+            yield _as_cause(evidence, setting, _warning(evidence, setting))
+        elif setting.rule is Rule.UNLISTED:
+            unlisted.append(setting)
+    for setting in unlisted[:_MAX_NOTES]:
+        yield _note(evidence, setting)
+    if len(unlisted) > _MAX_NOTES:
+        evidence.unchecked.append(
+            f"{len(unlisted):,} settings that no rule knows differ between ranks, and only "
+            f"{_MAX_NOTES} are listed; the dashboard's settings tab has all"
+        )
 
 
-def _finding(evidence: Evidence, setting: Setting) -> Finding:
-    binding = setting.rule is Rule.MUST_AGREE
-    odd = minority(list(setting.values.values()))
-    kind, _, name = setting.name.rpartition(":")
-    subject = f"the {name} version" if kind == "version" else name
-    where = f"on {evidence.names.subject(odd)}" if odd else "between ranks"
-    summary = f"{subject} differs {where}"
-    if kind == "library":
-        summary = f"{name} is loaded on only some ranks"
-    sides = tuple(Side(tuple(sorted(r)), setting.told(v)) for v, r in setting.values.items())
+def _warning(evidence: Evidence, setting: Setting) -> Finding:
+    """The finding for a setting that must agree."""
     hint = (
         "All ranks must share this. Set it in one place, in the launcher, and check that every "
         "host has the same environment."
-        if binding
-        else f"This may be harmless. If all ranks must share it, pass --must-agree {setting.name}."
     )
-    finding = Finding(
-        "config_mismatch", "warning" if binding else "note", summary, hint, odd * binding, sides
-    )
-    return _as_cause(evidence, setting, finding) if binding else finding
+    culprits = minority(list(setting.values.values()))
+    return replace(_note(evidence, setting), severity="warning", hint=hint, culprits=culprits)
 
 
-def _as_cause(evidence: Evidence, setting: Setting, finding: Finding) -> Finding:
-    """Where all calls agree and one still hangs among ranks that differ in it."""
+def _note(evidence: Evidence, setting: Setting) -> Finding:
+    """The finding for a setting that differs, which may be no fault."""
+    sides = []
+    for value, ranks in setting.values.items():
+        sides.append(Side(tuple(sorted(ranks)), setting.in_words(value)))
+    return Finding(
+        kind="config_mismatch",
+        severity="note",
+        summary=_summary(evidence, setting),
+        hint=f"This may be harmless. If all ranks must share it, pass --must-agree {setting.name}.",
+        sides=tuple(sides),
+    )
+
+
+def _summary(evidence: Evidence, setting: Setting) -> str:
+    """Such as "NCCL_PROTO differs on rank 2"."""
+    kind, _, name = setting.name.rpartition(":")
+    if kind == "library":
+        return f"{name} is loaded on only some ranks"
+    if kind == "version":
+        name = f"the {name} version"
+    outvoted = minority(list(setting.values.values()))
+    if not outvoted:
+        return f"{name} differs between ranks"
+    return f"{name} differs on {evidence.names.subject(outvoted)}"
+
+
+def _as_cause(evidence: Evidence, setting: Setting, warning: Finding) -> Finding:
+    """The warning as an error, if all calls agree and one hangs among ranks that differ in it."""
     waits = evidence.derive(stalled_waits) or evidence.derive(fatal_waits)
     groups = {wait.key.group: wait.call.group for wait in waits.values()}
-    involved = {rank for group in groups.values() if group for rank in group.ranks}
-    if sum(not involved.isdisjoint(ranks) for ranks in setting.values.values()) < 2:
-        return finding
+    involved: set[int] = set()
+    for group in filter(None, groups.values()):
+        involved.update(group.ranks)
+    met = [ranks for ranks in setting.values.values() if not involved.isdisjoint(ranks)]
+    if len(met) < 2:
+        return warning
     call = longest(waits).call
-    sides = sides_of(
-        (rank, setting.told(value), call.frames if rank in involved else ())
-        for value, ranks in setting.values.items()
-        for rank in ranks
-    )
+    parties = []
+    for value, ranks in setting.values.items():
+        for rank in ranks:
+            frames = call.frames if rank in involved else ()
+            parties.append((rank, setting.in_words(value), frames))
     return replace(
-        finding,
+        warning,
         severity="error",
-        summary=f"{finding.summary}, and {describe(call.signature)} does not complete",
-        sides=sides,
+        summary=f"{warning.summary}, and {describe(call.signature)} does not complete",
+        sides=sides_of(parties),
         details=(f"{place(evidence, call)}; all ranks agree on the call", outcome(evidence, waits)),
         group=call.group.id if call.group else None,
         seq=call.seq,
