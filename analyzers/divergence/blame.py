@@ -1,7 +1,8 @@
 """Which side of a dispute is at fault."""
 
-from colltrace.analyzers.divergence.dispute import DisputeSide
+from colltrace.analyzers.divergence.dispute import Dispute, DisputeSide
 from colltrace.analyzers.divergence.lane_calls import LaneCalls
+from colltrace.analyzers.divergence.stacks import own_conditions
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.history import departs_at
 from colltrace.analyzers.model.majority import minority
@@ -12,20 +13,80 @@ _MAX_TIED_SIDES = 8
 
 
 def blame(evidence: Evidence, key: LaneKey, seq: int, sides: list[DisputeSide]) -> tuple[int, ...]:
-    """The minority; on a tie, those who depart from their own earlier steps; else nobody."""
+    """The minority; on a tie, those who depart from their own earlier steps; else nobody.
+
+    Only calls up to `seq` count, so it does not matter how far hosts have run ahead of devices.
+    """
     outvoted = minority([side.ranks for side in sides])
     most = max(len(side.calls) for side in sides)
     tied = [side for side in sides if len(side.calls) == most]
     if outvoted or len(tied) > _MAX_TIED_SIDES:
         return outvoted
-    steady = []
-    for side in tied:
-        own = LaneCalls(evidence.trace.log(side.call.rank), key, seq)
-        if departs_at(own.site_tokens, seq - own.first) is False:
-            steady.append(side)
-    if len(steady) != 1:
+    histories = [LaneCalls(evidence.trace.log(side.call.rank), key, seq) for side in tied]
+    for test in (_keeps_its_order, _keeps_its_stacks):
+        steady = [side for side, calls in zip(tied, histories, strict=True) if test(calls, seq)]
+        if len(steady) == 1:
+            return _all_but(steady[0], sides)
+    if len(tied) != 2:
         return ()
-    return _all_but(steady[0], sides)
+    for own, other, calls in zip(tied, reversed(tied), histories, strict=True):
+        if calls.is_from_new_stack(seq - calls.first) and _is_for_rank_0_only(own, other):
+            return _all_but(other, sides)
+    return ()
+
+
+def _keeps_its_order(calls: LaneCalls, seq: int) -> bool:
+    """Whether a rank makes the call, from the stack, that its earlier steps had at this point."""
+    return departs_at(calls.stack_tokens, seq - calls.first) is False
+
+
+def _keeps_its_stacks(calls: LaneCalls, seq: int) -> bool:
+    """Whether a rank that has earlier steps calls from a stack that it used in them."""
+    index = seq - calls.first
+    has_history = departs_at(calls.stacks, index) is not None
+    return has_history and not calls.is_from_new_stack(index)
+
+
+def _is_for_rank_0_only(own: DisputeSide, other: DisputeSide) -> bool:
+    """Whether one side's call is under a test such as `rank == 0`, and the other's in no arm."""
+    if 0 not in own.calls:
+        return False
+    conditions = own_conditions(own.call.frames, other.call.frames)
+    return any(one.tests_for_rank_0 and not one.other_arm for one in conditions)
+
+
+def blame_at_origin(evidence: Evidence, dispute: Dispute) -> tuple[int, ...]:
+    """The culprits of a dispute that began earlier than it showed, if its sides are tied.
+
+    Where it shows, the side that is ahead is the first to come to something new, guilty or not.
+    """
+    if minority([side.ranks for side in dispute.sides]):
+        return dispute.culprits
+    work = dispute.unequal_work
+    if dispute.showed_at is not None:
+        culprits = blame(evidence, dispute.key, dispute.seq, dispute.sides)
+        return culprits or _sole_callers(evidence, dispute) or dispute.culprits
+    if work is None or not work.habit:
+        return dispute.culprits
+    innocent = {work.usual: dispute.usual, work.deviant: dispute.deviant}.get(work.habit)
+    if innocent is None:
+        return dispute.culprits
+    return _all_but(innocent, dispute.sides)
+
+
+def _sole_callers(evidence: Evidence, dispute: Dispute) -> tuple[int, ...]:
+    """The one of two sides whose stack the other never used, up to where the dispute showed."""
+    used, own = [], []
+    for side in (dispute.usual, dispute.deviant):
+        calls = LaneCalls(evidence.trace.log(side.call.rank), dispute.key, dispute.seq)
+        used.append(calls.stacks[: (dispute.showed_at or dispute.seq) + 1 - calls.first])
+        own.append(calls.stacks[dispute.seq - calls.first])
+    match own[0] in used[1], own[1] in used[0]:
+        case True, False:
+            return _all_but(dispute.usual, dispute.sides)
+        case False, True:
+            return _all_but(dispute.deviant, dispute.sides)
+    return ()
 
 
 def _all_but(innocent: DisputeSide, sides: list[DisputeSide]) -> tuple[int, ...]:

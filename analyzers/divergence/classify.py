@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from colltrace.analyzers.divergence.lane_calls import LaneCalls
+from colltrace.analyzers.divergence.stacks import are_alternatives, own_conditions
 from colltrace.analyzers.model.edits import (
     agreement_after,
     agreement_but_for_order,
@@ -54,7 +55,6 @@ class _Candidate(NamedTuple):
 
 def diagnose(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis:
     """The edit that best explains why two ranks' calls at `index` differ."""
-    theirs, own = usual.call(index), deviant.call(index)
     found = _from_what_follows(usual, deviant, index)
     if found is not None:
         if _may_be_half_a_swap(usual, deviant, index, found.edit):
@@ -62,7 +62,7 @@ def diagnose(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis:
         return found
     if _is_due_soon(usual, deviant, index):
         return Diagnosis(Edit.EARLY)
-    if _is_same_call(theirs, own):
+    if _is_same_call(usual, deviant, index):
         return Diagnosis(Edit.ARGUMENT)
     return _from_runs(usual, deviant, index) or Diagnosis(Edit.OTHER)
 
@@ -83,16 +83,35 @@ def _as_wrong_argument(usual: LaneCalls, deviant: LaneCalls, index: int) -> _Can
     """The difference read as one call with a wrong argument."""
     if not _differ_in_arguments_only(usual.call(index), deviant.call(index)):
         return None
+    if _is_inserted(usual, deviant, index) or _is_inserted(deviant, usual, index):
+        return None
     agreed, _ = agreement_after(usual.tokens[index + 1 :], deviant.tokens[index + 1 :])
     if not agreed:
         return None
     return _Candidate(Diagnosis(Edit.ARGUMENT), agreed + 1)
 
 
+def _is_inserted(full: LaneCalls, lacking: LaneCalls, index: int) -> bool:
+    """Whether one rank makes the other's very call after some of its own.
+
+    Among calls that are all alike, those that follow agree as well after a wrong argument as after
+    an added call. The stacks tell which it was; without them, the ranks' numbers of calls do.
+    """
+    count, agreed = skip_length(full.stack_tokens, lacking.stack_tokens, index)
+    one, other = full.call(index).frames, lacking.call(index).frames
+    if not agreed:
+        return False
+    if not one or not other:
+        return agreed >= _MIN_AGREEMENT and len(full) - len(lacking) == count
+    return full.stacks[index] != lacking.stacks[index] and not are_alternatives(one, other)
+
+
 def _as_swap(usual: LaneCalls, deviant: LaneCalls, index: int) -> _Candidate | None:
     """The difference read as the same calls in another order."""
     length = swap_length(usual.tokens, deviant.tokens, index)
     if not length:
+        return None
+    if deviant.stacks[index] not in usual.stacks and _is_inserted(deviant, usual, index):
         return None
     end = index + length
     agreed = agreement_but_for_order(usual.tokens[end:], deviant.tokens[end:])
@@ -107,13 +126,23 @@ def _as_swap(usual: LaneCalls, deviant: LaneCalls, index: int) -> _Candidate | N
 def _as_skip(edit: Edit, full: LaneCalls, lacking: LaneCalls, index: int) -> _Candidate | None:
     """The difference read as calls of one rank that the other leaves out."""
     count, agreed = skip_length(full.tokens, lacking.tokens, index)
-    if not agreed:
+    if not agreed or _has_own_line_for(lacking, index, full, index + count):
         return None
     weak = agreed < max(count, _MIN_AGREEMENT)
     if weak and _differ_in_arguments_only(full.call(index), lacking.call(index)):
         return None  # a wrong argument is the simpler story
     run = index - run_around(full.tokens, index).start
     return _Candidate(Diagnosis(edit, count, run), agreed)
+
+
+def _has_own_line_for(own: LaneCalls, index: int, other: LaneCalls, other_index: int) -> bool:
+    """Whether a rank used to make another's call from the same stack, and this is not that call."""
+    stack = other.stacks[other_index]
+    if stack == own.stacks[index] or stack not in own.stacks[:index]:
+        return False
+    if not own.is_from_new_stack(index):
+        return False
+    return not are_alternatives(own.call(index).frames, other.call(other_index).frames)
 
 
 def _differ_in_arguments_only(one: Call, other: Call) -> bool:
@@ -136,8 +165,8 @@ def _may_be_half_a_swap(usual: LaneCalls, deviant: LaneCalls, index: int, edit: 
     theirs, own = usual.call(index).signature, deviant.call(index).signature
     if theirs.purpose == own.purpose == "gradients" and "owner" in differences(theirs, own):
         # A rank that leaves out a model's gradients has left out its forward pass too.
-        passes = usual.work_since_last_call(Kind.FORWARD, index)
-        return passes == deviant.work_since_last_call(Kind.FORWARD, index)
+        passes = usual.passes_before(Kind.FORWARD, index)
+        return passes == deviant.passes_before(Kind.FORWARD, index)
     return _is_due_soon(usual, deviant, index)
 
 
@@ -146,7 +175,7 @@ def _is_due_soon(usual: LaneCalls, deviant: LaneCalls, index: int) -> bool:
     expected = continuation(usual.tokens, index)[: _NEARBY_CALLS + 1].tolist()
     if expected[:1] != [usual.tokens[index]] or _repeats(usual, index):
         return False
-    return deviant.tokens[index] in expected[1:]
+    return deviant.tokens[index] in expected[1:] and not deviant.is_from_new_stack(index)
 
 
 def _repeats(calls: LaneCalls, index: int) -> bool:
@@ -156,10 +185,18 @@ def _repeats(calls: LaneCalls, index: int) -> bool:
     return calls.call(index).frames == calls.call(index - 1).frames  # for a barrier's sake
 
 
-def _is_same_call(one: Call, other: Call) -> bool:
+def _is_same_call(usual: LaneCalls, deviant: LaneCalls, index: int) -> bool:
     """Whether two calls are one call of the program, which may be written in two branches."""
+    one, other = usual.call(index), deviant.call(index)
     if not _differ_in_arguments_only(one, other):
         return False
+    if usual.stacks[index] == deviant.stacks[index]:
+        return True
+    if not are_alternatives(one.frames, other.frames):
+        if usual.stacks[index] in deviant.stacks[:index]:
+            return False  # the deviant rank has a line for that call, and this is another
+        if _library_functions(one) != _library_functions(other):
+            return False
     if site_code(one.frames) == site_code(other.frames) or one.signature.root is not None:
         return True
     if "size" not in differences(one.signature, other.signature):
@@ -167,14 +204,21 @@ def _is_same_call(one: Call, other: Call) -> bool:
     return bool(one.signature.shapes) and one.signature.shapes == other.signature.shapes
 
 
+def _library_functions(call: Call) -> list[str]:
+    """The libraries' functions through which a call is made."""
+    return [frame.function for frame in call.frames if frame.library]
+
+
 def _from_runs(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis | None:
     """A different number of turns of a loop, where one rank is still in it."""
     for edit, looping, other in ((Edit.FEWER, usual, deviant), (Edit.MORE, deviant, usual)):
-        if not _repeats(looping, index):
+        if not _repeats(looping, index) or _is_for_some_ranks(other, looping, index):
             continue
         run = run_around(looping.site_tokens, index)
         further = run.stop - index
-        if further > 1 or _may_follow_a_loop(other, index):
+        # Further calls show a batch of asynchronous ones, unless the host merely ran ahead.
+        is_batch = further > 1 and not looping.call(index).signature.queued
+        if is_batch or _may_follow_a_loop(other, index):
             return Diagnosis(edit, further, index - run.start)
     return None
 
@@ -183,4 +227,10 @@ def _may_follow_a_loop(calls: LaneCalls, index: int) -> bool:
     """Whether a call is a barrier or a known one, and so not one that was slipped into a loop."""
     if calls.call(index).signature.op == "barrier":
         return True
-    return calls.site_tokens[index] in calls.site_tokens[:index]
+    return not calls.is_from_new_stack(index)
+
+
+def _is_for_some_ranks(own: LaneCalls, other: LaneCalls, index: int) -> bool:
+    """Whether a rank's call is under a test of the rank that the other's call is not under."""
+    conditions = own_conditions(own.call(index).frames, other.call(index).frames)
+    return any(condition.tests_rank for condition in conditions)

@@ -8,6 +8,7 @@ from colltrace.analyzers.divergence.origin import UnequalWork
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.rank_state import RankState, RankStates, all_groups
 from colltrace.analyzers.model.signatures import UNKNOWN, aspect_codes, codes_fit
+from colltrace.format.journal import Kind
 from colltrace.trace.log import Call, LaneKey, RankLog
 
 Calls = dict[int, Call]  # by rank
@@ -59,6 +60,9 @@ class Dispute:
     swapped_with: tuple[Call, ...] = ()  # in a swap, the other call of each of the two sides
     unequal_work: UnequalWork | None = None
     began_with: Call | None = None  # the usual side's call that followed the unequal work
+    # The two sides' forward passes, backward passes and steps just before that call, or this one.
+    work_done: dict[Kind, tuple[int, int]] = field(default_factory=dict)
+    from_new_stack: bool = False  # the culprits call from a stack that the job had never used
     showed_at: int | None = None  # the later seq at which a skip among look-alike calls showed
     silent: bool = False  # all ranks got through, and stayed in step
     agreed: int = 0  # calls before it that were seen to agree

@@ -1,12 +1,14 @@
 """Ranks that finished without making a call that others made."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from colltrace.analyzers.divergence.classify import Diagnosis, Edit
 from colltrace.analyzers.divergence.dispute import Dispute, DisputeSide, calls_at, furthest_rank
-from colltrace.analyzers.divergence.lane_calls import side_by_side
+from colltrace.analyzers.divergence.lane_calls import LaneCalls, side_by_side
 from colltrace.analyzers.divergence.mismatch import with_origin
+from colltrace.analyzers.divergence.origin import hidden_shift
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.edits import run_around
 from colltrace.analyzers.model.rank_state import RankState, RankStates, all_groups
@@ -61,14 +63,36 @@ def examine_early_exit(evidence: Evidence, key: LaneKey, early: EarlyExit) -> Di
     index = early.seq - usual.first
     if index >= len(usual):
         return None
-    # A few ranks that go on to a call that nobody has made before are the ones who differ.
-    is_new = usual.site_tokens[index] not in usual.site_tokens[:index]
-    culprits = callers if is_new and len(callers.calls) < len(gone.calls) else gone
+    shift = None
+    if key.lane is Lane.COLLECTIVE:
+        shift = hidden_shift(usual, deviant, index)
+    if shift is not None and shift.lacking < 0:
+        shift = None  # calls that the finished ranks added cannot be why they are short
+    origin = index if shift is None else shift.start
     run = index - run_around(usual.site_tokens, index).start
     diagnosis = Diagnosis(Edit.LEFT, len(usual) - index, run)
-    dispute = Dispute(
-        key, early.seq, [callers, gone], tuple(culprits.ranks), diagnosis, agreed=index
-    )
+    dispute = Dispute(key, early.seq, [callers, gone], tuple(gone.ranks), diagnosis, agreed=index)
+    if len(callers.calls) <= len(gone.calls) and _is_new_to_the_job(usual, deviant, origin):
+        dispute = replace(
+            dispute,
+            culprits=tuple(callers.ranks),
+            diagnosis=replace(diagnosis, run=0),
+            from_new_stack=True,
+        )
+        if shift is not None:  # the finished ranks were in a call there, and theirs is the usual
+            dispute = replace(dispute, sides=[gone, callers])
+            shift = shift._replace(lacking=-shift.lacking)
+            return with_origin(evidence, dispute, deviant, usual, shift)
+        return dispute
     if key.lane is Lane.CREATION:
         return dispute
-    return with_origin(evidence, dispute, usual, deviant)
+    return with_origin(evidence, dispute, usual, deviant, shift)
+
+
+def _is_new_to_the_job(caller: LaneCalls, finished: LaneCalls, index: int) -> bool:
+    """Whether neither the finished rank nor the caller's earlier steps had used a call's stack."""
+    stack = caller.stacks[index]
+    if stack in finished.stacks[:index]:
+        return False
+    earlier_steps = caller.steps[:index] < caller.steps[index]
+    return stack not in caller.stacks[:index][earlier_steps]

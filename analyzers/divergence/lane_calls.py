@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.history import call_tokens
+from colltrace.analyzers.model.history import call_tokens, stack_tokens
 from colltrace.analyzers.model.signatures import UNKNOWN, site_code, thread_code
 from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Signature
@@ -48,6 +48,20 @@ class LaneCalls:
         return call_tokens(self.log, with_sites=True)[self.positions]
 
     @cached_property
+    def stacks(self) -> Ints:
+        """Tokens by the operation and the whole stack, whatever the arguments."""
+        return stack_tokens(self.log)[self.positions]
+
+    @cached_property
+    def stack_tokens(self) -> Ints:
+        """Tokens by what all ranks must agree on and by the whole stack."""
+        return self.tokens << 32 | self.stacks
+
+    def is_from_new_stack(self, index: int) -> bool:
+        """Whether the rank had never before called in this lane from a call's stack."""
+        return self.stacks[index] not in self.stacks[:index]
+
+    @cached_property
     def steps(self) -> Ints:
         """The step of each call; all 0 in a job that marks none."""
         return self.log.calls.step[self.positions]
@@ -65,12 +79,11 @@ class LaneCalls:
         times = np.sort(self.log.events_of(kind).time_ns)
         return np.searchsorted(times, self.log.calls.issued_ns[self.positions], "right")
 
-    def work_since_last_call(self, kind: Kind, index: int) -> int:
-        """How much of that work the rank did between a call and the one before it."""
-        made = self.work_before(kind)
-        if index == 0:
-            return int(made[0])
-        return int(made[index] - made[index - 1])
+    def passes_before(self, kind: Kind, index: int) -> int:
+        """The passes or steps between a call and the one before; past the last call, since that."""
+        made = [0, *self.work_before(kind).tolist(), len(self.log.events_of(kind).time_ns)]
+        index = min(index, len(self))
+        return int(made[index + 1] - made[index])
 
     def breaks_off_after(self, index: int) -> bool:
         """Whether the record ends in a burst of asynchronous calls that began here or before."""

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from colltrace.analyzers.divergence.blame import blame
+from colltrace.analyzers.divergence.blame import blame, blame_at_origin
 from colltrace.analyzers.divergence.classify import Diagnosis, Edit, diagnose
 from colltrace.analyzers.divergence.dispute import (
     Dispute,
+    DisputeSide,
     calls_at,
     furthest_rank,
     sides_by_agreement,
 )
 from colltrace.analyzers.divergence.lane_calls import LaneCalls, side_by_side
-from colltrace.analyzers.divergence.origin import first_unequal_work, hidden_shift
+from colltrace.analyzers.divergence.origin import PASSES, Shift, first_unequal_work, hidden_shift
 from colltrace.analyzers.evidence import Evidence
 from colltrace.format.ops import Lane
 from colltrace.trace.log import ABSENT, Call, LaneKey
@@ -22,8 +23,18 @@ def examine_mismatch(evidence: Evidence, key: LaneKey, seq: int) -> Dispute | No
     sides = sides_by_agreement(calls_at(evidence, key, seq))
     if len(sides) < 2:
         return None
-    culprits = blame(evidence, key, seq, sides)
-    sides.sort(key=lambda side: side.ranks[0] in culprits)
+    dispute = _with_culprits(evidence, key, seq, sides, blame(evidence, key, seq, sides))
+    culprits = blame_at_origin(evidence, dispute)
+    if culprits != dispute.culprits:
+        return _with_culprits(evidence, key, seq, sides, culprits)
+    return dispute
+
+
+def _with_culprits(
+    evidence: Evidence, key: LaneKey, seq: int, sides: list[DisputeSide], culprits: tuple[int, ...]
+) -> Dispute:
+    """The dispute between some sides, told as what the culprits did."""
+    sides = sorted(sides, key=lambda side: not side.calls.keys().isdisjoint(culprits))
     ranks = furthest_rank(evidence, key, sides[0]), furthest_rank(evidence, key, sides[1])
     usual, deviant = side_by_side(evidence, key, seq, *ranks)
     index = seq - usual.first
@@ -32,7 +43,14 @@ def examine_mismatch(evidence: Evidence, key: LaneKey, seq: int) -> Dispute | No
         return dispute
     if dispute.diagnosis.edit in (Edit.SWAP, Edit.ARGUMENT):
         return with_outcome(dispute, usual, deviant)
-    return with_origin(evidence, dispute, usual, deviant)
+    dispute = with_origin(evidence, dispute, usual, deviant, hidden_shift(usual, deviant, index))
+    if not culprits or dispute.unequal_work:
+        return dispute
+    if dispute.diagnosis.edit not in (Edit.EXTRA, Edit.OTHER):
+        return dispute
+    index = dispute.seq - usual.first
+    is_new = deviant.is_from_new_stack(index) and not usual.is_from_new_stack(index)
+    return replace(dispute, from_new_stack=is_new)
 
 
 def with_outcome(dispute: Dispute, usual: LaneCalls, deviant: LaneCalls) -> Dispute:
@@ -59,25 +77,38 @@ def _counterpart(own: LaneCalls, other: LaneCalls, index: int, count: int) -> Ca
 
 
 def with_origin(
-    evidence: Evidence, dispute: Dispute, usual: LaneCalls, deviant: LaneCalls
+    evidence: Evidence, dispute: Dispute, usual: LaneCalls, deviant: LaneCalls, shift: Shift | None
 ) -> Dispute:
-    """A dispute over the number of calls, with where it began if that was earlier."""
-    index = dispute.seq - usual.first
-    shift = hidden_shift(usual, deviant, index)
+    """A dispute over the number of calls, with where it began and what the ranks did there."""
     if shift is not None:
-        calls = calls_at(evidence, dispute.key, usual.first + shift.start)
-        sides = [side.among(calls) for side in dispute.sides]
-        if sides[0].calls and sides[1].calls:
-            edit = Edit.SKIP if shift.lacking > 0 else Edit.EXTRA
-            return replace(
-                dispute,
-                seq=usual.first + shift.start,
-                sides=[side for side in sides if side.calls],
-                diagnosis=Diagnosis(edit, abs(shift.lacking)),
-                showed_at=dispute.seq,
-                agreed=shift.start,
-            )
-    work = first_unequal_work(usual, deviant, index)
-    if work is None:
+        dispute = _moved_back(evidence, dispute, usual.first + shift.start, shift)
+    index = dispute.seq - usual.first
+    if dispute.showed_at is None:
+        work = first_unequal_work(usual, deviant, index)
+        if work is not None:
+            index = work.index
+            dispute = replace(dispute, unequal_work=work, began_with=usual.call(index))
+    work_done = {}
+    for kind in PASSES:
+        work_done[kind] = usual.passes_before(kind, index), deviant.passes_before(kind, index)
+    return replace(dispute, work_done=work_done)
+
+
+def _moved_back(evidence: Evidence, dispute: Dispute, seq: int, shift: Shift) -> Dispute:
+    """The dispute at the earlier position of a shift, if both sides' calls there are kept."""
+    calls = calls_at(evidence, dispute.key, seq)
+    sides = [side.among(calls) for side in dispute.sides]
+    if not sides[0].calls or not sides[1].calls:
         return dispute
-    return replace(dispute, unequal_work=work, began_with=usual.call(work.index))
+    diagnosis = Diagnosis(Edit.OTHER)
+    if shift.rejoins:
+        diagnosis = Diagnosis(Edit.SKIP if shift.lacking > 0 else Edit.EXTRA, abs(shift.lacking))
+    sides = [side for side in sides if side.calls]
+    return replace(
+        dispute,
+        seq=seq,
+        sides=sides,
+        diagnosis=diagnosis,
+        showed_at=dispute.seq,
+        agreed=shift.start,
+    )

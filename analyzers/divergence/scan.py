@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.divergence.splits import balance
-from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.evidence import Survey
 from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
 from colltrace.format.ops import Lane
 from colltrace.format.segment import Ints
@@ -116,11 +116,8 @@ class Overlays:
         return differences
 
 
-class Consensus:
+class Consensus(Survey):
     """The survey that lays the ranks' collectives and group creations over each other."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        pass
 
     def map(self, log: RankLog) -> Overlays:
         """One rank's lanes, each as an overlay of its own."""

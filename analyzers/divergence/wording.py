@@ -3,6 +3,7 @@
 from colltrace.analyzers.divergence.classify import Edit
 from colltrace.analyzers.divergence.dispute import Dispute
 from colltrace.analyzers.divergence.hints import hint_for, swaps_models
+from colltrace.analyzers.divergence.stacks import distinct_function
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Severity, Side
 from colltrace.analyzers.model.signatures import differences
@@ -62,10 +63,14 @@ def finding_for(evidence: Evidence, dispute: Dispute) -> Finding:
         kind=_kind(dispute),
         severity=_severity(dispute),
         summary=_summary(evidence, dispute),
-        hint=hint_for(dispute),
+        hint=hint_for(evidence.names, dispute),
         culprits=dispute.culprits,
         sides=_sides(dispute),
-        details=(_where(evidence, dispute), *_origin(evidence, dispute)),
+        details=(
+            _where(evidence, dispute),
+            *_origin(evidence, dispute),
+            *_stacks(evidence, dispute),
+        ),
         group=dispute.key.group,
         seq=dispute.seq,
         lane=dispute.key.lane,
@@ -176,9 +181,9 @@ def _sides(dispute: Dispute) -> tuple[Side, ...]:
     signatures = [side.call.signature for side in dispute.sides]
     threads = {signature.thread for signature in signatures}
     reduce_ops = {signature.reduce_op for signature in signatures} - {None}
-    parties = []
+    sides: list[Side] = []
     for number, side in enumerate(dispute.sides):
-        then = ""
+        parties, then = [], ""
         if number < len(dispute.swapped_with):
             then = _then(side.call, dispute.swapped_with[number])
         for rank, call in side.calls.items():
@@ -190,7 +195,8 @@ def _sides(dispute: Dispute) -> tuple[Side, ...]:
             if len(threads) > 1:
                 what += f" from thread {call.signature.thread or 'main'}"
             parties.append((rank, what + then, call.frames))
-    return sides_of(parties)
+        sides += sides_of(parties)  # apart, since two sides may differ only in outer frames
+    return tuple(sorted(sides, key=lambda side: side.ranks[0]))
 
 
 def _deviation(dispute: Dispute, call: Call, what: str) -> str:
@@ -257,3 +263,26 @@ def _origin(evidence: Evidence, dispute: Dispute) -> list[str]:
         f"{diagnosis.run + diagnosis.count:,}; as they are alike, it may have begun at any of "
         f"calls {first:,}-{last:,}"
     ]
+
+
+def _stacks(evidence: Evidence, dispute: Dispute) -> list[str]:
+    """The lines of details that say what the whole stacks show and the innermost lines do not."""
+    lines = []
+    if dispute.from_new_stack:
+        who, calls = (
+            evidence.names.subject(dispute.culprits),
+            verb(dispute.culprits, "calls", "call"),
+        )
+        lines.append(f"{who} {calls} from a stack that the job had never used")
+    if dispute.diagnosis.edit in (Edit.LEFT, Edit.SWAP):
+        return lines
+    usual, deviant = dispute.usual, dispute.deviant
+    own = distinct_function(deviant.call.frames, usual.call.frames)
+    theirs = distinct_function(usual.call.frames, deviant.call.frames)
+    if own is None or theirs is None:
+        return lines
+    lines.append(
+        f"{evidence.names.subject(deviant.ranks)} {verb(deviant.ranks, 'is', 'are')} in "
+        f"`{own.function}`, {evidence.names.subject(usual.ranks)} in `{theirs.function}`"
+    )
+    return lines

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from colltrace.analyzers.model.signatures import SITE, code, signature_codes
+from colltrace.analyzers.model.signatures import SITE, code, signature_codes, stack_code
 from colltrace.analyzers.model.sites import site
 from colltrace.format.segment import Ints
 from colltrace.trace.log import RankLog
@@ -17,6 +17,13 @@ def call_tokens(log: RankLog, *, with_sites: bool) -> Ints:
     if not with_sites:
         codes = codes[:, :SITE]
     return np.array(list(map(code, codes.tolist())), np.int64)[log.calls.signature]
+
+
+def stack_tokens(log: RankLog) -> Ints:
+    """A number for each call, equal on any rank for one operation from one whole stack."""
+    stacks = {ref: stack_code(stack.frames) for ref, stack in log.stacks.items()}
+    codes = [code((signature.op, stacks.get(signature.stack))) for signature in log.signatures]
+    return np.array(codes, np.int64)[log.calls.signature]
 
 
 def continuation(tokens: Ints, position: int) -> Ints:
@@ -49,7 +56,8 @@ def departs_at(tokens: Ints, position: int) -> bool | None:
 def departs(log: RankLog, index: int) -> bool | None:
     """Whether a call breaks the order of the rank's calls on all its groups."""
     groups = np.array([signature.group for signature in log.signatures])[log.calls.signature]
-    return departs_at(call_tokens(log, with_sites=True) ^ (groups << 32), _position(log, index))
+    tokens = call_tokens(log, with_sites=False) ^ stack_tokens(log) ^ (groups << 32)
+    return departs_at(tokens, _position(log, index))
 
 
 def addressed_as_ever(log: RankLog, index: int, *, with_tags: bool) -> bool:

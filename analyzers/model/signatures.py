@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.format.columns import user_frames
+from colltrace.format.columns import location, user_frames
 from colltrace.format.ops import operation
 from colltrace.format.records import Frame, Signature
 from colltrace.trace.log import RankLog
@@ -106,15 +106,26 @@ def site_code(frames: tuple[Frame, ...], depth: int | None = None) -> int:
     """A code for the user's lines in a stack, or for the `depth` innermost of them."""
     if not frames:
         return UNKNOWN
-    return code(list(map(line_identity, user_frames(frames)[:depth])))
+    return code(list(map(_line_identity, user_frames(frames)[:depth])))
 
 
-def line_identity(frame: Frame) -> object:
+def _line_identity(frame: Frame) -> object:
     """A line's text, so that a call is the same in both arms of an `if`; else its place."""
     if frame.source:
         return frame.source.partition("#")[0].partition("/*")[0].strip()
     path = frame.file or frame.module
     return path.rpartition("/")[2], frame.line or frame.offset
+
+
+def stack_code(frames: tuple[Frame, ...]) -> int:
+    """A code for a whole stack: the user's lines by their place, and the libraries' functions.
+
+    A library's lines are left out, since it may call from one for a root and another for the rest.
+    """
+    parts = []
+    for frame in frames:
+        parts.append(frame.function if frame.library else location(frame))
+    return code(parts)
 
 
 # Ranks share their parsed stacks, and hashing one costs more than its code. Holding the stack

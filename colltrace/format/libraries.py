@@ -6,6 +6,7 @@ _INSTALLED = re.compile(
     r"(^|/)(site|dist)-packages/"
     r"|/lib(64)?/python\d"  # the standard library
     r"|^<(frozen |eval_with_key|template)|/torchinductor_"  # generated code
+    r"|/\w\w/c[a-z2-7]{51}\.py$"  # Inductor's, named by its hash, in a cache at any place
 )
 # The frameworks that people run from a checkout, or from `pip install --target`.
 _FRAMEWORK = re.compile(

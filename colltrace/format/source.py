@@ -140,7 +140,7 @@ def _negation(test: ast.expr) -> str:
 # C, C++ and Fortran, by their indentation.
 
 _CHOICE = re.compile(r"(if|switch|select\s+case)\b", re.IGNORECASE)
-_LATER_ARM = re.compile(r"(}\s*)?(else(if)?|elif|case|default)\b", re.IGNORECASE)
+_LATER_ARM = re.compile(r"(}\s*)?(else(if)?|case|default)\b", re.IGNORECASE)
 _HANDLER = re.compile(r"(}\s*)?catch\b")
 _JUMP = re.compile(r"(continue|return|cycle)\b")
 _JUMP_IN_LINE = re.compile(r";\s*(continue|return)\b")
@@ -168,14 +168,6 @@ def native_branches(lines: Sequence[str], line: int) -> tuple[Branch, ...]:
             branches.append(Branch(number, number, IN_HANDLER))
         arm = 0
     return tuple(branches[:_MAX_BRANCHES])
-
-
-def enclosing_branch(lines: Sequence[str], line: int) -> tuple[int, ...]:
-    """The numbers of the innermost of `native_branches`."""
-    for branch in native_branches(lines, line):
-        numbers = (branch.statement, branch.arm, branch.jump)
-        return tuple(number for number in numbers if number is not None)
-    return ()
 
 
 def _is_filler(text: str) -> bool:

@@ -36,8 +36,8 @@ def is_library(file: str) -> bool:
     """Whether the code of this file is not the user's own."""
     if is_installed(file):
         return True
-    if file.startswith("<"):  # typed in, or passed to exec
-        return False
+    if file.startswith("<"):  # passed to exec; torch names such code after the file that made it
+        return any(folder in file for folder in _framework_folders())
     path = os.path.realpath(file)
     if any(_is_within(path, folder) for folder in (*_library_folders, *_framework_folders())):
         return True

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from colltrace.format.records import Frame
 from support import programs as p
 from support.programs import BACKWARD, FORWARD, STEP, all_reduce, analyzed, barrier, only_alarm
 
@@ -142,3 +145,110 @@ def test_a_slip_on_one_axis_of_a_mesh_is_blamed_rather_than_the_cycle_it_ends_in
     finding = only_alarm(analyzed([list(program(rank)) for rank in range(4)]))
     assert (finding.kind, finding.culprits) == ("missing_call", (3,))
     assert p.sides_of(finding)[-1] == [3]
+
+
+def in_trainer(op, *functions):
+    """A call from these functions of a library, outermost first, under the user's one line."""
+    inner = [Frame("trainer.py", 1, function, library=True) for function in reversed(functions)]
+    return replace(op, line=(*inner, Frame("job.py", 5, "main", "trainer.train()")))
+
+
+@pytest.fixture
+def whole_stacks(monkeypatch):
+    """Lets a call's line be a stack."""
+    one_line = p.frames_at
+    monkeypatch.setattr(
+        p, "frames_at", lambda line: line if isinstance(line, tuple) else one_line(line)
+    )
+
+
+TRAINING = in_trainer(all_reduce(0, 4), "train", "training_step")
+BACKENDS = pytest.mark.parametrize("queued", [None, p.Queued(3), p.Queued(100)])
+
+
+@BACKENDS
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("size", [4, 1], ids=["fits", "differs"])
+@pytest.mark.parametrize("calls", [1, 3, 9])
+def test_a_rank_that_evaluates_alone_inside_a_trainer(whole_stacks, queued, ranks, size, calls):
+    evaluation = [in_trainer(all_reduce(0, size), "train", "_maybe_log", "evaluate")] * calls
+    usual = [*[TRAINING] * 8, in_trainer(barrier(), "train", "finish")]
+    programs = [[*usual[:4], *evaluation, *usual[4:]], *[usual] * (ranks - 1)]
+    finding = only_alarm(analyzed(programs, queued=queued))
+    assert (finding.culprits, finding.seq) == ((0,), 4)
+    assert finding.kind in ("missing_call", "order_mismatch")
+    assert "rank 0 is in `evaluate`" in finding.details[-1]
+    assert finding.details[-1].endswith("in `training_step`")
+    assert p.sides_of(finding) == [[0], list(range(1, ranks))]
+
+
+@BACKENDS
+@pytest.mark.parametrize("guilty", [0, 1])
+@pytest.mark.parametrize(
+    "step",
+    [
+        [LOSS],
+        [TOKENS, LOSS],
+        [LOSS, TOKENS, all_reduce(12)],
+        [LOSS, all_reduce(12, 9), TOKENS],
+        [LOSS, barrier(12), TOKENS],
+        [LOSS, all_reduce(11, 9)],
+    ],
+    ids=["skip", "swap", "added alike", "added", "added barrier", "argument"],
+)
+def test_a_tie_is_decided_alike_however_far_hosts_run_ahead(queued, guilty, step):
+    usual = [*[LOSS, TOKENS] * 8, barrier()]
+    programs = [usual, usual]
+    programs[guilty] = [*usual[:6], *step, *usual[8:]]
+    assert only_alarm(analyzed(programs, queued=queued)).culprits == (guilty,)
+
+
+@BACKENDS
+def test_a_wrong_size_among_equal_calls_is_not_taken_for_an_added_call(queued):
+    usual = [LOSS] * 9
+    programs = [[*usual[:4], all_reduce(10, 2), *usual[4:]], usual, usual]
+    assert only_alarm(analyzed(programs, queued=queued)).kind == "argument_mismatch"
+
+
+def test_without_stacks_the_number_of_calls_shows_an_added_one(whole_stacks):
+    usual = [all_reduce(())] * 9
+    for rest, kind in [(usual[4:], "missing_call"), (usual[5:], "argument_mismatch")]:
+        programs = [[*usual[:4], all_reduce((), 2), *rest], usual, usual]
+        assert only_alarm(analyzed(programs, queued=p.Queued(100))).kind == kind
+
+
+def test_a_tie_goes_against_the_rank_with_an_added_pass():
+    step = [FORWARD, all_reduce(10, purpose="gradients"), BACKWARD, STEP]
+    usual, other = [*step * 6, barrier()], [*step * 3, *step[:-1], *step * 3, barrier()]
+    assert only_alarm(analyzed([usual, other])).culprits == (1,)
+
+
+def test_most_ranks_in_a_new_call_are_not_blamed_for_the_one_that_left():
+    programs = [[LOSS, LOSS], *[[LOSS, LOSS, all_reduce(30, 2)]] * 2]
+    assert only_alarm(analyzed(programs, ending="broken")).culprits == (0,)
+
+
+GRADIENTS = all_reduce(10, purpose="gradients")
+
+
+@pytest.mark.parametrize(
+    ("last_step", "hint"),
+    [
+        ([], "Rank 1 ran fewer batches"),
+        ([FORWARD], "Rank 1 ran a forward pass without its backward pass"),
+        ([FORWARD, BACKWARD], "Rank 1 finished a backward pass without this call"),
+        ([FORWARD, p.collective("broadcast", 20, root=0)], "The trace does not show why"),
+        ([FORWARD, GRADIENTS.but(nbytes=0, shapes=((0,),))], "The data of rank 1 is empty"),
+    ],
+)
+def test_a_hint_says_what_the_trace_shows(last_step, hint):
+    step = [FORWARD, GRADIENTS, BACKWARD, STEP]
+    usual = [*step * 4, barrier()]
+    assert hint in only_alarm(analyzed([usual, [*step * 3, *last_step, barrier()], usual])).hint
+
+
+def test_differences_that_are_not_examined_are_told():
+    usual = [all_reduce(line, line) for line in range(10, 16)]
+    report = analyzed([usual, usual, [call.but(reduce_op="max") for call in usual]])
+    assert len(report.alarms) == 4
+    assert "calls differ again from call 4 on" in report.unchecked[0]

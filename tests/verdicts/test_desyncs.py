@@ -237,6 +237,142 @@ CASES = {
         (0,),
         "skips or postpones",
     ),
+    "rank_0_alone_saves_through_a_helper_with_a_barrier": Case(
+        3,
+        """
+        def save():
+            dist.barrier()  # here
+        def publish():
+            dist.barrier()
+        ready()
+        dist.all_reduce(x)
+        if rank == 0:
+            save()
+        publish()
+        dist.barrier()
+        """,
+        "missing_call",
+        (0,),
+        "rank 0 is in `save`, ranks 1,2 in `publish`",
+    ),
+    "one_of_two_ranks_evaluates_once_more_at_the_end": Case(
+        2,
+        """
+        def evaluate():
+            dist.all_gather([torch.zeros(4), torch.zeros(4)], x)
+        ready()
+        for step in range(4):
+            dist.all_reduce(x)
+            evaluate()
+        if rank == 0:
+            evaluate()  # here
+        """,
+        "missing_call",
+        (0,),
+        "under `rank == 0`",
+    ),
+    "one_of_two_ranks_logs_in_every_step_with_a_call_that_fits": Case(
+        2,
+        """
+        def mean(value):
+            dist.all_reduce(value)
+        logger = print if rank == 1 else None
+        ready()
+        for step in range(6):
+            mean(x)
+            if logger:
+                mean(torch.ones(4))  # here
+        dist.barrier()
+        """,
+        "missing_call",
+        (1,),
+        "under `logger`",
+    ),
+    "one_of_two_ranks_logs_in_the_first_step": Case(
+        2,
+        """
+        def log(value):
+            if dist.get_rank() != 0:
+                return
+            dist.all_reduce(torch.tensor([value]))  # here
+        ready()
+        log(1.0)
+        dist.barrier()
+        """,
+        "order_mismatch",
+        (0,),
+        "keep only the printing",
+    ),
+    "an_added_log_call_has_the_size_of_one_that_is_due": Case(
+        3,
+        """
+        ready()
+        for step in range(4):
+            if (rank, step) == (2, 3):
+                dist.all_reduce(torch.ones(1))  # here
+            dist.broadcast(x, 0)
+            dist.all_reduce(torch.ones(1))
+        """,
+        "order_mismatch",
+        (2,),
+        "rank 2 calls all_reduce where ranks 0,1 call broadcast",
+    ),
+    "a_scaler_skips_the_step_of_a_sharded_optimizer": Case(
+        2,
+        """
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+        model = nn.Linear(4, 1)
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.01)
+        scaler = torch.amp.GradScaler("cpu")
+        ready()
+        for step in range(6):
+            batch = x * (1e30 if (rank, step) == (0, 3) else 1)
+            optimizer.zero_grad()
+            scaler.scale(model(batch).square().mean()).backward()
+            scaler.step(optimizer)  # here
+            scaler.update()
+        dist.barrier()
+        """,
+        "order_mismatch",
+        (0,),
+        "left out optimizer.step(), which makes this call. GradScaler",
+    ),
+    "an_empty_batch_leaves_out_a_norm": Case(
+        2,
+        """
+        class Head(nn.Linear):
+            def forward(self, boxes):
+                if len(boxes):
+                    dist.barrier()  # here
+                return super().forward(x)
+        model, optimizer = trained(Head(4, 1))
+        ready()
+        for step in range(5):
+            model(torch.ones(0 if (rank, step) == (1, 3) else 2)).sum().backward()
+            optimizer.step()
+        """,
+        "order_mismatch",
+        (1,),
+        "under `len(boxes)`",
+    ),
+    "ranks_take_turns_in_the_arms_of_a_match_and_of_nested_ifs": Case(
+        2,
+        """
+        for step in range(6):
+            match (step + rank) % 2:
+                case 0:
+                    dist.all_reduce(x)
+                case _:
+                    dist.all_reduce(torch.zeros(4))
+        for step in range(6):
+            if (step + rank) % 2:
+                if size > 1:
+                    dist.all_reduce(torch.ones(3))
+            else:
+                dist.all_reduce(torch.zeros(3))
+        dist.barrier()
+        """,
+    ),
     "wrong_root_in_a_subgroup": Case(
         4,
         """
