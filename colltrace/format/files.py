@@ -56,10 +56,10 @@ def list_folder(folder: Path) -> list[str]:
         return []
 
 
-def open_stored(path: Path) -> BinaryIO:
+def open_stored(path: Path, buffering: int = -1) -> BinaryIO:
     """Open a file of a trace, or the compressed file that `gzip -r` or the like left for it."""
     try:
-        return open(path, "rb")
+        return open(path, "rb", buffering)
     except FileNotFoundError:
         for suffix in COMPRESSED_SUFFIXES:
             if os.path.isfile(f"{path}{suffix}"):

@@ -149,7 +149,7 @@ def _first_line(error: Exception) -> str:
 @retry_if_stale
 def _open(path: Path) -> Any:
     """A file's reader. ParquetFile wraps it, at a cost that shows over thousands of files."""
-    with open_stored(path) as file:
+    with open_stored(path, buffering=0) as file:
         data = file.read()
     reader = pq.ParquetReader()
     with _as_damage():

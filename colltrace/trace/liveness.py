@@ -14,8 +14,6 @@ from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
-import psutil
-
 from colltrace.format.records import Process
 
 _SECOND = 1_000_000_000
@@ -125,6 +123,8 @@ def _shares_pids(process: Process) -> bool:
 
 def _pid_is_in_use(process: Process) -> bool:
     """Whether a living process has the pid. If it is a later one, that only costs the proof."""
+    import psutil  # a job that ended well is analyzed without it
+
     try:
         found = psutil.Process(process.pid)
         # A process whose main thread has ended shows as a zombie while its other threads run.
@@ -147,6 +147,8 @@ def _boot_id() -> str:
 @cache
 def _locks_reach_all_hosts(folder: Path) -> bool:
     """Whether a folder is on a network mount whose options promise locks across hosts."""
+    import psutil
+
     real = folder.resolve()
     mounts = psutil.disk_partitions(all=True)
     above = [mount for mount in mounts if real.is_relative_to(mount.mountpoint)]

@@ -89,15 +89,7 @@ class StoredSource:
         log = assemble(process, reading.segments)
         log.problems += reading.problems
         log.lost_end |= reading.lost_end
-        if not _exited_cleanly(log):
-            self._add_sigterm(log)
-            self._add_liveness(log, reading, probe)
-        self._add_reaped(log)
-        if self._may_lack_last_upload(log):
-            log.problems.append("its last seconds may not have reached the object store")
-        if self._lacks_last_journal(log, reading):
-            log.problems.append(f"its last calls were in {JOURNAL}/, which is missing")
-            log.lost_end = True
+        self._add_ending(log, reading, probe)
         return log
 
     def _read_segments(self) -> _Reading:
@@ -124,6 +116,20 @@ class StoredSource:
             segments[last] = Forms(journal=True)
         return segments
 
+    def _add_ending(self, log: RankLog, reading: _Reading, probe: Probe | None) -> None:
+        """Add what others know of the process's end, unless it has said that all went well."""
+        end = log.end
+        if end is None or not _is_plain_exit(end, log):
+            self._add_sigterm(log)
+            self._add_liveness(log, reading, probe)
+        if end is None:
+            self._note_missing_end(log, reading)
+        elif (end.how, end.code) == ("exit", 0):
+            return
+        reaped = read_reaped(self._folder, log.process)
+        if reaped and not log.surely_alive:  # it may outlive a script that its launcher stopped
+            log.add_reaped(reaped)
+
     def _add_sigterm(self, log: RankLog) -> None:
         """Note the SIGTERM that the process got, if its claim file shows one."""
         frames = sigterm_frames(self.claim)
@@ -145,32 +151,21 @@ class StoredSource:
         if not has_ended:
             log.running = probe.may_be_running(log.silent_ns, got_sigterm=log.sigterm is not None)
 
-    def _add_reaped(self, log: RankLog) -> None:
-        """Note how the launcher saw the process end, unless it is known to have exited with 0."""
-        if _exited_cleanly(log) and log.notes_of(End)[0].code == 0:
+    def _note_missing_end(self, log: RankLog, reading: _Reading) -> None:
+        """Say so if a process has no End record because its last records did not get here."""
+        if log.notes_of(Cut):
             return
-        reaped = read_reaped(self._folder, log.process)
-        if reaped and not log.surely_alive:  # it may outlive a script that its launcher stopped
-            log.add_reaped(reaped)
-
-    def _may_lack_last_upload(self, log: RankLog) -> bool:
-        """Whether the process wrote its journal in pieces, and was killed between two of them."""
-        if log.running or log.notes_of(End):
-            return False
-        return has_pieces(next(reversed(self.segments)).journal)
-
-    def _lacks_last_journal(self, log: RankLog, reading: _Reading) -> bool:
-        """Whether the process went on in a journal whose folder was left out of a copy."""
-        if any(isinstance(note, End | Cut) for note in log.notes):
-            return False
-        return reading.ends_closed and not os.path.isdir(self._folder / JOURNAL)
+        if reading.ends_closed and not os.path.isdir(self._folder / JOURNAL):
+            log.problems.append(f"its last calls were in {JOURNAL}/, which is missing")
+            log.lost_end = True
+        last = next(reversed(self.segments))
+        if not log.running and has_pieces(last.journal):
+            log.problems.append("its last seconds may not have reached the object store")
 
 
-def _exited_cleanly(log: RankLog) -> bool:
+def _is_plain_exit(end: End, log: RankLog) -> bool:
     """Whether the process said that it exits, and none of its calls had failed."""
-    if log.end is None:
-        return False
-    return log.end.how == "exit" and log.broke_ns is None
+    return end.how == "exit" and log.broke_ns is None
 
 
 def _exists(paths: SegmentPaths) -> bool:

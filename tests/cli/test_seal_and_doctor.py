@@ -8,7 +8,7 @@ from support.launch import Job, write_script
 def test_seal_reports_what_it_could_not_read(cli, tmp_path):
     paths = write_journals(tmp_path, p.play([[p.barrier()]] * 3))
     paths[0].write_bytes(b"something else")
-    ran = cli("seal", tmp_path)
+    ran = cli("seal", "--ended", tmp_path)
     assert (ran.status, ran.out) == (1, "Sealed 2 journals.\n")
     assert paths[0].name in ran.err
     assert paths[0].exists()

@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import signal
+from collections import Counter
 from dataclasses import replace
 
 import pandas as pd
@@ -146,12 +147,13 @@ def test_an_earlier_jobs_parquet_of_the_same_name_is_neither_read_nor_replaced(t
 @pytest.mark.parametrize("every", [2, 3])
 def test_a_stale_file_handle_empties_no_rank(tmp_path, monkeypatch, write, every):
     write(tmp_path, late())
-    whole, calls = colltrace.analyze(tmp_path), iter(range(10**6))
+    whole, uses = colltrace.analyze(tmp_path), Counter()
 
     def sometimes_stale(function):
         def stale(path, *args, **kwargs):
             is_data = str(path).startswith(str(tmp_path)) and "/processes" not in str(path)
-            if is_data and next(calls) % every == every - 1:
+            uses[path] += 1
+            if is_data and uses[path] % every == 1:
                 raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
             return function(path, *args, **kwargs)
 
