@@ -36,10 +36,15 @@ class DeviceClock:
             time.sleep(_FIRST_ANCHOR_PAUSE_S)
 
     def refresh(self) -> None:
-        """Move on to a newer anchor if one has passed, or record one if it is time."""
+        """Move on to a newer anchor if one has passed, or record one if it is time.
+
+        Call it before reading times. If the driver is blocked, it waits here, without the GIL.
+        """
         if self._next is None and self._is_anchor_old():
             self._next = self._record_anchor()
-        if self._next is not None and self._runtime.has_passed(self._next.event):
+        newest = self._next or self._anchor
+        has_passed = newest is not None and self._runtime.has_passed(newest.event)
+        if has_passed and self._next is not None:
             self._adopt(self._next)
             self._next = None
 

@@ -29,7 +29,9 @@ class Runtime:
         self._create = self.function("EventCreateWithFlags", _HANDLE, ctypes.c_uint)
         self._record = self.function("EventRecord", _HANDLE, _HANDLE)
         self._query = self.function("EventQuery", _HANDLE)
-        self._elapsed = self.function("EventElapsedTime", _HANDLE, _HANDLE, _HANDLE)
+        with_gil = ctypes.PyDLL(None)
+        self._quick_query = self.function("EventQuery", _HANDLE, library=with_gil)
+        self._elapsed = self.function("EventElapsedTime", *[_HANDLE] * 3, library=with_gil)
         self._is_capturing = self.function("StreamIsCapturing", _HANDLE, _HANDLE)
         self._new_stream = self.function("StreamCreateWithFlags", _HANDLE, ctypes.c_uint)
         self._exchange_mode = self.function("ThreadExchangeStreamCaptureMode", _HANDLE)
@@ -41,9 +43,9 @@ class Runtime:
         self.enter_device = torch._C._cuda_exchangeDevice
         self.leave_device = torch._C._cuda_maybeExchangeDevice
 
-    def function(self, name: str, *argument_types: Any) -> Any:
+    def function(self, name: str, *argument_types: Any, library: Any = None) -> Any:
         """A function of the runtime, by its name without the vendor's prefix."""
-        function = getattr(ctypes.CDLL(None), self._prefix + name)
+        function = getattr(library or ctypes.CDLL(None), self._prefix + name)
         function.argtypes = argument_types
         return function
 
@@ -78,8 +80,12 @@ class Runtime:
         return True
 
     def elapsed_ns(self, start: int, end: int) -> int | None:
-        """The device's time from one timed event to another. None until both have passed."""
-        if not self.has_passed(end):
+        """The device's time from a timed event that has passed to another, once that has passed.
+
+        This alone keeps the GIL: it is called for thousands of events in a row, and handing the
+        GIL over costs the job more than the call. Ask `has_passed` first, to see the driver answer.
+        """
+        if self._quick_query(end) == _NOT_READY:
             return None
         milliseconds = ctypes.c_float()
         self._check(self._elapsed(ctypes.byref(milliseconds), start, end))
