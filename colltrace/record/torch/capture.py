@@ -15,11 +15,20 @@ def install() -> None:
         warn_once(f"cannot record this job, which runs on: torch {torch.__version__} is before 2.6")
         return
     from colltrace.record.packages import add_library
-    from colltrace.record.torch import ddp, fsdp, lifecycle, passes, patching, refusals, work
+    from colltrace.record.torch import (
+        compiled,
+        ddp,
+        fsdp,
+        lifecycle,
+        passes,
+        patching,
+        refusals,
+        work,
+    )
 
     add_library(os.path.dirname(str(torch.__file__)))
     patching.hide_from_dynamo()
     # Every patch is idle until the last has started a recording, so a failure leaves no half.
-    for part in (work, refusals, passes, ddp, fsdp):
+    for part in (work, refusals, passes, ddp, fsdp, compiled):
         part.install()
     lifecycle.install()

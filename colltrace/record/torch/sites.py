@@ -14,7 +14,7 @@ from colltrace.format.records import Signature
 from colltrace.record.handling import is_handling
 from colltrace.record.packages import is_library
 from colltrace.record.stacks import Places, frames_from, is_own
-from colltrace.record.torch import ddp, flags
+from colltrace.record.torch import compiled, ddp, flags
 from colltrace.record.torch.context import Scope, thread
 from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
 from colltrace.record.torch.flags import Site
@@ -90,7 +90,7 @@ def _describe(
     if signature.queued:
         site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
-    ref = session.intern(signature, carrier.group, places)
+    ref = session.intern(signature, carrier.group, compiled.with_traced_lines(places))
     return Site(ref, counter, site_flags, awaiter), places
 
 
