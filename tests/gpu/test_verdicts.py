@@ -319,7 +319,8 @@ def test_a_faulty_job(tmp_path, name):
     assert any(line.endswith("# here") for line in lines), told
     assert fault.says in told
     if any((tmp_path / "dumps").iterdir()):
-        check_dumps(colltrace.analyze(tmp_path / "dumps"), first)
+        # nccl2 dumps the timeout that a group was made with, so its dumps cannot date this hang.
+        check_dumps(colltrace.analyze(tmp_path / "dumps", stall_limit=0), first)
 
 
 def check_dumps(report, recorded):
