@@ -36,6 +36,7 @@ def dumps(tmp_path_factory):
     [
         ("crossed_groups", ["deadlock"], [0, 1, 2, 3]),
         ("ddp_skipped_backward", ["missing_call"], [1]),
+        ("extra_call_runs_ahead", ["missing_call", "order_mismatch"], [0]),
         ("rank_raises", ["rank_failed"], [1]),
         ("recv_never_sent", ["missing_call"], [0]),
         ("send_first", ["deadlock"], [0, 1]),
