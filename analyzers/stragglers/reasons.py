@@ -15,7 +15,9 @@ from colltrace.trace.log import Call
 MOSTLY_GARBAGE = 0.5  # of the delay: garbage collection is then its cause
 _OCCASIONAL = 0.6  # calls a step: one in every second step is still occasional
 _CALLS_PER_PAUSE = 3  # a call that comes more often than this for each pause has its own purpose
-_BUSIER = 0.05  # of the delay: a device that is busy for less extra time differs only by noise
+_BUSIER = 0.05  # of the work in question: less time behind kernels than this is noise
+_LAUNCH_NS = 1e6  # a step's calls may take this long to be reached on a device that is idle
+_PartName = Literal["device", "host", "unclear"]
 
 
 class SlowPart(NamedTuple):
@@ -23,10 +25,11 @@ class SlowPart(NamedTuple):
 
     A rank works 90 ms a step and its peers 30 ms, all of it on kernels that were already queued.
     If its `busy_ns` is 90 ms, its kernels take longer: the "device". If it is 30 ms, its device
-    had nothing to do for the other 60 ms: the "host".
+    had nothing to do for the other 60 ms: the "host". If no rank has kernels queued at its calls,
+    it is "unclear": the hosts may be busy, or may just have waited for their devices.
     """
 
-    name: Literal["device", "host"]
+    name: _PartName
     busy_ns: float
     peers_busy_ns: float
 
@@ -42,14 +45,25 @@ def slow_part(found: Delays, suspects: Suspects) -> SlowPart | None:
         busy, peers, work, delay = column_median(np.array(figures)[:, slow].T) / found.pooled
         if np.isnan(busy + peers):
             return None
-        # A host can run only so far ahead, and then keeps its device's pace. So a slow device
-        # need not be busy for all of the delay, only longer in proportion to its work.
-        in_proportion = peers * delay / max(work - delay, 1)
-        is_device = busy - peers >= max(in_proportion / 2, _BUSIER * delay)
-        parts.append(SlowPart("device" if is_device else "host", float(busy), float(peers)))
+        parts.append(SlowPart(_part_name(busy, peers, work, delay), float(busy), float(peers)))
     if len({part.name for part in parts}) > 1:
         return None
     return parts[0]
+
+
+def _part_name(busy: float, peers_busy: float, work: float, delay: float) -> _PartName:
+    """The slow part of one rank, from its times in a slow step and its peers' busy time.
+
+    A host can run only so far ahead, and then keeps its device's pace. So a slow device need not
+    be busy for all of the delay, only longer in proportion to its work.
+    """
+    peers_work = max(work - delay, 1)
+    in_proportion = peers_busy * delay / peers_work
+    if busy - peers_busy >= max(in_proportion / 2, _BUSIER * delay):
+        return "device"
+    if peers_busy < max(_BUSIER * peers_work, _LAUNCH_NS):
+        return "unclear"
+    return "host"
 
 
 def is_planned(evidence: Evidence, found: Delays, suspects: Suspects, gap: SlowGap) -> bool:

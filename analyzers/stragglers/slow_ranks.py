@@ -32,24 +32,27 @@ from colltrace.trace.symbols import resolve_frames
 _MAX_STEPS_SHOWN = 8  # in the text
 _MAX_STEPS_LISTED = 1000  # in the JSON
 _SOME_GARBAGE = 0.2  # of the delay: less is not worth naming
-_NEARLY_ALL = 0.9  # of a delay: the rest is noise, and is not mentioned
+_NEARLY_ALL = 0.9  # of a rank's delay: the rest is noise, so the gap's share is not given
 _HINTS = {
     "garbage": "Call gc.freeze() after start-up, or gc.disable() and then gc.collect() on all "
     "ranks in the same step.",
     "planned": "The ranks meet just for this, as for a checkpoint or an evaluation. If it costs "
     "too much, do it less often, in the background, or share it among the ranks.",
     "stage": "Move layers from this stage to the others.",
-    "slow device": "The kernels take longer there. If the rank has no larger inputs than the "
-    "others, check its GPU's clocks, temperature and other processes with `nvidia-smi -q`, or "
-    "replace it.",
-    "slow host": "The GPU runs out of work there. Look for slow loading, logging or saving on the "
-    "CPU, or too few cores. If the line shown waits for the GPU, as .item() does, the kernels "
-    "before it are what is slow.",
     "host": "Check that host for throttling, other processes and slow storage, or replace it.",
     "periodic": "Look there for something that only this rank does at intervals, such as saving "
     "or logging. Do it less often, in the background, or on all ranks in the same step.",
     "rank": "Look there for work that the other ranks do not have, such as larger inputs or slow "
     "loading. If the work is the same, check its device and host.",
+}
+_PART_HINTS = {
+    "device": "The kernels take longer there. If the rank has no larger inputs than the "
+    "others, check its GPU's clocks, temperature and other processes with `nvidia-smi -q`, or "
+    "replace it.",
+    "host": "The GPU runs out of work there. Look for slow loading, logging or saving on the "
+    "CPU, or too few cores.",
+    "unclear": "Look there for slow work on the CPU, such as loading. If the host waits for "
+    "the GPU there, as in .item() or .cuda(), the kernels before that are what is slow.",
 }
 
 
@@ -112,7 +115,7 @@ def _finding(evidence: Evidence, found: Delays, case: _Case, *, planned: bool) -
     slows = verb(ranks, "slows", "slow")
     summary = f"{who} {slows} the job {times_slower(gain)}, {_when(found, pattern)}"
     details = [_step_times(gain, pattern)]
-    if found.exposed < _NEARLY_ALL:
+    if found.exposed < 1:
         details.append("calls on side streams overlap work, so these figures are rough")
     extra: dict[str, Any] = {
         "scope": scope,
@@ -149,21 +152,22 @@ def _part_in_words(part: SlowPart, ranks: tuple[int, ...]) -> tuple[str, str]:
     if part.name == "device":
         verdict = verb(ranks, "its device is slow", "their devices are slow")
         return verdict, f"calls are enqueued in time, and wait behind kernels for {busy}"
+    if part.name == "unclear":
+        verdict = verb(ranks, "its host enqueues late", "their hosts enqueue late")
+        return verdict, "no rank has kernels queued at its calls, so the host or its device is slow"
     verdict = verb(ranks, "its host is slow", "their hosts are slow")
-    return verdict, f"calls are enqueued late, and wait behind kernels for only {busy}"
+    return verdict, f"calls are enqueued late; they wait behind kernels for {busy}"
 
 
 def _hint(case: _Case, scope: str, part: SlowPart | None) -> str:
     """What to try about a straggler, by the most specific thing that the trace shows."""
-    on_device = part is not None and part.name == "device"
-    if case.gaps[0].collecting >= MOSTLY_GARBAGE and not on_device:
+    name = part.name if part else None
+    if case.gaps[0].collecting >= MOSTLY_GARBAGE and name != "device":
         return _HINTS["garbage"]
-    if part is not None and part.name == "host":
-        return _HINTS["slow host"]
-    if scope == "stage":
+    if scope == "stage" and name != "host":
         return _HINTS["stage"]
-    if on_device:
-        return _HINTS["slow device"]
+    if part is not None:
+        return _PART_HINTS[part.name]
     if case.suspects.pattern.period:
         return _HINTS["periodic"]
     return _HINTS[scope]

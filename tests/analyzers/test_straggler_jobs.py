@@ -1,9 +1,10 @@
-"""Real gloo jobs. Their delays are long beside a busy machine's."""
+"""Real jobs on gloo and MPI. Their delays are long beside a busy machine's."""
 
 import pytest
 
 import colltrace
-from support.launch import run_job
+from support.launch import JOBS, run_job
+from support.mpi import MPICH, build, run_mpi
 
 pytestmark = pytest.mark.job
 
@@ -51,3 +52,13 @@ def test_rank_0_is_judged_like_any_other(tmp_path):
 def test_a_stage_that_is_slower_on_all_its_replicas(tmp_path):
     [finding] = alarms("stage", tmp_path, ranks=4)
     assert (finding.culprits, finding.extra["scope"]) == ((2, 3), "stage")
+
+
+@pytest.mark.parametrize("messages", [3, 4, 5])
+def test_a_few_late_messages_are_no_straggler(tmp_path, messages):
+    program = build(MPICH.compiler, JOBS / "late_messages.c")
+    ended = run_mpi(MPICH, [program, messages], 2, tmp_path / "trace")
+    assert ended.code == 0, ended.output
+    report = colltrace.analyze(tmp_path / "trace")
+    assert report.calls >= 2 * messages
+    assert report.findings == []

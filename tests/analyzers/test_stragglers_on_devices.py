@@ -97,6 +97,18 @@ def test_a_host_that_a_full_queue_holds_back_is_not_the_slow_part():
     assert (finding.culprits, finding.extra["slow_part"]) == ((2,), "device")
 
 
+@pytest.mark.parametrize("fault", [{"factor": 3}, {"load_ms": 60}])
+def test_hosts_that_wait_for_their_devices_before_each_call_hide_the_slow_part(fault):
+    def synchronized(loop, factor):
+        loop.kernel(30, r2=30 * factor)
+        loop.item()
+        loop.all_reduce()
+
+    [finding] = slowness_in(run(synchronized, **fault).trace())
+    assert (finding.culprits, finding.extra["slow_part"]) == ((2,), "unclear")
+    assert finding.summary.endswith("its host enqueues late")
+
+
 def test_a_slow_host_that_still_keeps_ahead_of_its_device_costs_nothing():
     report = report_on(run(blocking, load_ms=25, item_every=1000))
     assert (report.findings, report.unchecked) == ([], [])

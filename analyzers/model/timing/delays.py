@@ -128,7 +128,7 @@ def delays(evidence: Evidence) -> Delays:
     role_of_row, count = numbered(np.array([timing.role for timing in timings], np.int64))
     roles = Roles(role_of_row, count, any(timing.takes_any_source for timing in timings))
     hidden = _hidden_work(roles, work, waiting, timings)
-    busy = _busy(timings, work, hidden)
+    busy = _busy(timings, hidden)
     return Delays(
         ranks=ranks,
         steps=planned.steps.numbers[firsts],
@@ -155,12 +155,11 @@ def _matrix(rows: list[Floats | None], like: Floats, default: float) -> Floats:
     return matrix
 
 
-def _busy(timings: list[RankTiming], work: Floats, hidden: Floats) -> Floats | None:
-    """`Delays.busy_ns`. Hidden work is taken to be like the work that is seen."""
+def _busy(timings: list[RankTiming], hidden: Floats) -> Floats | None:
+    """`Delays.busy_ns`. Hidden work counts in: it ran beside calls that were enqueued later."""
     if all(timing.busy_ns is None for timing in timings):
         return None
-    busy = _matrix([timing.busy_ns for timing in timings], work, np.nan)
-    return busy + ratio(busy, work) * hidden
+    return _matrix([timing.busy_ns for timing in timings], hidden, np.nan) + hidden
 
 
 def _hidden_work(roles: Roles, work: Floats, waiting: Floats, timings: list[RankTiming]) -> Floats:
