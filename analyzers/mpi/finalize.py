@@ -10,35 +10,63 @@ from colltrace.analyzers.wording.calls import describe, first_line, sides_of
 from colltrace.format.records import End
 from colltrace.trace.log import Call, RankLog
 
-# The library says so as the last thing at exit. Python's own End comes before mpi4py finalizes.
-_NOT_FINALIZED = "MPI_Finalize was not called"
-
 
 class _LastCalls:
+    """The survey that finds the last call of each rank that did not get through MPI_Finalize."""
+
     def __init__(self, evidence: Evidence) -> None:
         pass
 
     def map(self, log: RankLog) -> list[Call]:
-        ends = log.notes_of(End)
-        clean = all(end.how == "exit" and not end.code for end in ends) and log.broke_ns is None
-        if clean and len(log) and any(end.message == _NOT_FINALIZED for end in ends):
+        """A rank's last call, if it is such a rank."""
+        if _exited_without_finalize(log) or exited_in_finalize(log):
             return [log.call(len(log) - 1)]
-        return [log.call(len(log) - 1)] if exited_in_finalize(log) else []
+        return []
 
     def merge(self, left: list[Call], right: list[Call]) -> list[Call]:
+        """The calls of two sets of ranks."""
         left += right
         return left
 
 
+def _exited_without_finalize(log: RankLog) -> bool:
+    """Whether an MPI rank ended with nothing else wrong, but had not finalized.
+
+    An mpi4py rank has two ends: Python's, before mpi4py finalizes, and then the library's.
+    """
+    if log.process.framework != "mpi" or not len(log):
+        return False
+    if log.broke_ns is not None:
+        return False
+    ends = log.notes_of(End)
+    if any(end.how != "exit" or end.code for end in ends):
+        return False
+    return any(map(_is_unfinalized, ends))
+
+
+def _is_unfinalized(end: End) -> bool:
+    """Whether an exit came before MPI_Finalize had returned."""
+    if end.finalized is None:  # in older traces, only such an exit has a message
+        return bool(end.message)
+    return not end.finalized
+
+
 def find(evidence: Evidence) -> Iterator[Finding]:
-    calls = evidence.survey(_LastCalls)
-    if skipped := [call for call in calls if call.signature.op != "finalize"]:
+    """One finding for the ranks that skip MPI_Finalize, and one for those on which it fails."""
+    skipped, failed = [], []
+    for call in evidence.survey(_LastCalls):
+        if call.signature.op == "finalize":
+            failed.append(call)
+        else:
+            skipped.append(call)
+    if skipped:
         yield _skipped(evidence, skipped)
-    if failed := [call for call in calls if call.signature.op == "finalize"]:
+    if failed:
         yield _failed(evidence, failed)
 
 
 def _failed(evidence: Evidence, calls: list[Call]) -> Finding:
+    """The finding for calls of MPI_Finalize that did not return."""
     ranks = tuple(sorted(call.rank for call in calls))
     return Finding(
         kind="rank_failed",
@@ -53,6 +81,7 @@ def _failed(evidence: Evidence, calls: list[Call]) -> Finding:
 
 
 def _skipped(evidence: Evidence, calls: list[Call]) -> Finding:
+    """The finding for ranks that exit after these calls, without MPI_Finalize."""
     ranks = tuple(sorted(call.rank for call in calls))
     return Finding(
         kind="invalid_request",
