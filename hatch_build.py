@@ -13,13 +13,17 @@ _FOLDER = "colltrace/record/mpi"
 
 
 class MpiLibraryHook(BuildHookInterface):
+    """Compiles the library: in place for an editable install, else into the wheel."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        """Compile the library before the package is put together."""
         build = runpy.run_path(str(Path(self.root, _FOLDER, "build.py")))
         self._scratch = tempfile.mkdtemp()
         editable = version == "editable"
         folder = Path(self.root, _FOLDER) if editable else Path(self._scratch)
         library = folder / build["LIBRARY_NAME"]
-        if problem := build["compile_library"](library, self.metadata.version):
+        problem = build["compile_library"](library, self.metadata.version)
+        if problem:
             self.app.display_warning(f"colltrace will not record MPI jobs: {problem}")
         elif not editable:
             build_data["force_include"][str(library)] = f"{_FOLDER}/{library.name}"
@@ -29,4 +33,5 @@ class MpiLibraryHook(BuildHookInterface):
             build_data["tag"] = f"py3-none-{platform}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        """Remove the copy that the wheel was made from."""
         shutil.rmtree(self._scratch)

@@ -1,11 +1,26 @@
 """mpi4py needs only COLLTRACE_DIR, and its calls show Python lines."""
 
+import sys
+
 import pandas as pd
 import pytest
 
 import colltrace
+from colltrace.format.records import Handling
 from colltrace.record.mpi import library_path
-from support.mpi import MPICH, OPEN_MPI, MpiJob, assert_healthy, line_of, lines_in, on, run_mpi
+from support.mpi import (
+    MPICH,
+    OPEN_MPI,
+    PROGRAMS,
+    MpiJob,
+    assert_healthy,
+    line_of,
+    lines_in,
+    mounted,
+    on,
+    run_alone,
+    run_mpi,
+)
 
 pytestmark = pytest.mark.job
 
@@ -86,3 +101,37 @@ def _idle_ns(log):
 
 def test_a_signal_handlers_exception_reaches_the_job(tmp_path):
     assert_healthy(run_mpi(MPICH, [JOB, "interrupted"], 3, tmp_path), tmp_path)
+
+
+def test_a_call_in_a_finally_block_keeps_the_exception_behind_it(tmp_path):
+    def handled():
+        log = colltrace.load(tmp_path).log(1)
+        return log.notes_of(Handling) and log.call(len(log) - 1).signature.in_handler
+
+    with MpiJob(MPICH, [JOB, "cleans_up"], 3, tmp_path) as job:
+        job.wait_for_report()
+        job.wait_until(handled)
+    log = colltrace.load(tmp_path).log(1)
+    (note,) = log.notes_of(Handling)
+    assert (note.name, log.frames(note.stack)[0].line) == ("ValueError", line_of(JOB, "@cleans"))
+    assert [s.op for s in log.signatures if s.in_handler] == ["barrier"]
+
+
+def run_both_ways(name, trace, **options):
+    command = [sys.executable, PROGRAMS / JOB, name]
+    without = run_alone(command, None)
+    recorded = run_alone(command, trace, COLLTRACE_MAX_MB="1", **options)
+    assert (recorded.returncode, recorded.stdout, recorded.stderr) == (0, without.stdout, "")
+    return colltrace.load(trace).log(0)
+
+
+def test_calls_at_the_recursion_limit_raise_nothing_and_are_recorded(tmp_path):
+    log = run_both_ways("calls_at_the_recursion_limit", tmp_path)
+    assert len(log) == 22
+    assert log.call(20).frames[0].line == line_of(JOB, "@shallow")
+
+
+@pytest.mark.parametrize("mount", ["local", "strict_store"])
+def test_the_job_meets_no_thread_and_no_child_of_the_recorder(mount, tmp_path):
+    log = run_both_ways("joins_and_reaps_everything", tmp_path / "trace", preload=mounted(mount))
+    assert (len(log), log.complete, log.problems) == (5002, True, [])

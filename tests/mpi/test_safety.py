@@ -1,22 +1,33 @@
 """The library harms no job and loses no call."""
 
+import json
 import os
 import signal
 import stat
-import subprocess
 
 import numpy as np
 import pytest
 
 import colltrace
+from colltrace.format import secrets
 from colltrace.format.journal import Failure, Kind
 from colltrace.format.records import Cut, Group, Signature, Stack
 from colltrace.format.segment import parse_lines, read_journal
 from colltrace.record import environment
 from colltrace.record.mpi import library_path
 from colltrace.trace.symbols import resolve_frames
-from support.launch import DEADLINE_S, job_environment
-from support.mpi import MPICH, OPEN_MPI, assert_healthy, build, line_of, on, run_mpi
+from support.mpi import (
+    MPICH,
+    OPEN_MPI,
+    assert_healthy,
+    build,
+    line_of,
+    mounted,
+    on,
+    run_alone,
+    run_mpi,
+    stand_in,
+)
 
 pytestmark = pytest.mark.job
 
@@ -27,34 +38,25 @@ def hazard(name, trace, mpi=MPICH, **options):
     return run_mpi(mpi, [build(mpi.compiler, "hazards.c", "-pthread"), name], 2, trace, **options)
 
 
-def stand_in(macro, name="libstand_in.so"):
-    return build("cc", "stand_ins.c", f"-D{macro}", "-shared", "-fPIC", name=name)
-
-
-def preloaded(command, trace, **variables):
-    env = job_environment(trace, LD_PRELOAD=str(library_path()), **MPICH.env, **variables)
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=DEADLINE_S)
-
-
 def calls_in(trace, rank=0):
     log = colltrace.load(trace).log(rank)
     return list(map(log.call, range(len(log))))
 
 
-@pytest.fixture(params=["mapped", "written"])
+@pytest.fixture(params=["local", "nfs"])
 def file_system(request):
-    return {"preload": [stand_in("NETWORK_FILE_SYSTEM")] if request.param == "written" else []}
+    return {"preload": mounted(request.param)}
 
 
 def test_a_process_without_mpi_is_untouched(tmp_path):
-    result = preloaded(["sh", "-c", "ls /proc/$$/task | wc -l; exit 7"], tmp_path / "trace")
+    result = run_alone(["sh", "-c", "ls /proc/$$/task | wc -l; exit 7"], tmp_path / "trace")
     assert (result.returncode, result.stdout, result.stderr) == (7, "1\n", "")
     assert not (tmp_path / "trace").exists()
 
 
 def test_an_unknown_mpi_gets_its_calls_and_one_warning(tmp_path):
     program = build("cc", "stand_ins.c", "-DUSES_UNKNOWN_MPI", stand_in("UNKNOWN_MPI"))
-    result = preloaded([program], tmp_path / "trace")
+    result = run_alone([program], tmp_path / "trace")
     assert result.returncode == 7
     assert result.stderr.count("colltrace:") == result.stderr.count("not a known one") == 1
     assert not (tmp_path / "trace").exists()
@@ -85,7 +87,7 @@ def test_a_full_disk_cuts_the_trace(tmp_path, file_system):
 
 
 def test_a_rank_that_cannot_even_say_that_it_stopped_is_not_blamed(tmp_path):
-    ended = hazard("no_more_writes", tmp_path, preload=[stand_in("NETWORK_FILE_SYSTEM")])
+    ended = hazard("no_more_writes", tmp_path, preload=mounted("nfs"))
     assert ended.code == 0
     assert colltrace.load(tmp_path).log(1).lost_end
     assert not colltrace.analyze(tmp_path).alarms
@@ -121,14 +123,14 @@ def test_sigkill_loses_no_call(tmp_path, file_system):
 
 
 def test_a_crash_keeps_its_signal(tmp_path):
-    result = preloaded([build(MPICH.compiler, "hazards.c", "-pthread"), "abort"], tmp_path)
+    result = run_alone([build(MPICH.compiler, "hazards.c", "-pthread"), "abort"], tmp_path)
     assert result.returncode == -signal.SIGABRT
     assert colltrace.load(tmp_path).log(0).end.name == "SIGABRT"
 
 
 def test_a_rank_that_no_launcher_announced(tmp_path):
     for _ in range(2):
-        preloaded([build(MPICH.compiler, "hazards.c", "-pthread"), "forks"], tmp_path)
+        run_alone([build(MPICH.compiler, "hazards.c", "-pthread"), "forks"], tmp_path)
     report = colltrace.analyze(tmp_path)
     assert (report.world_size, report.calls, len(report.runs), report.alarms) == (1, 7, 2, [])
     assert colltrace.load(tmp_path).log(0).groups_by_id["world"].ranks == (0,)
@@ -136,7 +138,7 @@ def test_a_rank_that_no_launcher_announced(tmp_path):
 
 def test_a_lone_mpi_inside_a_torch_rank_leaves_no_run(tmp_path):
     command = [build(MPICH.compiler, "hazards.c", "-pthread"), "none"]
-    assert preloaded(command, tmp_path, RANK="1", WORLD_SIZE="4").returncode == 0
+    assert run_alone(command, tmp_path, RANK="1", WORLD_SIZE="4").returncode == 0
     assert not list(tmp_path.iterdir())
 
 
@@ -213,25 +215,41 @@ def test_times_follow_the_monotonic_clock(tmp_path):
     assert (log.calls.issued_ns[2:] > after - slack_ns).all()
 
 
-def test_settings_and_secrets_follow_the_python_recorder(tmp_path):
+def stored_settings(trace):
+    """As they are in the file, before any reader hides what it would not have kept."""
+    (journal,) = trace.glob("journal/*.journal")
+    return json.loads(read_journal(journal).lines[0])["settings"]
+
+
+def test_no_secret_is_stored(tmp_path):
     given = {
-        "NCCL_ALGO": 'a "tree"\\\té',
-        "FI_LOG_PROV": "x" * 3000,
-        "UCX_AUTH_KEY": "hunter2",
-        "NCCL_KEY": "hunter2",
-        "NCCL_MONKEY": "kept",
-        "TORCH_HUB": "https://me:hunter2@example.invalid/",
-        "NCCL_NOTE": "token = hunter2",
-        "NCCL_ID": "hunter2hunter2hunter2hunter2",
-        "NCCL_HUB": "hf_hunter2abc",
-        "GLOO_RUN": "123e4567-e89b-12d3-a456-426614174000",
+        "OMPI_MCA_plm_rsh_agent": "sshpass -p hunter2 ssh",
+        "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": "--password hunter2",
+        "OMPI_MCA_mca_base_env_list": "DB_PASS=hunter2",
+        "NCCL_SOCKET_MAGIC": "hunter2",
+        "NCCL_TOPO_FILE": "https://me:hunter2@example.invalid/",
         "OTHER": "hunter2",
     }
-    hazard("none", tmp_path, env=given)
-    settings = colltrace.load(tmp_path).processes[0].settings
-    kept = {name: value for name, value in settings.items() if name in given}
-    assert kept == environment.settings(given)
-    assert set(kept) == {"NCCL_ALGO", "FI_LOG_PROV", "NCCL_MONKEY"}
+    run_alone([build(MPICH.compiler, "hazards.c", "-pthread"), "none"], tmp_path, **given)
+    settings = stored_settings(tmp_path)
+    assert "hunter2" not in str(settings)
+    assert given.keys() - settings.keys() == {"OTHER"}
+
+
+def test_values_and_digests_are_those_of_the_python_recorder(tmp_path):
+    values = ["", "1", "-12", "1234", "on", "On", "5\n", "Ring,Tree", "^[a]/b:c", "a b", "a=b"]
+    values += ['a "tree"\\\té', "\udcff", "x" * 1000, "x" * 1001]
+    names = [pattern.replace("*", "NCCL_X") for pattern in secrets.HARMLESS_NAMES]
+    given = {f"{name}{end}": "abc" for name in names for end in ("", "_X")}
+    for number, value in enumerate(values):
+        for end in ("ALGO", "algo", "UNHEARD_OF", "key", "MONKEY_MODE", "TOKEN_FILE"):
+            given[f"NCCL_{number}_{end}"] = value
+    given = {name: value for name, value in given.items() if name.startswith("NCCL_")}
+    given |= {f"{prefix}X_DIR": "abc" for prefix in secrets.PREFIXES}
+    run_alone([build(MPICH.compiler, "hazards.c", "-pthread"), "none"], tmp_path, **given)
+    stored = stored_settings(tmp_path)
+    assert {name: stored[name] for name in given} == environment.settings(given)
+    assert 0 < sum(stored[name] == value for name, value in given.items()) < len(given)
 
 
 @pytest.mark.parametrize(("shared", "file_mode"), [("", 0o600), ("1", 0o666)])

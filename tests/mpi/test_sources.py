@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from colltrace.format import journal
+from colltrace.format import journal, pieces
 from colltrace.format.ops import ANY, OPERATIONS
 from colltrace.format.ranks import MAX_RANKS
-from colltrace.record import mpi
+from colltrace.record import mpi, segments
+from colltrace.record.mpi import python
+from colltrace.record.mpi.build import macro_options
 from support.launch import DEADLINE_S
+from support.mpi import build
 
 SOURCES = Path(mpi.__file__).with_name("src")
 
@@ -25,8 +28,7 @@ def test_no_files_use_each_other_in_a_circle(tmp_path):
     uses = {path.stem: set() for path in SOURCES.iterdir()}
     for path in SOURCES.iterdir():
         uses[path.stem].update(re.findall(r'#include "(\w+)\.h"', path.read_text()))
-    flags = ["-D_GNU_SOURCE", '-DCOLLTRACE_VERSION=""']
-    output_of("cc", "-c", *flags, *SOURCES.glob("*.c"), cwd=tmp_path)
+    output_of("cc", "-c", *macro_options("1"), *SOURCES.glob("*.c"), cwd=tmp_path)
     table = output_of("nm", "-gPA", *(path.name for path in tmp_path.glob("*.o")), cwd=tmp_path)
     symbols = re.findall(r"^(\w+)\.o: (\w+) (\w)", table, re.MULTILINE)
     homes = {symbol: file for file, symbol, kind in symbols if kind != "U"}
@@ -71,3 +73,27 @@ def test_the_layout_is_that_of_the_format(constants):
 def test_every_operation_is_one_of_the_table():
     names = re.findall(r'\[[A-Z_]+\] = "(\w+)"', (SOURCES / "signatures.c").read_text())
     assert set(names) == set(OPERATIONS)
+
+
+@pytest.mark.parametrize("name", ["FIRST_PYTHON_STACK", "IN_HANDLER"])
+def test_python_and_the_library_share_out_the_refs_of_stacks_alike(name):
+    (bit,) = re.findall(rf"{name} = 1 << (\d+)", (SOURCES / "stacks.h").read_text())
+    assert getattr(python, name) == 1 << int(bit)
+
+
+def test_python_and_the_library_take_the_same_mounts_for_object_stores():
+    source = (SOURCES / "mounts.c").read_text()
+    listed = set(re.findall(r'"(fuse\.[\w-]+)"', source))
+    assert listed == set(segments._FUSE_WITH_REWRITING)
+
+
+def test_the_pieces_on_an_object_store_stay_few_and_give_the_whole_segment(tmp_path):
+    parts = [
+        SOURCES / f"{name}.c" for name in ["uploads", "files", "descriptors", "config", "warning"]
+    ]
+    uploader = build("cc", "uploader.c", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", *parts)
+    output_of(uploader, env={"COLLTRACE_DIR": str(tmp_path)})
+    first = tmp_path / "journal/rank.0.journal"
+    slots = journal.SLOT.iter_unpack(pieces.later_bytes(first, journal.SLOT_SIZE))
+    assert [slot[1] for slot in slots] == [*range(1, 601), 0]
+    assert len(list(pieces.pieces_folder(first).iterdir())) == 2 + 5 + 8  # 600 is 0x258

@@ -90,6 +90,38 @@ def build(compiler, source, *flags, name="program"):
     return binary
 
 
+def stand_in(macro, *flags, name="libstand_in.so"):
+    """One of the libraries of stand_ins.c."""
+    return build("cc", "stand_ins.c", f"-D{macro}", *flags, "-shared", "-fPIC", name=name)
+
+
+def mounted(kind):
+    """The libraries to preload, so that a folder named `trace` acts as a kind of mount."""
+    nfs, fuse = "-DMAGIC=0x6969", "-DMAGIC=0x65735546"
+    flags = {
+        "nfs": ("NETWORK_FILE_SYSTEM", nfs),
+        "strict_store": ("STRICT_STORE", nfs),  # which only its refusals give away
+        "uploading_store": ("UPLOADING_STORE", fuse),
+    }
+    return [] if kind == "local" else [stand_in(*flags[kind])]
+
+
+def run_alone(command, trace, *, preload=(), cwd=None, stderr=subprocess.PIPE, **variables):
+    """Run a program with no launcher. Without a `trace` the library is not even loaded."""
+    libraries = [library_path(), *preload] if trace else preload
+    variables = MPICH.env | {"LD_PRELOAD": " ".join(map(str, libraries))} | variables
+    return subprocess.run(
+        command,
+        env=job_environment(trace, **variables),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
+        timeout=DEADLINE_S,
+    )
+
+
 def line_of(source, mark):
     """The number of the only line that holds `mark`."""
     lines = (PROGRAMS / source).read_text().splitlines()

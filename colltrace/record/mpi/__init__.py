@@ -6,7 +6,7 @@ from colltrace.errors import ColltraceError
 
 
 def library_path() -> Path:
-    """Raises ColltraceError, which says what is missing, if the library was not built."""
+    """The library's file. If it was not built, a ColltraceError says what is missing."""
     path = Path(__file__).absolute().with_name("libcolltrace_mpi.so")
     if path.exists():
         return path

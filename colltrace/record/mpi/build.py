@@ -1,7 +1,9 @@
 """Compiling the MPI library. The package's build runs this file alone, without the package."""
 
+import json
 import os
 import platform
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -10,36 +12,66 @@ from pathlib import Path
 
 LIBRARY_NAME = "libcolltrace_mpi.so"
 _SOURCES = Path(__file__).parent / "src"
+_SECRETS = Path(__file__).parents[2] / "format" / "secrets.py"
+# The constants of that file that src/settings.c needs.
+_SECRETS_LISTS = ("PREFIXES", "HARMLESS_NAMES")
+_SECRETS_VALUES = (
+    *("SECRET_NAME", "PLAIN_VALUE", "TRIVIAL_VALUE"),
+    *("MAX_VALUE_LENGTH", "DIGEST_FORMAT"),
+)
 _MACHINES = ("x86_64", "aarch64", "ppc64le")
 _FLAGS = (
-    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-fno-strict-aliasing"),
+    *("-std=gnu11", "-O2", "-Wall", "-fno-strict-aliasing"),
     *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-fasynchronous-unwind-tables"),
     # A preloaded library must not choose the job's libgcc for it.
     *("-static-libgcc", "-Wl,--exclude-libs,ALL", "-Wl,-z,nodelete", "-Wl,-z,now"),
 )
 _FASTER = ("-flto",)  # not every toolchain has it
+_MAX_ERROR_LENGTH = 2000
 
 
 def find_compiler() -> list[str] | None:
+    """The command that compiles C: $CC if it is set, else the first of the usual names."""
     given = shlex.split(os.environ.get("CC", ""))
     candidates = [given] if given else [["cc"], ["gcc"], ["clang"]]
-    return next((command for command in candidates if shutil.which(command[0])), None)
+    for command in candidates:
+        if shutil.which(command[0]):
+            return command
+    return None
 
 
 def obstacle() -> str | None:
-    """Why the library cannot be built on this machine."""
+    """Why the library cannot be built on this machine; None if it can."""
     if sys.platform != "linux" or platform.machine() not in _MACHINES:
         return f"it needs Linux on one of {', '.join(_MACHINES)}"
-    return None if find_compiler() else "there is no C compiler (cc, gcc, clang or $CC)"
+    if not find_compiler():
+        return "there is no C compiler (cc, gcc, clang or $CC)"
+    return None
+
+
+def macro_options(version: str) -> list[str]:
+    """The compiler's options that define what the sources take from Python."""
+    secrets = runpy.run_path(str(_SECRETS))
+    # JSON writes numbers and plain strings as C does.
+    macros = {"_GNU_SOURCE": "1", "COLLTRACE_VERSION": json.dumps(version)}
+    for name in _SECRETS_LISTS:
+        macros[f"SECRETS_{name}"] = ",".join(map(json.dumps, secrets[name]))
+    for name in _SECRETS_VALUES:
+        macros[f"SECRETS_{name}"] = json.dumps(secrets[name])
+    return [f"-D{name}={value}" for name, value in macros.items()]
 
 
 def compile_library(target: Path, version: str) -> str | None:
-    """Returns what went wrong. Running jobs keep the file that they have loaded."""
-    if reason := obstacle():
+    """Build the library at `target`, and return what went wrong, if anything did.
+
+    The file is replaced whole, so running jobs keep the one that they have loaded.
+    """
+    compiler, reason = find_compiler(), obstacle()
+    if reason or compiler is None:
         return reason
     partial = target.with_name(f".{os.getpid()}.{target.name}")
     sources = sorted(map(str, _SOURCES.glob("*.c")))
-    command = [*(find_compiler() or ()), *_FLAGS, f'-DCOLLTRACE_VERSION="{version}"', *sources]
+    command = [*compiler, *_FLAGS, *macro_options(version), *sources]
     for extra in (_FASTER, ()):
         result = subprocess.run(
             [*command, *extra, "-o", str(partial), "-ldl"], capture_output=True, text=True
@@ -47,4 +79,4 @@ def compile_library(target: Path, version: str) -> str | None:
         if result.returncode == 0:
             partial.replace(target)
             return None
-    return f"the compiler failed: {result.stderr.strip()[-2000:]}"
+    return f"the compiler failed: {result.stderr.strip()[-_MAX_ERROR_LENGTH:]}"

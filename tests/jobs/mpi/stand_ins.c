@@ -2,10 +2,30 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
+
+#define NEXT(name) ((typeof(name) *)dlsym(RTLD_NEXT, #name))
+
+#ifdef MAGIC /* the number by which a file system tells its type */
+
+int statfs(const char *path, struct statfs *system) {
+    int result = NEXT(statfs)(path, system);
+    return system->f_type = MAGIC, result;
+}
+
+int fstatfs(int fd, struct statfs *system) {
+    int result = NEXT(fstatfs)(fd, system);
+    return system->f_type = MAGIC, result;
+}
+
+#endif
 
 #if defined(CRAY_MPICH) /* in front of a real MPICH */
 
@@ -30,13 +50,69 @@ int MPI_Init_thread(int *argc, char ***argv, int wanted, int *provided) {
 
 int gtl_is_loaded;
 
-#elif defined(NETWORK_FILE_SYSTEM)
+#elif defined(NETWORK_FILE_SYSTEM) /* counts what would make NFS wait for its server */
 
-int fstatfs(int fd, struct statfs *system) {
-    int result = ((int (*)(int, struct statfs *))dlsym(RTLD_NEXT, "fstatfs"))(fd, system);
-    system->f_type = 0x6969;
-    return result;
+static __thread int count;
+
+int round_trips(void) { return count; }
+
+int fstat(int fd, struct stat *status) { return count++, NEXT(fstat)(fd, status); }
+int stat(const char *path, struct stat *status) { return count++, NEXT(stat)(path, status); }
+int fsync(int fd) { return count++, NEXT(fsync)(fd); }
+int fdatasync(int fd) { return count++, NEXT(fdatasync)(fd); }
+int close(int fd) { return count++, NEXT(close)(fd); }
+
+#elif defined(STRICT_STORE) /* as Mountpoint for S3: files are written once, in order */
+
+static bool is_in_store(int fd) {
+    char link[32], path[4096] = "";
+    sprintf(link, "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/trace/");
 }
+
+static int refuse(int error) { return errno = error, -1; }
+
+int rename(const char *from, const char *to) {
+    return strstr(from, "/trace/") ? refuse(ENOSYS) : NEXT(rename)(from, to);
+}
+
+int ftruncate(int fd, off_t size) {
+    return is_in_store(fd) ? refuse(EPERM) : NEXT(ftruncate)(fd, size);
+}
+
+ssize_t pwrite(int fd, const void *data, size_t size, off_t offset) {
+    if (is_in_store(fd) && offset != lseek(fd, 0, SEEK_END))
+        return refuse(EINVAL);
+    return NEXT(pwrite)(fd, data, size, offset);
+}
+
+#elif defined(UPLOADING_STORE) /* as gcsfuse and s3fs: each sync uploads the whole file */
+
+int fdatasync(int fd) { return dprintf(STDERR_FILENO, "uploads a whole file again\n"), 0; }
+
+#elif defined(LONE_MPI) /* one of two ranks of an MPICH, which never meets the other */
+
+int PMPI_Get_library_version(char *version, int *length) {
+    return *length = sprintf(version, "MPICH stand-in"), 0;
+}
+
+int MPI_Init(int *argc, char ***argv) { return 0; }
+int MPI_Finalize(void) { return 0; }
+int PMPI_Comm_size(int comm, int *size) { return *size = 2, 0; }
+int PMPI_Comm_rank(int comm, int *rank) { return *rank = atoi(getenv("STAND_IN_RANK")), 0; }
+
+#define FAILS(name)                                                                                \
+    int PMPI_##name(void) { return 1; }
+FAILS(Cartdim_get) FAILS(Comm_get_attr) FAILS(Comm_group) FAILS(Comm_remote_group)
+FAILS(Comm_remote_size) FAILS(Comm_test_inter) FAILS(Dist_graph_neighbors_count) FAILS(Error_class)
+FAILS(Error_string) FAILS(Graph_neighbors_count) FAILS(Group_free) FAILS(Group_size)
+FAILS(Group_translate_ranks) FAILS(Test_cancelled) FAILS(Topo_test) FAILS(Type_free)
+FAILS(Type_get_contents) FAILS(Type_get_envelope) FAILS(Type_get_name) FAILS(Type_size_x)
+
+#elif defined(USES_LONE_MPI)
+
+int MPI_Init(int *argc, char ***argv), MPI_Finalize(void);
+int main(void) { return MPI_Init(NULL, NULL) + MPI_Finalize(); }
 
 #elif defined(UNKNOWN_MPI) /* like the serial stubs that numerical libraries bring */
 

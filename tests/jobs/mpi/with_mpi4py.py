@@ -1,6 +1,8 @@
-"""mpi4py jobs for 3 ranks. The argument names one."""
+"""mpi4py jobs, most of them for 3 ranks. The argument names one."""
 
 import linecache
+import os
+import pickle
 import signal
 import sys
 import threading
@@ -97,6 +99,50 @@ def interrupted():
     except TimeoutError:
         return
     sys.exit("the exception was lost")
+
+
+def cleans_up():
+    try:
+        total(1)
+        if rank == 1:
+            raise ValueError("bad shard")  # @cleans
+        total(1)
+    finally:
+        comm.Barrier()
+
+
+def calls_at_the_recursion_limit():
+    """Makes a call from each of the deepest frames that Python allows, and then an ordinary one."""
+
+    def descend():
+        try:
+            height = descend() + 1
+        except RecursionError:
+            return 0
+        if height < 20:
+            MPI.COMM_SELF.Barrier()
+        return height
+
+    print(descend())
+    for _ in range(20):
+        time.sleep(0)  # where Python would raise an exception that is pending
+    MPI.COMM_SELF.Barrier()  # @shallow
+
+
+def joins_and_reaps_everything():
+    """The calls fill several segments under the smallest cap, which a helper process seals."""
+    for _ in range(5000):
+        MPI.COMM_SELF.Barrier()
+    child = os.fork()
+    if not child:
+        os.closerange(3, 2048)
+        time.sleep(1)
+        os._exit(3)
+    print(os.wait() == (child, 3 << 8))
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():
+            thread.join()
+    print(pickle.loads(pickle.dumps(os._exit)).__name__)
 
 
 globals()[sys.argv[1]]()

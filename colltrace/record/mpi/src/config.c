@@ -13,6 +13,8 @@ enum { MIB = 1 << 20, DEFAULT_CAP_MB = 256, DEFAULT_STACK_DEPTH = 8 };
 
 Config config;
 
+static char first_folder[PATH_MAX];
+
 const char *given_folder(void) {
     const char *folder = getenv("COLLTRACE_DIR");
     return folder && *folder ? folder : NULL;
@@ -39,13 +41,23 @@ static bool is_on(const char *name) {
     return value;
 }
 
+/* A relative path counts from where the process started: a rank may go to a folder of its own. */
+__attribute__((constructor)) static void note_first_folder(void) {
+    int error = errno;
+    if (given_folder() && !getcwd(first_folder, sizeof first_folder))
+        *first_folder = 0;
+    errno = error;
+}
+
 static bool find_folder(const char *given) {
-    char base[PATH_MAX] = "";
+    const char *base = "";
     if (!strncmp(given, "~/", 2) && getenv("HOME")) {
-        snprintf(base, sizeof base, "%s", getenv("HOME"));
+        base = getenv("HOME");
         given += 2;
-    } else if (*given != '/' && !getcwd(base, sizeof base)) {
-        return false;
+    } else if (*given != '/') {
+        if (!*first_folder && !getcwd(first_folder, sizeof first_folder))
+            return false;
+        base = first_folder;
     }
     size_t length = snprintf(config.folder, PATH_MAX, "%s%s%s", base, *base ? "/" : "", given);
     errno = ENAMETOOLONG;

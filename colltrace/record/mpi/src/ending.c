@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "abi.h"
-#include "files.h"
 #include "journal.h"
 #include "modules.h"
 #include "stacks.h"
@@ -42,8 +41,8 @@ void write_end(const char *how, const char *name, const int *code, uint32_t stac
     field_number(&text, "time_ns", now_ns());
     field_string(&text, "how", how);
     field_string(&text, "name", name);
-    if (!name && !finalized)
-        field_string(&text, "message", "MPI_Finalize was not called");
+    field(&text, "finalized");
+    text_add(&text, finalized ? "true" : "false");
     if (code)
         field_number(&text, "code", *code);
     field_number(&text, "stack", stack);
@@ -58,7 +57,7 @@ static void *beat(void *unused) {
         if (now - journal.last_event_ns > QUIET_NS)
             write_event(HEARTBEAT, now, 0, 0, 0, 0);
         unlock();
-        journal_sync();
+        journal_share();
     }
     return NULL;
 }
@@ -66,12 +65,16 @@ static void *beat(void *unused) {
 /* A process whose main thread calls pthread_exit ends with its last thread: not to be ours. */
 static void note_main_thread_leaving(void *unused) { main_thread_left = true; }
 
+/* As the library is loaded, since MPI_Init may be called from another thread. */
+__attribute__((constructor)) static void watch_main_thread(void) {
+    pthread_key_t key;
+    if (syscall(SYS_gettid) == getpid() && !pthread_key_create(&key, note_main_thread_leaving))
+        pthread_setspecific(key, &owner);
+}
+
 static void start_heartbeat(void) {
     pthread_t heart;
-    pthread_key_t key;
     sigset_t all, before;
-    if (syscall(SYS_gettid) == owner && !pthread_key_create(&key, note_main_thread_leaving))
-        pthread_setspecific(key, &owner);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* the job's signals are for the job's threads */
     if (!pthread_create(&heart, NULL, beat, NULL)) {
@@ -81,14 +84,9 @@ static void start_heartbeat(void) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void leave_files_to_parent(void) {
-    journal_abandon();
-    release_claim();
-}
-
 void watch_process(void) {
     owner = getpid();
-    pthread_atfork(NULL, NULL, leave_files_to_parent);
+    pthread_atfork(NULL, NULL, journal_abandon);
     start_heartbeat();
 }
 
@@ -117,6 +115,7 @@ static void note_crash(int number, siginfo_t *info, void *context) {
         uint32_t stack = reserve_stack_ref();
         write_end("signal", FATAL[at].name, NULL, stack);
         write_interrupted_stack(stack);
+        journal_save();
         unlock();
     }
     if (info->si_code <= 0 || number == SIGBUS) /* a fault repeats by itself */

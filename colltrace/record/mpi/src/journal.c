@@ -1,7 +1,6 @@
 #include "journal.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,24 +9,30 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "cancellation.h"
 #include "config.h"
 #include "files.h"
+#include "mounts.h"
+#include "uploads.h"
 #include "warning.h"
 
 enum { POPULATE_WRITE = 23 }; /* of madvise, since Linux 5.14 */
 /* Multiples of any page size. The reserve stays zero until a Cut or a CLOSE needs it. */
 enum { MIN_WINDOW = 1 << 16, MAX_WINDOW = 1 << 18, RESERVE = 1 << 11 };
+enum { ROOM_FOR_A_CALL = 1 << 13, UPLOAD_EVERY_S = 2 };
 
 __thread Thread thread;
 Journal journal;
 
 static atomic_bool locked;
-static File file = {.fd = -1};
+static Mount mount;
+static File file; /* on an object store, it has no descriptor */
 static size_t rotate_at;
 static bool unsynced;
 static void (*write_opening)(void);
 
-/* The part of the file that is being filled: a mapping, or else a buffer written at `unlock`. */
+/* The part of the segment that is being filled. It is a mapping of the file where that is safe,
+ * and else a buffer: one that is written at `unlock`, or for an object store every few seconds. */
 static struct {
     Slot *first, *flushed, *next, *end;
     size_t offset;
@@ -40,9 +45,13 @@ static size_t offset_of(const Slot *slot) {
 SELDOM static bool flush(void) {
     if (window.flushed == window.next)
         return true;
-    if (!file.mappable &&
-        !file_write(&file, window.flushed, offset_of(window.flushed), offset_of(window.next)))
+    size_t start = offset_of(window.flushed), end = offset_of(window.next);
+    if (mount == OBJECT_STORE) {
+        if (!upload_piece(file.number, window.flushed, start, end))
+            return false;
+    } else if (mount != MAPPABLE && !file_write(&file, window.flushed, start, end)) {
         return false;
+    }
     window.flushed = window.next;
     return unsynced = true;
 }
@@ -53,16 +62,25 @@ static void drop_window(void) {
     memset(&window, 0, sizeof window);
 }
 
+static Slot *map_window(size_t offset, size_t size) {
+    int access = PROT_READ | PROT_WRITE;
+    if (mount != OBJECT_STORE && !file_allocate(&file, offset + size))
+        return MAP_FAILED;
+    if (mount == MAPPABLE)
+        return mmap(NULL, size, access, MAP_SHARED, file_descriptor(&file), offset);
+    return mmap(NULL, size, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 static bool open_window(size_t offset) {
     size_t size = offset < MAX_WINDOW ? MIN_WINDOW : MAX_WINDOW;
-    if (!file_allocate(&file, offset + size + RESERVE))
-        return false;
-    int flags = file.mappable ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
-    Slot *first = mmap(NULL, size + RESERVE, PROT_READ | PROT_WRITE, flags,
-                       file.mappable ? file.fd : -1, file.mappable ? offset : 0);
+    if (mount == OBJECT_STORE) /* more than all of it, so that the job waits for no upload */
+        size = 4 * (config.segment_bytes / MIN_WINDOW) * MIN_WINDOW;
+    Slot *first = map_window(offset, size + RESERVE);
     if (first == MAP_FAILED)
         return false;
-    madvise(first, size, POPULATE_WRITE); /* cheaper than a fault for each page; may be refused */
+    madvise(first, size + RESERVE, MADV_DONTFORK);
+    if (mount != OBJECT_STORE)
+        madvise(first, size, POPULATE_WRITE); /* cheaper than a fault for each page */
     drop_window();
     window.first = window.flushed = window.next = first;
     window.end = first + size / sizeof *first;
@@ -182,49 +200,124 @@ void journal_cut(const char *reason) {
     end_segment(reason);
 }
 
-SELDOM void journal_rotate(void) {
-    File next;
-    if (!journal.unmanaged)
-        remove_old_segment(journal.segment);
-    if (!create_segment(&next, journal.segment, MIN_WINDOW + RESERVE))
-        return fail("cannot start a journal segment");
+/* Ends the open segment, if there is one, once it is clear that another file can be made. */
+static bool start_segment(void) {
+    File next = {.number = journal.segment};
+    if (mount == OBJECT_STORE ? !flush() : !file_create(&next, next.number, MIN_WINDOW + RESERVE))
+        return false;
     end_segment(NULL);
     file = next;
     if (!open_window(0))
-        return fail("cannot map the journal");
+        return false;
     journal.open = true;
     Header header = {MAGIC, FORMAT_VERSION};
     memcpy(window.next++, &header, sizeof header);
     write_opening();
-    if (!flush() || !publish_segment(journal.segment++))
-        return fail("cannot start a journal segment");
+    if (!flush() || (mount != OBJECT_STORE && !file_publish(&file)))
+        return false;
+    file.published = true;
+    journal.segment++;
     /* Leave room for the call that crosses the limit, but always get somewhere. */
-    rotate_at = config.segment_bytes - (1 << 13);
+    rotate_at = config.segment_bytes - ROOM_FOR_A_CALL;
     if (rotate_at < 2 * offset_of(window.next))
         rotate_at = 2 * offset_of(window.next);
+    return true;
+}
+
+/* A job that has used up its descriptors may get some back, and the open segment needs none. */
+static bool can_go_on_in_segment(void) {
+    bool lacks_descriptors = errno == EMFILE || errno == ENFILE;
+    return lacks_descriptors && file.published && rotate_at < config.cap_bytes;
+}
+
+SELDOM void journal_rotate(void) {
+    if (!journal.unmanaged)
+        remove_old_segment(journal.segment);
+    if (start_segment())
+        return;
+    if (can_go_on_in_segment())
+        rotate_at += MIN_WINDOW;
+    else
+        fail("cannot start a journal segment");
+}
+
+/* How a mount says that it cannot rename a file, or write to one twice. */
+static bool is_unsupported(int error) {
+    return error == ENOSYS || error == EOPNOTSUPP || error == EPERM || error == EINVAL ||
+           error == EXDEV || error == ESPIPE;
 }
 
 void journal_begin(void (*opening)(void)) {
     write_opening = opening;
-    journal_rotate();
+    mount = mount_of(config.folder);
+    if (start_segment())
+        return;
+    if (mount != OBJECT_STORE && is_unsupported(errno)) {
+        drop_window();
+        file_discard(&file);
+        mount = OBJECT_STORE;
+        if (start_segment())
+            return;
+    }
+    fail("cannot start a journal segment");
 }
 
 void journal_abandon(void) {
     journal.open = false;
-    drop_window();
+    memset(&window, 0, sizeof window); /* a child does not inherit its memory */
     file_close(&file, 0);
     locked = false;
 }
 
-void journal_sync(void) {
+void journal_save(void) {
+    if (mount == OBJECT_STORE)
+        flush();
+}
+
+/* From a copy, while the job writes on. What fails goes with the next piece. */
+static void upload_news(void) {
+    static word last_ns;
     lock();
-    int fd = unsynced && !file.local ? fcntl(file.fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (window.flushed == window.next || now_ns() - last_ns < (word)UPLOAD_EVERY_S * SECOND)
+        return unlock();
+    last_ns = now_ns();
+    Upload upload =
+        plan_upload(file.number, window.offset, offset_of(window.flushed), offset_of(window.next));
+    size_t size = upload.end - upload.start;
+    void *copy = malloc(size);
+    if (copy)
+        memcpy(copy, (const char *)window.next - size, size);
+    unlock();
+    bool uploaded = copy && carry_out_upload(&upload, copy);
+    free(copy);
+    lock();
+    bool is_open = window.first && file.number == upload.number;
+    if (uploaded && is_open && offset_of(window.flushed) < upload.end)
+        window.flushed = window.first + (upload.end - window.offset) / sizeof(Slot);
+    unlock();
+}
+
+/* Without the lock, as it takes a round trip. Should the job get the number for a file of its own
+ * meanwhile, syncing that does no harm, unlike closing a duplicate. */
+static void sync_file(void) {
+    lock();
+    int fd = unsynced ? file_descriptor(&file) : -1;
     unsynced = false;
     unlock();
-    if (fd >= 0) {
+    if (fd >= 0)
         fdatasync(fd);
-        close(fd);
-    }
+}
+
+void journal_share(void) {
+    if (mount == OBJECT_STORE)
+        upload_news();
+    else if (mount == NETWORK)
+        sync_file();
+}
+
+__attribute__((noinline)) static void pause_briefly(void) {
+    WITHOUT_CANCELLATION;
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
 }
 
 static bool acquire(unsigned max_tries) {
@@ -233,7 +326,7 @@ static bool acquire(unsigned max_tries) {
         if (tries++ == max_tries)
             return thread.locking = false;
         if (tries > 200)
-            nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+            pause_briefly();
         else if (tries > 100)
             sched_yield();
     }
@@ -249,7 +342,7 @@ void lock(void) {
 bool lock_in_handler(void) { return !thread.locking && acquire(2000); }
 
 void unlock(void) {
-    if (!(file.mappable && file.local) && !flush())
+    if ((mount == LOCAL || mount == NETWORK) && !flush())
         fail("cannot write the journal");
     atomic_store_explicit(&locked, false, memory_order_release);
     thread.locking = false;

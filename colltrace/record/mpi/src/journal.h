@@ -39,7 +39,8 @@ void journal_rotate(void);
 void journal_close(void);
 void journal_cut(const char *reason);
 void journal_abandon(void); /* in a forked child */
-void journal_sync(void);    /* takes the lock itself */
+void journal_save(void);    /* puts on file what would else die with the process */
+void journal_share(void);   /* with other hosts. For one thread, which does not hold the lock */
 
 void write_event(int kind, word time_ns, word call, word value, uint32_t ref, int detail);
 void write_slots(const Slot *slots, size_t count);

@@ -8,20 +8,7 @@
 #include "layout.h"
 #include "text.h"
 
-/* The innermost launcher first: mpiexec's ranks inherit the batch script's SLURM_PROCID. */
-static const struct {
-    const char *rank, *size;
-} LAUNCHERS[] = {
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-    {"PMI_RANK", "PMI_SIZE"},
-    {"PMI_ID", "PMI_SIZE"},
-    {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
-    {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"},
-    {"PALS_RANKID", "PMI_SIZE"},
-    {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
-    {"ALPS_APP_PE", "PMI_SIZE"},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-};
+enum { MAX_ID_LENGTH = 80 };
 
 static const char *first_set(const char *const names[]) {
     for (; *names; names++) {
@@ -58,37 +45,103 @@ static const char *hydra_address(char *arguments, size_t capacity) {
     return NULL;
 }
 
-static void name_job(Launch *launch) {
-    char arguments[2048];
-    const char *id = FIRST_SET("COLLTRACE_RUN", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid",
-                               "PALS_APID", "FLUX_JOB_ID");
-    const char *step = NULL;
-    if (!id)
-        id = hydra_address(arguments, sizeof arguments);
-    if (!id) {
-        id = FIRST_SET("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID");
-        /* Under mpiexec, only the ranks on other hosts may be in a step. */
-        step = FIRST_SET("MPI_LOCALRANKID") ? NULL : FIRST_SET("SLURM_STEP_ID");
+/* Adds to the id. A long value gives its start, and a hash of the whole. */
+static void add_to_id(Id id, const char *value) {
+    if (!value)
+        return;
+    strncat(id, value, MAX_ID_LENGTH);
+    if (strlen(value) > MAX_ID_LENGTH)
+        sprintf(id + strlen(id), "-%08x", (unsigned)hash_bytes(0, value, strlen(value)));
+}
+
+/* A job that Slurm has requeued keeps its id. */
+static void add_requeues(Id id) {
+    int requeues = number_in("SLURM_RESTART_COUNT");
+    if (requeues > 0)
+        snprintf(id + strlen(id), sizeof(Id) - strlen(id), "-requeue%d", requeues);
+}
+
+/* All parts of a heterogeneous step are given the first part's job id. */
+static void identify_slurm_step(Id id) {
+    const char *job = FIRST_SET("SLURM_JOB_ID"), *step = FIRST_SET("SLURM_STEP_ID");
+    if (job && step) {
+        snprintf(id, sizeof(Id), "%.32s.%.16s", job, step);
+        add_requeues(id);
     }
-    if (id && strlen(id) > 80)
-        snprintf(launch->job, sizeof launch->job, "mpi-%.80s-%08x", id,
-                 (unsigned)hash_bytes(0, id, strlen(id)));
-    else if (id)
-        snprintf(launch->job, sizeof launch->job, "mpi-%s%s%.16s", id, step ? "." : "",
-                 step ? step : "");
+}
+
+static void identify_pmix_job(Id id) {
+    add_to_id(id, FIRST_SET("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"));
+    if (!strncmp(id, "slurm.", strlen("slurm.")))
+        add_requeues(id);
+}
+
+/* Intel's proxies form a tree, so they share no address. Its id is also a key to the network. */
+static void identify_hydra_job(Id id) {
+    char arguments[2048];
+    const char *key = FIRST_SET("I_MPI_HYDRA_UUID");
+    if (key)
+        sprintf(id, "%012lx", hash_bytes(0, key, strlen(key)) >> 16);
     else
-        snprintf(launch->job, sizeof launch->job, launch->size > 0 ? "mpi-n%d" : "mpi",
-                 launch->size);
+        add_to_id(id, hydra_address(arguments, sizeof arguments));
+}
+
+/* Many launchers set the PMI_* variables. Hydra may run its proxies as a step of Slurm's, or as
+ * several, or be run in one itself: that step is not this launch. */
+static void identify_other_job(Id id) {
+    if (FIRST_SET("MPI_LOCALRANKID"))
+        identify_hydra_job(id);
+    if (!*id)
+        add_to_id(id, FIRST_SET("PALS_APID", "FLUX_JOB_ID"));
+    if (!*id && !FIRST_SET("MPI_LOCALRANKID", "MV2_COMM_WORLD_RANK"))
+        identify_slurm_step(id);
+}
+
+/* The innermost launcher first: ranks inherit the variables of whatever started their launcher,
+ * such as the batch script's SLURM_PROCID, or the PMIX_NAMESPACE of an interactive step. */
+static const struct {
+    const char *rank, *size;
+    void (*identify)(Id id);
+} LAUNCHERS[] = {
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", identify_pmix_job},
+    {"PMI_RANK", "PMI_SIZE", identify_other_job},
+    {"PMI_ID", "PMI_SIZE", identify_other_job},
+    {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", identify_other_job},
+    {"PMIX_RANK", "SLURM_STEP_NUM_TASKS", identify_pmix_job},
+    {"PALS_RANKID", "PMI_SIZE", identify_other_job},
+    {"FLUX_TASK_RANK", "FLUX_JOB_SIZE", identify_other_job},
+    {"ALPS_APP_PE", "PMI_SIZE", identify_other_job},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", identify_slurm_step},
+};
+
+static void name_job(Launch *launch) {
+    const char *name = FIRST_SET("COLLTRACE_RUN");
+    if (!name && *launch->meeting)
+        name = launch->meeting;
+    if (!name)
+        name = FIRST_SET("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID");
+    if (name)
+        add_to_id(strcpy(launch->job, "mpi-"), name);
+    else
+        sprintf(launch->job, launch->size > 0 ? "mpi-n%d" : "mpi", launch->size);
+}
+
+static bool is_other_world(const Launch *launch) {
+    if (number_in("PMI_SPAWNED") > 0 || FIRST_SET("OMPI_PARENT_PORT"))
+        return true;
+    return launch->rank < 0 && number_in("RANK") >= 0 && number_in("WORLD_SIZE") > 0;
 }
 
 Launch read_launch(void) {
     Launch launch = {.rank = -1, .size = -1};
     for (size_t at = 0; at < LENGTH(LAUNCHERS) && launch.rank < 0; at++) {
         launch.rank = number_in(LAUNCHERS[at].rank);
-        launch.size = launch.rank < 0 ? -1 : number_in(LAUNCHERS[at].size);
+        if (launch.rank >= 0) {
+            launch.size = number_in(LAUNCHERS[at].size);
+            LAUNCHERS[at].identify(launch.meeting);
+        }
     }
-    launch.other_world = number_in("PMI_SPAWNED") > 0 || FIRST_SET("OMPI_PARENT_PORT") ||
-                         (launch.rank < 0 && number_in("RANK") >= 0 && number_in("WORLD_SIZE") > 0);
+    launch.other_world = is_other_world(&launch);
     name_job(&launch);
     return launch;
 }

@@ -3,9 +3,12 @@
 
 #include <stdbool.h>
 
+typedef char Id[128];
+
 typedef struct {
-    char job[128];
-    int rank, size; /* -1 where the launcher does not say */
+    Id job;           /* which names its files and its run */
+    Id meeting;       /* the launcher's id for this launch and no other; "" if it gives none */
+    int rank, size;   /* -1 where the launcher does not say */
     bool other_world; /* it was spawned, or is a lone MPI process inside a rank of a torch job */
 } Launch;
 

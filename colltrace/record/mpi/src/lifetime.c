@@ -42,6 +42,7 @@ int record_finalize(Call *call) {
     int result = perform(call, &signature, 1, &refusal);
     finalized |= result == SUCCESS;
     forget_repeats();
+    journal_save();
     return result;
 }
 
@@ -51,8 +52,6 @@ int record_abort(Call *call) {
     int code = INT(call, 'e');
     issue(call, &signature, now_ns());
     write_end("abort", "MPI_Abort", &code, stack_define(signature.stack));
-    unlock();
-    journal_sync();
-    lock();
+    journal_save();
     return pass(call);
 }

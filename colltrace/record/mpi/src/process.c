@@ -9,9 +9,11 @@
 
 #include "abi.h"
 #include "config.h"
-#include "environment.h"
 #include "files.h"
 #include "journal.h"
+#include "libraries.h"
+#include "lineage.h"
+#include "settings.h"
 #include "warning.h"
 
 enum { MAX_NAME_LENGTH = 48 };
@@ -38,6 +40,9 @@ static void describe_identity(void) {
     field_number(&identity, "pid", getpid());
     field_string(&identity, "clock", clock);
     unique = hash_bytes(0, identity.data, identity.size) >> 16;
+    field_string(&identity, "scheduler_host", getenv("SLURMD_NODENAME"));
+    add_pid_namespace(&identity);
+    add_lineage(&identity);
     field_string(&identity, "capture", "pmpi");
     field(&identity, "versions");
     text_add(&identity, "{");
@@ -78,6 +83,7 @@ static void write_process(void) {
     field_string(&text, "framework", "mpi");
     field_string(&text, "run", run);
     field_string(&text, "job", launch.job);
+    field_string(&text, "meeting", launch.meeting);
     if (launch.rank >= 0)
         field_number(&text, "rank", launch.rank);
     if (launch.size > 0)
@@ -121,6 +127,7 @@ void process_joined(int rank, int size) {
     if (size == 1 && launch.size != 1) { /* on its own, whatever a launcher meant */
         size_t length = strnlen(launch.job, sizeof launch.job - 16);
         sprintf(launch.job + length, "-%012lx", unique);
+        sprintf(launch.meeting, "alone-%012lx", unique);
     }
     launch.rank = rank;
     launch.size = size;

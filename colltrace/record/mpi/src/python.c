@@ -21,7 +21,7 @@ enum { MAX_KNOWN = 1 << 14 };
     X(void *, PyObject_CallNoArgs, void *) X(long, PyLong_AsLong, void *)                          \
     X(void *, PyErr_Occurred, void) X(void, PyErr_Fetch, void **, void **, void **)                \
     X(void, PyErr_Restore, void *, void *, void *) X(void, PyErr_Clear, void)                      \
-    X(int, Py_AddPendingCall, int (*)(void *), void *)
+    X(int, Py_AddPendingCall, int (*)(void *), void *) X(int, PyErr_ExceptionMatches, void *)
 
 #define X(result, name, ...) static result (*name)(__VA_ARGS__);
 PYTHON_API(X)
@@ -33,6 +33,7 @@ static void *_Atomic describe_stack;
 static _Atomic bool has_left;
 static Table known;
 static void *interruption[3];
+static void **recursion_error;
 
 /* `keep` holds on to the code objects, so that no other takes their addresses. */
 static word stack_key(void *state, bool keep) {
@@ -54,9 +55,11 @@ static int raise_interruption(void *unused) {
     return -1;
 }
 
-/* A signal handler ran in the recorder's Python code and raised: the job must still get that. */
+/* A signal handler ran in the recorder's Python code and raised: the job must still get that. Not
+ * so if there was merely no room for that code's frames. */
 static void defer_interruption(void) {
-    if (interruption[0] || syscall(SYS_gettid) != getpid())
+    bool is_main_thread = syscall(SYS_gettid) == getpid();
+    if (interruption[0] || !is_main_thread || PyErr_ExceptionMatches(*recursion_error))
         return PyErr_Clear();
     PyErr_Fetch(&interruption[0], &interruption[1], &interruption[2]);
     Py_AddPendingCall(raise_interruption, NULL);
@@ -74,7 +77,8 @@ static uint32_t look_up(void *state) {
     }
     ref = PyLong_AsLong(result);
     Py_DecRef(result);
-    if (ref && known.count < MAX_KNOWN && !table_get(&known, key))
+    bool may_keep = ref && !(ref & IN_HANDLER); /* the next exception may be another */
+    if (may_keep && known.count < MAX_KNOWN && !table_get(&known, key))
         table_put(&known, stack_key(state, true), ref);
     return ref;
 }
@@ -101,6 +105,7 @@ EXPORT bool colltrace_attach(void *describe) {
 #define X(result, name, ...) complete &= !!(name = dlsym(RTLD_DEFAULT, #name));
     PYTHON_API(X)
 #undef X
+    complete &= !!(recursion_error = dlsym(RTLD_DEFAULT, "PyExc_RecursionError"));
     place_in = dlsym(RTLD_DEFAULT, "PyFrame_GetLasti"); /* since 3.11, and quicker than the line */
     if (!place_in)
         place_in = PyFrame_GetLineNumber;
@@ -129,6 +134,12 @@ EXPORT void colltrace_append(const Slot *slots, size_t size, uint32_t stack) {
     lock();
     stack_define(stack);
     write_slots(slots, size / sizeof *slots);
+    unlock();
+}
+
+EXPORT void colltrace_save(void) {
+    lock();
+    journal_save();
     unlock();
 }
 

@@ -113,6 +113,7 @@ static void write_signature(const Signature *s, uint32_t ref) {
     add_known(&text, "tag", s->tag);
     field_flag(&text, "at_most", s->op == RECV);
     field_string(&text, "send_mode", s->op == SEND ? send_mode(s->api->flags) : NULL);
+    field_flag(&text, "in_handler", s->stack & IN_HANDLER);
     field_flag(&text, "batched", s->batched);
     if (s->op == NEW_GROUP && s->comm)
         field_ranks(&text, "members", s->comm->members, s->comm->shape.size);

@@ -2,13 +2,5 @@
 #pragma once
 
 #include "api.h"
-#include "python.h"
 
-/* Its ref, or 0. May let go of the lock meanwhile. */
-static inline uint32_t stack_of(Call *call) {
-    /* mpi4py finalizes once Python has ended, from a line that is not the user's. */
-    if (!call->stack && !(call->api->op == FINALIZE && python_has_left()))
-        call->stack = call->origin == FROM_MPI4PY ? python_stack()
-                                                  : native_stack(call->caller, (word)call);
-    return call->stack;
-}
+uint32_t stack_of(Call *call); /* its ref, or 0. May let go of the lock meanwhile */

@@ -14,6 +14,7 @@
 #include "modules.h"
 
 enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_SLOT_SEARCH = 64 };
+enum { NEVER_KEPT = FIRST_PYTHON_STACK - 1 }; /* the ref of all stacks that there is no room for */
 enum { MAX_BINDING_FRAMES = 4, MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
 
 typedef struct Node Node;
@@ -138,7 +139,7 @@ static uint32_t intern(const Walk *walk) {
     word key = hash_bytes(0, walk->addresses, walk->count * sizeof(word));
     uint32_t ref = table_get(&refs_by_addresses, key);
     if (ref || kept_bytes > MAX_KEPT_BYTES)
-        return ref ? ref : UINT32_MAX; /* a ref that is never kept */
+        return ref ? ref : NEVER_KEPT;
     Text text = {0};
     describe(&text, walk, ref = reserve_stack_ref());
     if (!text.broken)
@@ -187,6 +188,7 @@ void stack_keep(uint32_t ref, const char *line) {
 }
 
 uint32_t stack_define(uint32_t ref) {
+    ref &= ~IN_HANDLER;
     Stack *stack = table_find(&kept, ref);
     if (stack && stack->segment != journal.segment) {
         stack->segment = journal.segment;
