@@ -7,6 +7,7 @@ from pathlib import Path
 
 from colltrace.errors import ColltraceError
 from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PARTS
+from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.catalog import MAX_DEPTH, find_segments, missing_folders, read_catalog
 from colltrace.trace.flight_recorder import find_dumps
 from colltrace.trace.runs import choose_run, find_runs, twin_of
@@ -77,6 +78,7 @@ def _open(root: Path, segments: Listing, run: str | None, reader: SegmentReader)
     chosen = choose_run(runs, run)
     trace = Trace(root, line_up(chosen), [run.name for run in runs], problems)
     trace.unpacked = contents.unpacked
+    trace.earlier_attempts = [Trace(root, attempt) for attempt in earlier_attempts(chosen, runs)]
     if twin := twin_of(chosen, runs):
         trace.twin = twin.name
     return trace

@@ -46,6 +46,8 @@ class Trace:
         self.ranks = list(run.sources)  # those that left a readable file
         self.problems = list(problems)  # files that belong to no known rank and cannot be read
         self.twin: str | None = None  # the run of these processes in another framework
+        self.earlier_attempts: list[Trace] = []  # of this job, before it was started again
+        self.host_answers: dict[str, bool] = {}  # where hosts are asked: whether each still answers
         self.runner: Runner | None = None
         self.unpacked: UnpackedTrace | None = None  # keeps a packed trace's files from removal
         self._sources = run.sources
