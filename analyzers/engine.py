@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from colltrace.analyzers import gaps
+from colltrace.analyzers import action, gaps, restarts
 from colltrace.analyzers.causes import is_silenced, order_by_cause
 from colltrace.analyzers.divergence import crossed_order
 from colltrace.analyzers.divergence import find as divergence
@@ -78,6 +78,9 @@ def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Repo
     evidence.gather([RankStates, *(survey for one in analyzers for survey in one.surveys)])
     evidence.names.learn_groups(evidence.derive(all_groups).values())
     found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]
+    attempts = restarts.history(evidence, judge)
+    if attempts:
+        found.append(restarts.restarted(evidence, attempts))
     heard = [finding for finding in found if not is_silenced(finding, evidence.options.ignore)]
     findings, consequences = order_by_cause(heard, evidence)
     states, trace = evidence.survey(RankStates).values(), evidence.trace
@@ -91,4 +94,6 @@ def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Repo
         runs=trace.runs,
         running=any(state.running for state in states),
         silenced=len(found) - len(heard),
+        action=action.decide(evidence, findings, attempts),
+        attempts=tuple(attempts),
     )

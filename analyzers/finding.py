@@ -1,10 +1,10 @@
 """What analyzers return."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
-from colltrace.analyzers.kinds import KINDS
+from colltrace.analyzers.kinds import KINDS, Cause
 from colltrace.format.ops import Lane
 from colltrace.format.records import Frame
 from colltrace.trace.log import LaneKey
@@ -65,6 +65,7 @@ class Finding:
     lane: Lane = Lane.COLLECTIVE  # which of the group's counters `seq` is of
     step: int | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON fields of this kind
+    cause: Cause | None = None  # where the fault lies, if that is not usual for its kind
     precedence: Precedence = Precedence.ADVICE
     # For each party, the index of its call at which this began. It tells cause from consequence.
     at: dict[int, int] = field(default_factory=dict)
@@ -110,6 +111,39 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class RankProcess:
+    """Where a rank ran. None is unknown."""
+
+    rank: int
+    host: str | None
+    pid: int | None
+    device: str | None
+
+
+@dataclass(frozen=True)
+class Action:
+    """The answer for a scheduler."""
+
+    cause: Cause
+    exclude_hosts: tuple[str, ...] = ()
+    processes: tuple[RankProcess, ...] = ()  # of the first alarm's culprits
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An earlier run of a job that was started again, and why it ended."""
+
+    run: str
+    cause: Cause
+    kind: str | None = None
+    summary: str | None = None
+    culprits: tuple[int, ...] = ()
+    hosts: tuple[str, ...] = ()  # the culprits'
+    last_step: int = 0
+    lost_s: float = 0  # from its last progress to the next attempt's first call after start-up
+
+
+@dataclass(frozen=True)
 class Report:
     """The result of an analysis."""
 
@@ -122,6 +156,8 @@ class Report:
     runs: list[str]
     running: bool
     silenced: int = 0
+    action: Action = Action("none")
+    attempts: tuple[Attempt, ...] = ()  # those before this run, oldest first
 
     @property
     def alarms(self) -> list[Finding]:
@@ -150,6 +186,9 @@ class Report:
             "runs": self.runs,
             "running": self.running,
             "silenced": self.silenced,
+            "status": self.status,
+            "action": _plain(self.action),
+            "attempts": list(map(_plain, self.attempts)),
         }
 
 
@@ -165,3 +204,12 @@ def _frame_to_dict(frame: Frame) -> dict[str, Any]:
         "source": frame.source,
         "library": frame.library,
     }
+
+
+def _plain(record: Action | Attempt) -> dict[str, Any]:
+    """A record as it stands in the JSON, with lists for its tuples."""
+    fields = asdict(record)
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            fields[name] = list(value)
+    return fields

@@ -1,6 +1,6 @@
 """Counts, times and sizes in words."""
 
-from collections.abc import Collection
+from collections.abc import Sized
 
 
 def plural(count: int, noun: str, several: str = "") -> str:
@@ -8,9 +8,9 @@ def plural(count: int, noun: str, several: str = "") -> str:
     return f"{count:,} {noun if count == 1 else several or noun + 's'}"
 
 
-def verb(ranks: Collection[int], one: str, several: str) -> str:
-    """The form of a word that agrees with the number of ranks."""
-    return one if len(ranks) == 1 else several
+def verb(subjects: Sized, one: str, several: str) -> str:
+    """The form of a word that agrees with the number of its subjects."""
+    return one if len(subjects) == 1 else several
 
 
 def duration(ns: float) -> str:

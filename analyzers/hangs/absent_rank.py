@@ -7,9 +7,11 @@ from typing import Any
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.kinds import Cause
 from colltrace.analyzers.model import patience
 from colltrace.analyzers.model.deaths import died_first, earliest_on_each_host, was_aborted_waiting
 from colltrace.analyzers.model.executors import Executor, Status
+from colltrace.analyzers.model.hardware import are_lost_hosts, cause_of_end
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
@@ -208,10 +210,22 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
         hint=hint,
         culprits=ranks if is_fault else (),
         sides=own + waiting_sides(evidence, waits),
+        cause=_cause(evidence, absence, states),
         precedence=Precedence.ABSENCE if is_fault else Precedence.ADVICE,
         at={state.rank: state.last_call.index for state in states if state.last_call},
         **fields,
     )
+
+
+def _cause(evidence: Evidence, absence: _Absence, states: list[RankState]) -> Cause | None:
+    """Whether the program or a host is at fault, where the absence shows it."""
+    if absence in (_DIED, _SILENT) and not any(state.end or state.reaped for state in states):
+        return "host" if are_lost_hosts(evidence, [state.rank for state in states]) else None
+    if absence in (_CRASHED, _DIED):
+        return cause_of_end(states[0])
+    if absence is _ELSEWHERE and _limit_s(states[0]) == patience.CALL_LIMIT_S:
+        return "program"
+    return None
 
 
 def _waits_for(graph: WaitGraph, ranks: set[int]) -> dict[int, Wait]:

@@ -8,6 +8,7 @@ import numpy as np
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.model.cycles import cycles
+from colltrace.analyzers.model.hardware import cause_of_error
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.patience import WORK_LIMIT_S
 from colltrace.analyzers.model.signatures import differences
@@ -92,6 +93,7 @@ def _finding(evidence: Evidence, what: str, own: dict[int, Wait], raised: list[_
         hint=_HINT,
         culprits=tuple(sorted(own)),
         sides=sides + waiting_sides(evidence, others),
+        cause=cause_of_error(raised[0][1].name, raised[0][1].message),
         precedence=Precedence.INVALID,
         at=call_indices(own),
         **wait_fields(evidence, own, f"while handling it, rank {call.rank} made {located(call)}"),

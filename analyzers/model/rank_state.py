@@ -34,6 +34,7 @@ class RankState:
     """
 
     process: Process
+    device: str | None  # of its newest kind of call that has one
     groups: dict[str, Group]
     calls: int
     ignored_calls: int  # made after its communication had failed
@@ -60,6 +61,7 @@ class RankState:
     finalize: Call | None  # the call with which it left all groups, if that was its last
     failure: Failure | None  # how its communication first failed
     broke_ns: int | None
+    began_ns: int  # its first call after start-up
     active_ns: int  # its last progress
     ended_ns: int
     last_ns: int  # its last sign of life
@@ -177,6 +179,7 @@ def _state(log: RankLog) -> RankState:
     step = last_call.step if last_call else 0
     return RankState(
         process=log.process,
+        device=next((s.device for s in reversed(log.signatures) if s.device), None),
         groups=log.groups_by_id,
         calls=len(log),
         ignored_calls=len(log) - log.calls_before_failure,
@@ -203,6 +206,7 @@ def _state(log: RankLog) -> RankState:
         finalize=finalize,
         failure=failure,
         broke_ns=broke_ns,
+        began_ns=_began_ns(log),
         active_ns=active_ns,
         ended_ns=log.ended_ns,
         last_ns=log.last_ns,
@@ -232,6 +236,12 @@ def _last_open_call(log: RankLog, pending: Mask) -> Call | None:
     """The newest call before the last one that is not known to be complete."""
     positions = np.flatnonzero(pending[: log.calls_before_failure - 1])
     return log.call(int(positions[-1])) if len(positions) else None
+
+
+def _began_ns(log: RankLog) -> int:
+    """The time of the first call that creates no group; if there is none, the last sign of life."""
+    firsts = [calls[0] for key, calls in log.lanes.items() if key.lane is not Lane.CREATION]
+    return int(log.calls.issued_ns[firsts].min(initial=log.last_ns))
 
 
 def _active_ns(log: RankLog) -> int:

@@ -19,6 +19,7 @@ from colltrace.trace.loading import load
 @path_argument
 @click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 @click.option("--all", "everything", is_flag=True, help="Show consequences and whole stacks too.")
+@click.option("--exclude-hosts", is_flag=True, help="Print only the hosts to restart without.")
 @run_option
 @analysis_options
 @click.option("--scheduler", metavar="ADDRESS", help="Read the ranks on this Dask cluster.")
@@ -26,6 +27,7 @@ def command(
     path: Path,
     as_json: bool,
     everything: bool,
+    exclude_hosts: bool,
     run: str | None,
     scheduler: str | None,
     **options: Any,
@@ -37,7 +39,9 @@ def command(
     with progress_bar():
         evidence = Evidence(load(path, run=run), Options(**options))
         report = examine(evidence, scheduler)
-    if as_json:
+    if exclude_hosts:
+        click.echo(",".join(report.action.exclude_hosts))
+    elif as_json:
         click.echo(json.dumps(report.to_dict()))
     else:
         print_report(report, evidence, everything=everything)

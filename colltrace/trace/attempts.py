@@ -23,8 +23,9 @@ def _was_started_again(earlier: Run, later: Run) -> bool:
     before, after = (next(iter(run.sources.values())).process for run in (earlier, later))
     if before.framework != after.framework:
         return False
-    if _AGAIN.search(after.job) and before.job != after.job:
-        return _AGAIN.sub("", before.job) == _AGAIN.sub("", after.job)
+    is_counted = before.job != after.job and bool(_AGAIN.search(after.job))
+    if is_counted and _AGAIN.sub("", before.job) == _AGAIN.sub("", after.job):
+        return True
     # On several nodes the job's id does not count restarts, but the launchers live on.
     old, new = _launches(earlier), _launches(later)
     return any(old[launcher] != new[launcher] for launcher in old.keys() & new.keys())

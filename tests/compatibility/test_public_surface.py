@@ -11,14 +11,14 @@ from support.cli import ROOT, SAMPLES
 
 ANALYSIS = "--ignore --must-agree --stall-limit --min-slowdown --min-delay"
 FLAGS = {
-    "analyze": f"--json --all --run --scheduler {ANALYSIS}",
+    "analyze": f"--json --all --exclude-hosts --run --scheduler {ANALYSIS}",
     "show": "--group --seq --context --ranks --op --step --run",
     "run": f"--dir --kill-on-hang {ANALYSIS}",
     "watch": f"--run {ANALYSIS}",
     "dashboard": f"--port --host --run {ANALYSIS}",
     "stats": "--csv --json --run",
     "export": f"--format -o --output --run {ANALYSIS}",
-    "seal": "",
+    "seal": "--ended",
     "convert": "",
     "demo": "--list --dir",
     "doctor": "",
@@ -35,7 +35,10 @@ PARAMETERS = {
     "reduce_op root peer tag stack",
     "TraceWriter.close": "self",
 }
-REPORT = "schema world_size calls unchecked findings consequences run runs running silenced"
+REPORT = (
+    "schema world_size calls unchecked findings consequences run runs running silenced status "
+    "action attempts"
+)
 FINDING = "kind severity summary hint culprits sides blocked details group seq step"
 COLUMNS = (
     "rank group seq op nbytes dtype shapes out_nbytes reduce_op root peer tag in_splits out_splits "
