@@ -54,7 +54,7 @@ _SECRET_WORD = (
 # Each pattern's group `secret` is replaced. Texts get cut, so no closing quote is needed.
 _CREDENTIALS = (
     r"://(?P<secret>[^/\s'\"]{1,500})@",
-    r"(?<=://)[^\s?'\"]{1,2000}\?(?P<secret>[^\s'\"<>]*=[^\s'\"<>)]*)",  # it may be signed
+    r"(?<=://)[^\s?'\"]{1,2000}\?(?P<secret>[^\s'\"<>]{0,99}=[^\s'\"<>)]*)",  # it may be signed
     r"hooks\.slack\.com/\w+/(?P<secret>[\w/]+)",
     r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(?P<secret>.+)",
     r"\b(?:[Bb]earer|Basic|Token)\s+(?P<secret>(?=[a-z]*[A-Z\d=])[\w.~+/=-]{8,})",

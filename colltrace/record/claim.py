@@ -53,6 +53,7 @@ class ProcessFile:
         self._path = claim_path(config.folder, name)
         self._descriptor: Descriptor | None = None
         self._dump = _SigtermDump()
+        os.register_at_fork(after_in_child=self._dump.stop)
         with ignoring(OSError):  # an object store opens no file twice
             self._descriptor = Descriptor(self._open(), self._open, self._dump.move)
             self._dump.start(self._descriptor.number)
@@ -87,7 +88,7 @@ class _SigtermDump:
 
     def __init__(self) -> None:
         self._target: weakref.ref[_DumpTarget] | None = None
-        self._address = 0
+        self._address: int | None = None  # of faulthandler's handler
         self._all_threads = True
 
     def start(self, fd: int) -> None:
@@ -101,6 +102,8 @@ class _SigtermDump:
         # Reading other threads' stacks can crash, which matters if the job means to live on.
         self._all_threads = not in_python
         self._register(fd)
+        if _handler_address(signal.SIGTERM) == address:
+            return  # the job displaced an earlier registration, which faulthandler does not know
         self._address = _handler_address(signal.SIGTERM)
         # faulthandler restarts system calls, so a Python handler would wait for a blocked read.
         signal.siginterrupt(signal.SIGTERM, True)

@@ -12,10 +12,9 @@ from colltrace.format.records import End
 from colltrace.record import environment, identity
 from colltrace.record.archive import seal_segments
 from colltrace.record.config import Config, read_config
-from colltrace.record.ending import has_recorded
 from colltrace.record.guard import ignoring
 from colltrace.record.journal import Journal
-from colltrace.record.recording import new_process
+from colltrace.record.recording import Recording, new_process
 from colltrace.record.stacks import Places, Stacks, places_of
 from colltrace.record.warning import message_of
 
@@ -77,7 +76,7 @@ def record_exit(code: int, places: Places, forked_with: Mapping[str, str] | None
 def _record(forked_with: Mapping[str, str] | None, places: Places, **end: Any) -> None:
     """Write this process's trace with the given end, if it is a launcher's rank."""
     config = read_config()
-    if config is None or has_recorded() or _is_launcher():
+    if config is None or _has_own_trace() or _is_launcher():
         return
     starts = identity.ancestry(os.getpid())
     fields = identity.origin_fields(starts)
@@ -102,6 +101,13 @@ def write_uninitialized(
     journal.note(End(monotonic_ns(), stack=Stacks(journal).of_places(places), **end))
     journal.close()
     seal_segments(config.folder, process.name, range(1))
+
+
+def _has_own_trace() -> bool:
+    """Whether a recording has this process's end: torch's, or MPI's if MPI launched it."""
+    if Recording.has_begun:
+        return True
+    return "mpi4py.MPI" in sys.modules and "RANK" not in os.environ
 
 
 def _is_launcher() -> bool:

@@ -7,23 +7,16 @@ from typing import Any
 
 from colltrace.format.records import End
 from colltrace.record import exit_hooks, signals
-from colltrace.record.exit_hooks import note_fatal
 from colltrace.record.guard import with_headroom
 from colltrace.record.sink import Sink
 from colltrace.record.stacks import Places, Stacks, places_of
 from colltrace.record.warning import message_of
-
-__all__ = ["Ending", "note_fatal"]
-
-_has_recorded = False
 
 
 class Ending:
     """Writes one End record. `finish` is called last, and told whether there is time to seal."""
 
     def __init__(self, sink: Sink, stacks: Stacks, finish: Callable[[bool], None]) -> None:
-        global _has_recorded
-        _has_recorded = True
         self._sink, self._stacks, self._finish = sink, stacks, finish
         self._pid = os.getpid()
         self._written = False
@@ -58,8 +51,3 @@ class Ending:
         self._written = True
         stack = with_headroom(self._stacks.of_places, places)
         self._sink.note(End(monotonic_ns(), stack=stack, **fields))
-
-
-def has_recorded() -> bool:
-    """Whether this process, or one that it was forked from, has begun a recording."""
-    return _has_recorded

@@ -126,12 +126,13 @@ def _report_uncaught() -> bool:
 
 def _at_exit() -> None:
     """Report the end of the interpreter."""
-    global _asked
+    global _asked, _main_frame
     code = None
     if _report_uncaught():
         _asked = None
     elif _main_has_returned():
         _asked, code = None, 0
+    _main_frame = None  # or the job's globals would be finalized later than they otherwise are
     _report_exit(code, (), seal=True)
 
 

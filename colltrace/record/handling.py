@@ -32,12 +32,21 @@ class HandledExceptions:
         error = sys.exc_info()[1]
         if error is None or error.__traceback__ is None:
             return
-        places, message = places_of(error.__traceback__), message_of(error)
         # The exception itself is not kept: its frames would keep their tensors alive.
-        key = type(error), message, places, monotonic_ns() // _REPEAT_NS
+        places = places_of(error.__traceback__)
+        plain_args = [arg for arg in error.args if isinstance(arg, (str, int, float))]
+        key = id(error), type(error), plain_args, places, monotonic_ns() // _REPEAT_NS
         if self._latest.get(thread) == key:
             return
         self._latest[thread] = key
         callers = places_from(error.__traceback__.tb_frame.f_back)
         stack = self._stacks.of_places(places + callers)
-        self._sink.note(Handling(monotonic_ns(), thread, type(error).__name__, message, stack))
+        name = type(error).__name__
+        self._sink.note(Handling(monotonic_ns(), thread, name, _message(error), stack))
+
+
+def _message(error: BaseException) -> str:
+    """An exception's text, unless that would print a tensor, and so wait for its device."""
+    if any(hasattr(type(arg), "__torch_function__") for arg in error.args):
+        return ""
+    return message_of(error)

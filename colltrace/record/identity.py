@@ -1,6 +1,7 @@
 """What a process knows of the job that it belongs to. trace/runs.py makes runs of it."""
 
 import os
+import re
 import time
 import zlib
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from colltrace.record.guard import ignoring
 
 _SCHEDULER_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _MAX_LINEAGE = 16
+# Each torchrun has a folder of logs to itself, and in it one for each attempt.
+_TORCHRUN_ERROR_FILE = re.compile(r"(?P<folder>.*/attempt_\d+)/\d+/error\.json")
 
 
 class ProcessStart(NamedTuple):
@@ -54,21 +57,13 @@ def origin_fields(
     if starts:
         fields["lineage"] = tuple(start.id for start in starts)
         fields["born_wall_ns"] = starts[0].wall_ns
-    if "TORCHELASTIC_RUN_ID" in environ:
+    if attempt := _TORCHRUN_ERROR_FILE.fullmatch(environ.get("TORCHELASTIC_ERROR_FILE", "")):
         fields["node"] = environ.get("GROUP_RANK", "0")
-        fields["launch"] = _torchrun_attempt(environ)
+        fields["launch"] = _digest(attempt["folder"])
     local_rank = environ.get("LOCAL_RANK", "")
     if local_rank.isdecimal():
         fields["local_rank"] = int(local_rank[:9])
     return fields
-
-
-def _torchrun_attempt(environ: Mapping[str, str]) -> str:
-    """A digest of one torchrun and of its restart count."""
-    # The error file is LOGS/attempt_N/LOCAL_RANK/error.json, and each torchrun has its own LOGS.
-    attempt_folder = PurePath(environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent
-    restarts = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return _digest(f"{environ['TORCHELASTIC_RUN_ID']} {attempt_folder} {restarts}")
 
 
 def _port(rendezvous: str, environ: Mapping[str, str]) -> str:

@@ -28,10 +28,14 @@ def meet(recording: Recording, store: Any) -> None:
         answer: str | None = proposal
     else:
         answer = _first_proposal(store, proposal)
-    if answer:
-        meeting, _, job = answer.partition(" ")
-        # torchrun keeps its store, and so the id, when it starts the ranks again.
-        recording.set_meeting(meeting + suffix, job + suffix)
+    if not answer:
+        return
+    meeting, _, job = answer.partition(" ")
+    # A store can outlive a launch, so the user's name and the restart count stay this rank's own.
+    if os.environ.get("COLLTRACE_RUN"):
+        recording.set_meeting(meeting, recording.source.job)
+    else:
+        recording.set_meeting(meeting, job + suffix)
 
 
 def _first_proposal(store: Any, own: str) -> str | None:

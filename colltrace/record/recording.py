@@ -62,15 +62,17 @@ class Recording:
     The watchdog runs `tasks` at each tick. `before_close` runs while the journal is still open.
     """
 
+    has_begun = False  # in this process, or in one that it was forked from
+
     def __init__(
         self,
         config: Config,
         source: RankInfo,
         make_writer: Callable[[MakeRoom, threading.RLock], SlotWriter] = PythonWriter,
     ) -> None:
+        Recording.has_begun = True
         self.source = source
         self.tasks: list[Callable[[], None]] = [self._maintain_files]
-        self.chores = self.tasks
         self.before_close: list[Callable[[], None]] = []
         self._published_ns = 0
         self._process = _rank_process(config, source)
@@ -154,6 +156,8 @@ class Recording:
         self._leave_steps()
         if seal:
             self._watchdog.stop()
+        else:
+            self._watchdog.write_signals()
         self.journal.close()
         if seal:
             self.journal.publish()

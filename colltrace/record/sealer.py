@@ -35,7 +35,7 @@ class Sealer:
         own_files = f"/proc/{os.getpid()}/fd"
         try:
             _run_unseen(
-                f"exec 3<{own_files}/{self._requests.number} 4>{own_files}/{self._answers.number}"
+                f"exec 3<{own_files}/{self._requests.number} 4>>{own_files}/{self._answers.number}"
                 f" 2>/dev/null; unset COLLTRACE_DIR LD_PRELOAD; {command} <&3 >&4 &"
             )
         except OSError:

@@ -72,7 +72,7 @@ class Watchdog:
         if self._thread:
             self._thread.join(_STOP_DEADLINE_S)
         self._pauses.write()
-        self._write_signals()
+        self.write_signals()
         self._memory.close()
 
     def abandon(self) -> None:
@@ -93,7 +93,7 @@ class Watchdog:
         hide_own_threads()
         descriptors.restore_all()
         self._pauses.write()
-        self._write_signals()
+        self.write_signals()
         self._memory.write(now)
         self._sampler.sample_if_due(now, last_call)
         if now - max(last_call, self._beat_ns) > _HEARTBEAT_NS:
@@ -102,7 +102,7 @@ class Watchdog:
         for task in self._tasks:
             task()
 
-    def _write_signals(self) -> None:
+    def write_signals(self) -> None:
         """Write the signals that have come since the last time."""
         received = signals.received()
         for record in received:

@@ -22,6 +22,7 @@ from colltrace.trace.sources import Source
 
 # Ranks of one launch begin within this of each other's lifetimes, also by another host's clock.
 _LAUNCH_SLACK_NS = 5 * 10**9
+_BIRTH_PRECISION_NS = 10**7  # the kernel rounds a process's start down to a tick
 _MAX_LOCAL_RANK = 1 << 12  # a larger one is damage
 
 
@@ -108,17 +109,22 @@ def _last_wall_ns(source: Source) -> int:
 
 
 def _without_duplicates(sources: Sequence[Source]) -> list[Source]:
-    """The sources without copies, and without a launcher's account of a rank that gave its own."""
+    """The sources without copies, and without early failures that other sources account for."""
     unique = {(*_start(source), source.process.pid): source for source in sources}.values()
-    recorded = set()
+    recorded, ancestors = set(), set()
     for source in unique:
         if source.process.capture != "launcher":
             recorded.update(_lineage(source.process))
+        if source.process.initialized:
+            ancestors.update(_lineage(source.process)[1:])
     kept = []
     for source in unique:
-        is_account = source.process.capture == "launcher"
-        if not is_account or recorded.isdisjoint(_lineage(source.process)[:1]):
-            kept.append(source)
+        own_id = _lineage(source.process)[:1]
+        if source.process.capture == "launcher" and not recorded.isdisjoint(own_id):
+            continue  # its launcher wrote for a rank that did leave a trace
+        if not source.process.initialized and not ancestors.isdisjoint(own_id):
+            continue  # a launcher that had a rank's variables, and failed when its ranks did
+        kept.append(source)
     return kept
 
 
@@ -375,7 +381,13 @@ def _is_helper(run: Run, parents: Run, parent: Source) -> bool:
         return False  # a driver that tried something alone before it launched
     if (parent.process.framework, child.framework) == ("mpi", "torch"):
         return False  # MPI only carried the launcher to each host
-    return _was_initialized_at(parent.read(), child.started_ns)
+    log = parent.read()
+    if _was_initialized_at(log, child.started_ns):
+        return True
+    # A helper takes seconds to import torch, in which its rank may have ended.
+    age_ns = child.started_wall_ns - _born_wall_ns(_first(run))
+    born_ns = child.started_ns - age_ns + _BIRTH_PRECISION_NS
+    return log.process.started_ns < born_ns and _was_initialized_at(log, born_ns)
 
 
 def _was_initialized_at(log: RankLog, time_ns: int) -> bool:
