@@ -34,6 +34,7 @@ RESTARTED = {"TORCHELASTIC_RUN_ID": "x", "TORCHELASTIC_RESTART_COUNT": "2"}
         ("", ADDRESS | {"COLLTRACE_RUN": "mine", "SLURM_JOB_ID": "7"}, "mine"),
         ("", ADDRESS | {"TORCHELASTIC_RUN_ID": "none"}, "n1:29500"),
         ("", ADDRESS | {"TORCHELASTIC_RUN_ID": "none", "SLURM_JOB_ID": "7"}, "7"),
+        ("", ADDRESS | {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "2"}, "7.2"),
         ("", RESTARTED, "x-restart2"),
         ("", RESTARTED | {"GROUP_WORLD_SIZE": "4"}, "x"),
         ("tcp://user:word@n2:80?rank=3", ADDRESS, "n2:80"),
