@@ -22,10 +22,6 @@ from colltrace.analyzers.text import duration, plural, verb
 _LONG_WAIT_NS = 60e9  # so much waiting is a real job's, even in fewer than MIN_JUDGED steps
 _RAGGED_END = 0.1  # of the steps: the device of a job that was cut off had yet to reach these
 _LATE_ENQUEUE = 5  # times `--min-delay`: hosts that run ahead of their devices drift apart by less
-_ENQUEUE_ONLY = (
-    "stragglers: the times show only when calls were enqueued, not who waited for whom "
-    "(on GPUs, record with COLLTRACE_DEVICE_TIMING=1)"
-)
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -34,7 +30,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if len(found.ranks) < 2:
         return
     if found.enqueue_only:
-        evidence.unchecked.append(_ENQUEUE_ONLY)
+        evidence.unchecked.append(_enqueue_only(evidence))
         yield from _late_enqueue(evidence, thresholds)
         return
     evidence.unchecked += _missing_times(found)
@@ -50,6 +46,17 @@ def _has_enough_steps(found: Delays, waited_ns: float) -> bool:
     if waited_ns >= _LONG_WAIT_NS:
         return bool(found.judged.sum() >= MIN_REPEATS)
     return bool(found.judged.sum() >= MIN_JUDGED)
+
+
+def _enqueue_only(evidence: Evidence) -> str:
+    """The line for `unchecked` on a trace without times of completion, with how to get them."""
+    remedy = "on GPUs, record with COLLTRACE_DEVICE_TIMING=1"
+    if evidence.trace.log(evidence.trace.ranks[0]).is_dump:
+        remedy = "on NCCL, run the job with TORCH_NCCL_ENABLE_TIMING=1"
+    return (
+        "stragglers: the times show only when calls were enqueued, not who waited for whom "
+        f"({remedy})"
+    )
 
 
 def _missing_times(found: Delays) -> Iterator[str]:

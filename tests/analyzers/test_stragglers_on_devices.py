@@ -9,7 +9,7 @@ from colltrace.analyzers.model.timing import survey
 from colltrace.analyzers.stragglers import find as stragglers
 from colltrace.format.journal import Done, Kind
 from support.device_loops import DeviceLoop
-from support.loops import slowness_in
+from support.loops import Loop, slowness_in
 
 
 def blocking(loop, factor):
@@ -204,6 +204,19 @@ def test_without_any_times_nobody_is_blamed():
     report = report_on(run(blocking, factor=3, timed=lambda rank, step: False))
     assert report.alarms == []
     assert "only when calls were enqueued" in report.unchecked[0]
+
+
+@pytest.mark.parametrize(
+    ("framework", "variable"),
+    [("torch", "COLLTRACE_DEVICE_TIMING=1"), ("flight_recorder", "TORCH_NCCL_ENABLE_TIMING=1")],
+)
+def test_the_advice_on_missing_times_fits_the_source(framework, variable):
+    loop = Loop(2, framework=framework)
+    for _ in range(10):
+        loop.work(10)
+        loop.meet(style="enqueued")
+    [line] = judge(Evidence(loop.trace()), [stragglers.ANALYZER]).unchecked
+    assert variable in line
 
 
 def test_kernels_that_vary_at_random_blame_nobody():
