@@ -22,37 +22,38 @@ def blame(evidence: Evidence, key: LaneKey, seq: int, sides: list[DisputeSide]) 
     tied = [side for side in sides if len(side.calls) == most]
     if outvoted or len(tied) > _MAX_TIED_SIDES:
         return outvoted
-    histories = [LaneCalls(evidence.trace.log(side.call.rank), key, seq) for side in tied]
-    for test in (_keeps_its_order, _keeps_its_stacks):
-        steady = [side for side, calls in zip(tied, histories, strict=True) if test(calls, seq)]
-        if len(steady) == 1:
-            return _all_but(steady[0], sides)
+    histories = [LaneCalls(evidence.trace.log(side.ranks[0]), key, seq) for side in tied]
+    steady = [side for side, own in zip(tied, histories, strict=True) if keeps_its_order(own, seq)]
+    if len(steady) == 1:
+        return _all_but(steady[0], sides)
     if len(tied) != 2:
         return ()
-    for own, other, calls in zip(tied, reversed(tied), histories, strict=True):
-        if calls.is_from_new_stack(seq - calls.first) and _is_for_rank_0_only(own, other):
-            return _all_but(other, sides)
+    for own, other in ((0, 1), (1, 0)):
+        if _took_a_new_branch(histories[own], histories[other], seq):
+            return _all_but(tied[other], sides)
     return ()
 
 
-def _keeps_its_order(calls: LaneCalls, seq: int) -> bool:
+def keeps_its_order(calls: LaneCalls, seq: int) -> bool:
     """Whether a rank makes the call, from the stack, that its earlier steps had at this point."""
     return departs_at(calls.stack_tokens, seq - calls.first) is False
 
 
-def _keeps_its_stacks(calls: LaneCalls, seq: int) -> bool:
-    """Whether a rank that has earlier steps calls from a stack that it used in them."""
-    index = seq - calls.first
-    has_history = departs_at(calls.stacks, index) is not None
-    return has_history and not calls.is_from_new_stack(index)
+def _took_a_new_branch(own: LaneCalls, other: LaneCalls, seq: int) -> bool:
+    """Whether a rank calls from a new stack, under a condition that the other rank passed by.
 
-
-def _is_for_rank_0_only(own: DisputeSide, other: DisputeSide) -> bool:
-    """Whether one side's call is under a test such as `rank == 0`, and the other's in no arm."""
-    if 0 not in own.calls:
+    That the other skipped the call would look the same. So the other must be at a call of its
+    earlier steps, or the condition must be one by which programs single out rank 0.
+    """
+    index, other_index = seq - own.first, seq - other.first
+    if not own.is_from_new_stack(index):
         return False
-    conditions = own_conditions(own.call.frames, other.call.frames)
-    return any(one.tests_for_rank_0 and not one.other_arm for one in conditions)
+    conditions = own_conditions(own.call(index).frames, other.call(other_index).frames)
+    passed_by = [condition for condition in conditions if not condition.other_arm]
+    has_history = departs_at(other.stacks, other_index) is not None
+    if has_history and not other.is_from_new_stack(other_index):
+        return bool(passed_by)
+    return own.log.rank == 0 and any(condition.tests_for_rank_0 for condition in passed_by)
 
 
 def blame_at_origin(evidence: Evidence, dispute: Dispute) -> tuple[int, ...]:

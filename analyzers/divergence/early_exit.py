@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
+from colltrace.analyzers.divergence.blame import keeps_its_order
 from colltrace.analyzers.divergence.classify import Diagnosis, Edit
 from colltrace.analyzers.divergence.dispute import Dispute, DisputeSide, calls_at, furthest_rank
 from colltrace.analyzers.divergence.lane_calls import LaneCalls, side_by_side
@@ -63,30 +64,47 @@ def examine_early_exit(evidence: Evidence, key: LaneKey, early: EarlyExit) -> Di
     index = early.seq - usual.first
     if index >= len(usual):
         return None
-    shift = None
-    if key.lane is Lane.COLLECTIVE:
-        shift = hidden_shift(usual, deviant, index)
-    if shift is not None and shift.lacking < 0:
-        shift = None  # calls that the finished ranks added cannot be why they are short
-    origin = index if shift is None else shift.start
     run = index - run_around(usual.site_tokens, index).start
     diagnosis = Diagnosis(Edit.LEFT, len(usual) - index, run)
     dispute = Dispute(key, early.seq, [callers, gone], tuple(gone.ranks), diagnosis, agreed=index)
-    if len(callers.calls) <= len(gone.calls) and _is_new_to_the_job(usual, deviant, origin):
-        dispute = replace(
-            dispute,
-            culprits=tuple(callers.ranks),
-            diagnosis=replace(diagnosis, run=0),
-            from_new_stack=True,
-        )
-        if shift is not None:  # the finished ranks were in a call there, and theirs is the usual
-            dispute = replace(dispute, sides=[gone, callers])
-            shift = shift._replace(lacking=-shift.lacking)
-            return with_origin(evidence, dispute, deviant, usual, shift)
+    shift = None
+    if key.lane is Lane.COLLECTIVE:
+        shift = hidden_shift(usual, deviant, index)
+        if shift is not None and shift.lacking < 0:
+            shift = None  # calls that the finished ranks added cannot be why they are short
+        dispute = with_origin(evidence, dispute, usual, deviant, shift)
+    if len(callers.calls) > len(gone.calls):
         return dispute
-    if key.lane is Lane.CREATION:
-        return dispute
-    return with_origin(evidence, dispute, usual, deviant, shift)
+    return _against_callers(dispute, usual, deviant) or dispute
+
+
+def _against_callers(dispute: Dispute, caller: LaneCalls, finished: LaneCalls) -> Dispute | None:
+    """The dispute with the callers as its culprits, if it is they who left the job's habit."""
+    is_new = _is_new_to_the_job(caller, finished, dispute.seq - caller.first)
+    if not is_new and not _departs_alone(dispute, caller, finished):
+        return None
+    callers, gone = dispute.usual, dispute.deviant
+    dispute = replace(dispute, culprits=tuple(callers.ranks), from_new_stack=is_new)
+    if dispute.showed_at is None:
+        return replace(dispute, diagnosis=replace(dispute.diagnosis, run=0))
+    # Where it began the finished ranks were in a call too, and theirs is the usual one.
+    edit = Edit.EXTRA if dispute.diagnosis.edit is Edit.SKIP else Edit.OTHER
+    return replace(
+        dispute,
+        sides=[gone, callers],
+        diagnosis=replace(dispute.diagnosis, edit=edit),
+        work_done={kind: (own, theirs) for kind, (theirs, own) in dispute.work_done.items()},
+    )
+
+
+def _departs_alone(dispute: Dispute, caller: LaneCalls, finished: LaneCalls) -> bool:
+    """Whether, where the dispute began, only the finished rank did as in its earlier steps."""
+    work = dispute.unequal_work
+    if work is not None:
+        return work.deviant == work.habit != 0
+    if dispute.showed_at is None:
+        return False
+    return keeps_its_order(finished, dispute.seq) and not keeps_its_order(caller, dispute.seq)
 
 
 def _is_new_to_the_job(caller: LaneCalls, finished: LaneCalls, index: int) -> bool:

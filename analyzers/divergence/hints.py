@@ -68,6 +68,7 @@ def hint_for(names: RankNamer, dispute: Dispute) -> str:
         _unfinished_batch,
         _order,
         _condition,
+        _new_stack,
         _loop,
     ):
         hint = advice(names, dispute)
@@ -262,6 +263,16 @@ def _condition(names: RankNamer, dispute: Dispute) -> str | None:
             "the flag), or move the call out of the condition."
         )
     return None
+
+
+def _new_stack(names: RankNamer, dispute: Dispute) -> str | None:
+    """For culprits who have left the job's habit, by a decision that the trace does not hold."""
+    if not dispute.from_new_stack:
+        return None
+    return (
+        f"Only {names.subject(dispute.culprits)} came this way, and the call needs every rank of "
+        "its group. What decides on it, where the stacks part, must be the same on all ranks."
+    )
 
 
 def _loop(names: RankNamer, dispute: Dispute) -> str | None:

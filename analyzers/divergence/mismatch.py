@@ -12,7 +12,13 @@ from colltrace.analyzers.divergence.dispute import (
     sides_by_agreement,
 )
 from colltrace.analyzers.divergence.lane_calls import LaneCalls, side_by_side
-from colltrace.analyzers.divergence.origin import PASSES, Shift, first_unequal_work, hidden_shift
+from colltrace.analyzers.divergence.origin import (
+    PASSES,
+    Shift,
+    added_calls,
+    first_unequal_work,
+    hidden_shift,
+)
 from colltrace.analyzers.evidence import Evidence
 from colltrace.format.ops import Lane
 from colltrace.trace.log import ABSENT, Call, LaneKey
@@ -24,10 +30,24 @@ def examine_mismatch(evidence: Evidence, key: LaneKey, seq: int) -> Dispute | No
     if len(sides) < 2:
         return None
     dispute = _with_culprits(evidence, key, seq, sides, blame(evidence, key, seq, sides))
-    culprits = blame_at_origin(evidence, dispute)
+    culprits = blame_at_origin(evidence, dispute) or _blame_at_shift(evidence, dispute)
     if culprits != dispute.culprits:
         return _with_culprits(evidence, key, seq, sides, culprits)
     return dispute
+
+
+def _blame_at_shift(evidence: Evidence, dispute: Dispute) -> tuple[int, ...]:
+    """The culprits of an earlier shift, which a host that runs ahead can make look like a swap."""
+    if dispute.silent or dispute.diagnosis.edit not in (Edit.SWAP, Edit.ARGUMENT):
+        return ()
+    key, seq = dispute.key, dispute.seq
+    ranks = dispute.usual.call.rank, dispute.deviant.call.rank
+    usual, deviant = side_by_side(evidence, key, seq, *ranks)
+    shift = hidden_shift(usual, deviant, seq - usual.first)
+    if shift is None:
+        return ()
+    earlier = _moved_back(evidence, dispute, usual.first + shift.start, shift)
+    return blame(evidence, key, earlier.seq, earlier.sides)
 
 
 def _with_culprits(
@@ -42,7 +62,10 @@ def _with_culprits(
     if key.lane is Lane.CREATION:
         return dispute
     if dispute.diagnosis.edit in (Edit.SWAP, Edit.ARGUMENT):
-        return with_outcome(dispute, usual, deviant)
+        # Steps that are shifted against each other look swapped, but a swap adds no call.
+        shift = added_calls(usual, deviant, index)
+        if shift is None or not shift.rejoins:
+            return with_outcome(dispute, usual, deviant)
     dispute = with_origin(evidence, dispute, usual, deviant, hidden_shift(usual, deviant, index))
     if not culprits or dispute.unequal_work:
         return dispute

@@ -43,11 +43,18 @@ def hidden_shift(usual: LaneCalls, deviant: LaneCalls, index: int) -> Shift | No
     alternative = _alternatives(usual, deviant)
     stacks = _as_one_call(usual.stacks, deviant.stacks, alternative)
     sites = _as_one_call(usual.site_tokens, deviant.site_tokens, alternative)
-    skips = [_single_skip(*sites, index), _single_skip(*stacks, index)]
-    added = _calls_of_its_own(stacks[0][: index + 1], stacks[1][: index + 1])
-    if added is not None and added.start < index:
-        skips.append(added)
-    return min(filter(None, skips), key=lambda shift: shift.start, default=None)
+    shifts = [_single_skip(*sites, index), _single_skip(*stacks, index)]
+    shifts.append(added_calls(usual, deviant, index))
+    return min(filter(None, shifts), key=lambda shift: shift.start, default=None)
+
+
+def added_calls(usual: LaneCalls, deviant: LaneCalls, index: int) -> Shift | None:
+    """A shift before `index` that is due to calls from stacks which only one rank uses."""
+    one, other = _as_one_call(usual.stacks, deviant.stacks, _alternatives(usual, deviant))
+    shift = _calls_of_its_own(one[: index + 1], other[: index + 1])
+    if shift is None or shift.start >= index:
+        return None
+    return shift
 
 
 def _alternatives(usual: LaneCalls, deviant: LaneCalls) -> Ints:

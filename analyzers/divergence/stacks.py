@@ -86,10 +86,11 @@ def distinct_function(own: Frames, other: Frames) -> Frame | None:
     That is the outermost of the user's functions that the other stack lacks; else the outermost
     such function of a library that has a telling name.
     """
-    shared = set(map(_function_key, resolve_frames(other)))
+    own, other = resolve_frames(own), resolve_frames(other)
+    shared = {frame.function for frame in other}
     named = []
-    for frame in _after_parting(resolve_frames(own), resolve_frames(other)):
-        if _function_key(frame) not in shared and _has_telling_name(frame):
+    for frame in _after_parting(own, other):
+        if frame.function not in shared and _has_telling_name(frame):
             named.append(frame)
     return min(named, key=lambda frame: frame.library, default=None)
 
@@ -112,10 +113,6 @@ def _has_telling_name(frame: Frame) -> bool:
     if not frame.library:
         return True
     return not _PLUMBING.fullmatch(frame.function) and "c10d" not in _file_name(frame)
-
-
-def _function_key(frame: Frame) -> tuple[str, str]:
-    return _file_name(frame), frame.function
 
 
 def _file_name(frame: Frame) -> str:

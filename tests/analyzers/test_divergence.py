@@ -1,6 +1,8 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from colltrace.format.records import Frame
 from support import programs as p
@@ -237,7 +239,7 @@ GRADIENTS = all_reduce(10, purpose="gradients")
         ([], "Rank 1 ran fewer batches"),
         ([FORWARD], "Rank 1 ran a forward pass without its backward pass"),
         ([FORWARD, BACKWARD], "Rank 1 finished a backward pass without this call"),
-        ([FORWARD, p.collective("broadcast", 20, root=0)], "The trace does not show why"),
+        ([FORWARD, p.collective("broadcast", 20, root=0)], "Only rank 1 came this way"),
         ([FORWARD, GRADIENTS.but(nbytes=0, shapes=((0,),))], "The data of rank 1 is empty"),
     ],
 )
@@ -247,8 +249,39 @@ def test_a_hint_says_what_the_trace_shows(last_step, hint):
     assert hint in only_alarm(analyzed([usual, [*step * 3, *last_step, barrier()], usual])).hint
 
 
+def test_a_hint_claims_no_cause_that_the_trace_does_not_show():
+    programs = [[LOSS], [LOSS], [barrier()]]
+    assert "The trace does not show why" in only_alarm(analyzed(programs)).hint
+
+
 def test_differences_that_are_not_examined_are_told():
     usual = [all_reduce(line, line) for line in range(10, 16)]
     report = analyzed([usual, usual, [call.but(reduce_op="max") for call in usual]])
     assert len(report.alarms) == 4
     assert "calls differ again from call 4 on" in report.unchecked[0]
+
+
+def on_line(line):
+    return st.sampled_from([barrier(line), all_reduce(line), all_reduce(line), all_reduce(line, 8)])
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.data(), st.integers(2, 3), st.integers(2, 4), st.sampled_from(["skip", "add", "keep"]))
+def test_whoever_skips_or_adds_a_call_is_blamed_on_every_backend(data, ranks, length, fault):
+    """With "keep", the rank goes on adding the call in every step."""
+    body = [data.draw(on_line(line)) for line in range(10, 10 + length)]
+    guilty, index = data.draw(st.integers(0, ranks - 1)), data.draw(st.integers(0, length - 1))
+    changed = [*body[:index], data.draw(on_line(50)), *body[index:]]
+    if fault == "skip":
+        changed = body[:index] + body[index + 1 :]
+    end = data.draw(st.sampled_from([[], [barrier()], [all_reduce(90)]]))
+    programs = [[*body * 7, *end]] * ranks
+    programs[guilty] = [*body * 3, *changed, *(changed if fault == "keep" else body) * 3, *end]
+    for queued in (None, p.Queued(3), p.Queued(100)):
+        assert only_alarm(analyzed(programs, queued=queued)).culprits == (guilty,)
+
+
+def test_a_rank_that_repeats_a_call_is_blamed_although_the_others_finish():
+    usual = [LOSS, TOKENS] * 5
+    finding = only_alarm(analyzed([usual, [*usual[:6], TOKENS, *usual[6:]], usual]))
+    assert finding.summary == "rank 1 makes an all_reduce that ranks 0,2 do not"

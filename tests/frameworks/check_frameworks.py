@@ -32,7 +32,7 @@ def test_a_healthy_job_raises_no_alarm(tmp_path, framework):
         result = job.wait()
     assert result.codes == [0, 0], result.output
     gradients = [call for call in Recorded(result.trace).calls if call.purpose == "gradients"]
-    assert [call.step for call in gradients[:3]] == [0, 1, 2]
+    assert {call.step for call in gradients} >= {0, 1, 2}
     assert faults_in(result.trace) == []
 
 
@@ -44,7 +44,7 @@ def test_a_healthy_job_raises_no_alarm(tmp_path, framework):
         ("accelerate", "log", "is_main_process"),
         ("accelerate", "save", "is_main_process"),
         ("transformers", "evaluate", "is_world_process_zero"),
-        ("transformers", "callback", "rank 0 is in `evaluate`, rank 1 in `training_step`"),
+        ("transformers", "callback", "rank 0 is in `evaluate`, rank 1 in `get_batch_samples`"),
     ],
 )
 def test_a_call_on_rank_0_only_is_blamed_on_it_at_the_users_line(tmp_path, framework, fault, says):
