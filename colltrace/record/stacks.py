@@ -13,8 +13,7 @@ from types import CodeType, FrameType, TracebackType
 
 from colltrace.format.records import Frame, Stack
 from colltrace.format.source import PythonBranches, source_line
-from colltrace.record.packages import add_library as add_library
-from colltrace.record.packages import is_library as is_library
+from colltrace.record.packages import is_library
 from colltrace.record.sink import Sink
 
 Places = tuple[tuple[CodeType, int], ...]  # code and line, innermost first
