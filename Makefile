@@ -5,7 +5,7 @@ READY := .venv/.ready
 INSTALLED_FROM := pyproject.toml constraints.txt colltrace.pth hatch_build.py \
 	$(wildcard colltrace/record/mpi/src/*)
 
-.PHONY: help setup demo test test-gpu test-frameworks unit lint format bench samples browser
+.PHONY: help setup demo test test-gpu test-frameworks test-slurm unit lint format bench samples browser
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -32,6 +32,9 @@ test-gpu:  ## Run NCCL jobs on a GPU, or on a stand-in for one; installs a CUDA 
 
 test-frameworks:  ## Run real Lightning, Accelerate and Transformers jobs; installs them
 	tests/frameworks/run
+
+test-slurm: setup  ## Run the docs' batch scripts under a real Slurm; needs root
+	tests/slurm/run
 
 # Without a browser its tests say that they were skipped; in CI they fail.
 browser: setup

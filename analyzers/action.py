@@ -39,7 +39,8 @@ def cause_of(finding: Finding) -> Cause:
     """Where the fault behind an alarm lies: by its check, or else by its kind."""
     if finding.cause is not None:
         return finding.cause
-    if finding.extra.get("slow_part") == "device" and finding.culprits:
+    is_slow_device = finding.extra.get("slow_part") == "device"
+    if is_slow_device and finding.extra.get("scope") != "stage":  # a heavy stage is the program's
         return "host"
     cause = KINDS[finding.kind].cause
     if finding.severity == "warning" and cause == "program":
