@@ -56,7 +56,9 @@ def _gaps(state: RankState) -> Iterator[str]:
 
 def _was_stopped(state: RankState) -> bool:
     """Whether a recorded rank was ended from outside before it had finished."""
-    if state.running or state.finished or state.why_unknown or not state.process.pid:
+    if not state.process.shows.heartbeats:
+        return False
+    if state.running or state.finished or state.why_unknown:
         return False
     return state.end is None or state.interrupted
 

@@ -89,7 +89,7 @@ class LaneCalls:
         """Whether the record ends in a burst of asynchronous calls that began here or before."""
         log, since = self.log, int(self.positions[index])
         issued = log.calls.issued_ns
-        if log.end or log.is_snapshot:
+        if log.end or not log.process.shows.heartbeats:
             return False
         if log.last_ns - issued[-1] > _BURST_NS:
             return False

@@ -33,7 +33,7 @@ class _Absence:
 
     kind: str
     summary: str  # may name {who}, {are}, {at}, {ending}, {others} and {age}
-    hint: str
+    hint: str  # may name {noun}
 
 
 _CRASHED = _Absence(
@@ -71,11 +71,11 @@ _NO_GRADIENTS = _Absence(
     "every parameter on every rank, or pass find_unused_parameters=True to "
     "DistributedDataParallel.",
 )
-_BEHIND_IN_DUMP = _Absence(
+_BEHIND = _Absence(
     "rank_stuck",
     "{who} never made a call in which {others}",
-    "It is stuck after its last call, has failed, or skipped this one: a dump cannot tell which. "
-    "Read its output, or record the job with COLLTRACE_DIR to see its line.",
+    "It is stuck after its last call, has failed, or skipped this one: a {noun} cannot tell "
+    "which. Read its output, or record the job with COLLTRACE_DIR to see its line.",
 )
 _LATE = _Absence(
     "rank_late",
@@ -83,7 +83,7 @@ _LATE = _Absence(
     "Nothing shows a fault so far. If a wait this long is already wrong for this job, lower "
     "--stall-limit.",
 )
-_LATE_IN_DUMP = _Absence(
+_LATE_IN_SNAPSHOT = _Absence(
     "rank_late",
     "{who} had yet to make a call in which {others}",
     "A healthy job looks the same in mid-step. Dump it again: if nothing has moved, it hangs.",
@@ -134,10 +134,10 @@ def _absence_of_awaited(graph: WaitGraph, root: Executor) -> _Absence | None:
     # A side thread may lose its connection once those who awaited the main one have given up.
     if state.failure is not None and not _broke_after_timeout(graph, state, wait):
         return None
-    if state.is_dump and graph.is_overdue(wait):
-        return _BEHIND_IN_DUMP
+    if not state.process.shows.waits and graph.is_overdue(wait):
+        return _BEHIND
     if state.process.may_be_moving:
-        return _LATE_IN_DUMP
+        return _LATE_IN_SNAPSHOT
     return _absence_by_life(graph, state, wait)
 
 
@@ -189,7 +189,7 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
     words = {"who": evidence.names.subject(ranks), "are": verb(ranks, "is", "are")}
     words |= {"at": f" at {where}" if where else "", "ending": _ending(first)}
     fields: dict[str, Any] = {"step": first.step}
-    hint = absence.hint
+    hint = absence.hint.format(noun=first.process.shows.noun)
     if waits:
         words["others"] = f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')}"
         words["age"] = duration(longest(waits).age_ns)

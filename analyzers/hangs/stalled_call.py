@@ -20,7 +20,7 @@ _NEVER_JOINED = (
     "Check that the launcher started it, with the same address and world size, and read its "
     "output for a failure during start-up."
 )
-_NO_DUMP = (
+_NO_SNAPSHOT = (
     "It is stuck outside any call, or has failed: a rank may dump only when its own call times "
     "out. Read its output. If it wrote to a disk of its own, copy that file in here."
 )
@@ -69,11 +69,12 @@ def _failed_first(waits: dict[int, Wait]) -> dict[int, Wait]:
 def _fileless(evidence: Evidence, ranks: tuple[int, ...], waits: dict[int, Wait]) -> Finding:
     """The finding for members that left no file, while all others wait."""
     op = longest(waits).call.signature.op
+    shows = evidence.derive(wait_graph).states[min(waits)].process.shows
     what, hint = "left no readable trace", _NO_FILE
     if op == "init":
         what, hint = "never joined", _NEVER_JOINED
-    elif evidence.derive(wait_graph).states[min(waits)].is_dump:
-        what, hint = "left no dump", _NO_DUMP
+    elif not shows.ending:
+        what, hint = f"left no {shows.noun}", _NO_SNAPSHOT
     trace = evidence.trace
     # Of several without a file, most may be waiters whose files were lost, or never written.
     is_sure = op == "init" or trace.world_size - len(trace.ranks) == 1

@@ -41,7 +41,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     idle_ns = min(state.idle_ns for state in states)
     usual_ns = max(state.longest_pause_ns for state in states)
     is_unusual = idle_ns >= max(CALL_LIMIT_S * SECOND, usual_ns)
-    if states[0].is_dump:  # it shows no thread, so only its open calls can stand still
+    if not states[0].process.shows.waits:  # only its open calls can be seen to stand still
         if states[0].process.may_be_moving and waits_at(graph.gates):
             yield _in_call(evidence, states, is_fault=False)
         return
@@ -129,8 +129,12 @@ def _finding(
     """An error of this kind, or a `standstill` note while it may still be a pause."""
     idle = duration(min(state.idle_ns for state in states))
     lines = (*details, f"no rank has made progress for {idle}")
-    if states[0].is_dump:
-        lines = (*details, "the dumps do not say for how long, nor whether the job still moved")
+    shows = states[0].process.shows
+    if not shows.waits:
+        lines = (
+            *details,
+            f"the {shows.noun}s do not say for how long, nor whether the job still moved",
+        )
     last_call = states[0].last_call
     if not is_fault:
         return Finding("standstill", "note", summary, _UNDECIDED, sides=sides, details=lines)

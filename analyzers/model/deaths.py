@@ -50,7 +50,9 @@ def _was_killed(graph: WaitGraph, state: RankState) -> bool:
     """Whether a rank is gone without a word, and nothing in its own log explains that."""
     if state.surely_alive or state.end is not None or state.failure is not None:
         return False
-    if state.why_unknown or state.finished or state.is_dump or state.interrupted:
+    if not state.process.shows.ending:
+        return False
+    if state.why_unknown or state.finished or state.interrupted:
         return False
     return not was_aborted_waiting(graph, state)
 

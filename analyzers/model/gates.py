@@ -169,7 +169,7 @@ class Wiring:
         unreached = [rank for rank in waiters if gate.waits[rank].reached is False]
         if wait.is_message:
             return unreached
-        if self._known[wait.call.rank].is_dump:  # it notes every start, or else none
+        if not self._known[wait.call.rank].process.shows.heartbeats:  # every start, or else none
             unreached = [rank for rank in waiters if not gate.waits[rank].reached]
         return unreached if len(unreached) < len(waiters) else []
 
@@ -180,7 +180,7 @@ class Wiring:
         gone = set()
         for rank in sorted(self._known.keys() & gate.peers):
             state, thread = self._known[rank], self.ranks[rank].caller(wait.call.signature.thread)
-            if state.failure is not None or state.finished or state.is_dump:
+            if state.failure is not None or state.finished or not state.process.shows.ending:
                 continue
             if not _has_open(state, wait) or any(other.needs for other in thread.gates):
                 continue

@@ -194,7 +194,7 @@ def _is_awaited_at_once(log: RankLog, position: int) -> bool:
 
 def _silence_is_evidence(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> bool:
     """Whether the log would hold a completion of these calls, had there been one."""
-    if log.is_snapshot:
+    if not log.process.shows.heartbeats:
         return True
     if log.ended_ns - active_ns < _ASKED_WITHIN_NS:
         return False

@@ -66,7 +66,6 @@ class RankState:
     ended_ns: int
     last_ns: int  # its last sign of life
     complete: bool  # the log goes back to its first call
-    is_dump: bool
     undated: bool  # a snapshot that does not say when it was taken
     why_unknown: str  # why its present state is not known, if it is not
     problems: tuple[str, ...]
@@ -211,8 +210,7 @@ def _state(log: RankLog) -> RankState:
         ended_ns=log.ended_ns,
         last_ns=log.last_ns,
         complete=log.complete,
-        is_dump=log.is_dump,
-        undated=log.is_snapshot and not len(log.events_of(Kind.HEARTBEAT).kind),
+        undated=not (log.process.shows.heartbeats or len(log.events_of(Kind.HEARTBEAT).kind)),
         why_unknown=_why_unknown(log),
         problems=tuple(log.problems),
     )

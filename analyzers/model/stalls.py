@@ -53,8 +53,8 @@ def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
         limit_s = _START_UP_LIMIT_S
     if not graph.is_overdue(wait, limit_s):
         return wait.call.failure is Failure.BROKEN and not stopped
-    state = graph.states[wait.call.rank]
-    if not (wait.certain or wait.holds_stream or state.is_dump or wait.call.failure is not None):
+    is_held = wait.certain or wait.holds_stream or wait.call.failure is not None
+    if graph.states[wait.call.rank].process.shows.waits and not is_held:
         return False
     # It may be stopped by another call that lacks a peer, or whose place in the queue is unsure.
     for executor in graph.executors[wait.call.rank]:

@@ -79,7 +79,7 @@ class WaitGraph:
     def _is_inside_call(self, thread: Executor) -> bool:
         """Whether a thread is held in a call that everyone has made, and did not freeze there."""
         waits = [gate.waits[thread.rank] for gate in thread.gates]
-        if thread.state.is_dump:  # gloo's list no members, so it may wait for an unknown one
+        if not thread.state.process.shows.waits:  # it may wait for a member that is not listed
             return bool(waits)
         longest_ns = max((wait.age_ns for wait in self.waits_for([thread]).values()), default=0)
         for wait in waits:

@@ -50,9 +50,7 @@ def _has_enough_steps(found: Delays, waited_ns: float) -> bool:
 
 def _enqueue_only(evidence: Evidence) -> str:
     """The line for `unchecked` on a trace without times of completion, with how to get them."""
-    remedy = "on GPUs, record with COLLTRACE_DEVICE_TIMING=1"
-    if evidence.trace.log(evidence.trace.ranks[0]).is_dump:
-        remedy = "on NCCL, run the job with TORCH_NCCL_ENABLE_TIMING=1"
+    remedy = evidence.trace.processes[evidence.trace.ranks[0]].shows.timing_remedy
     return (
         "stragglers: the times show only when calls were enqueued, not who waited for whom "
         f"({remedy})"

@@ -10,8 +10,8 @@ from colltrace.errors import ColltraceError
 from colltrace.report.text import plain
 from colltrace.trace import progress
 from colltrace.trace.catalog import find_segments
-from colltrace.trace.flight_recorder import find_dumps
-from colltrace.trace.writer import store
+from colltrace.trace.importers.registry import import_path
+from colltrace.trace.writer import noting, store
 
 
 @click.command()
@@ -28,14 +28,14 @@ def command(dumps: Path, folder: Path) -> None:
     if folder.is_dir() and find_segments(folder):
         raise ColltraceError(f"{folder} already holds a trace. Choose another folder.")
     with progress_bar():
-        sources, problems = find_dumps(dumps)
+        sources, problems = import_path(dumps)
         for problem in problems:
             click.echo(f"colltrace: {plain(problem)}", err=True)
         if not sources:
             raise ColltraceError(f"{dumps} holds no readable Flight Recorder dump")
         calls = 0
         for source in progress.track(sources, "Writing ranks"):
-            imported = source.noting(problems).in_memory()
+            imported = noting(source.in_memory(), problems)
             store(imported, folder)
             calls += len(imported.segment.calls.call)
     ranks = plural(len(sources), "rank")

@@ -21,6 +21,36 @@ def _mask(record: object, name: str, mask: Callable[[str], str]) -> None:
 
 
 @dataclass(frozen=True)
+class Capabilities:
+    """What a source of calls can show. Analyzers ask this, and never what the source is.
+
+    The defaults are a recorder's. A Flight Recorder dump lacks all four, so a rank whose dump just
+    stops has not died, and one with an open call may be blocked in it or running on.
+    """
+
+    heartbeats: bool = True  # it watched the process live, so that silence means a stop
+    waits: bool = True  # which calls a thread is blocked in
+    ending: bool = True  # how the process ended, so that a log without an end means a kill
+    exact_times: bool = True  # False: a call's times are moments at which somebody looked
+    noun: str = "trace"  # what people call one rank's file
+    timing_remedy: str = "on GPUs, record with COLLTRACE_DEVICE_TIMING=1"  # for missing times
+
+
+DUMP_CAPABILITIES = Capabilities(
+    heartbeats=False,
+    waits=False,
+    ending=False,
+    exact_times=False,
+    noun="dump",
+    timing_remedy="on NCCL, run the job with TORCH_NCCL_ENABLE_TIMING=1",
+)
+WRITER_CAPABILITIES = Capabilities(heartbeats=False)
+_RECORDER_CAPABILITIES = Capabilities()
+# For stored traces that name only their `framework`.
+_IMPLIED_CAPABILITIES = {"flight_recorder": DUMP_CAPABILITIES, "imported": WRITER_CAPABILITIES}
+
+
+@dataclass(frozen=True)
 class Process:
     """Who wrote a segment. A later record replaces it, as when MPI_Init reveals the rank."""
 
@@ -41,6 +71,7 @@ class Process:
     libraries: tuple[str, ...] = ()  # the file names of the communication libraries it has loaded
     settings: dict[str, str] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # checks that this source cannot support, for `unchecked`
+    capabilities: Capabilities | None = None  # None: implied by `framework`; read it as `shows`
     may_be_moving: bool = False  # a snapshot with no date, and no sign that the job stood still
     scheduler_host: str = ""  # the host's name for Slurm, as `sbatch --exclude` takes it
     pid_namespace: int = 0  # the inode of /proc/self/ns/pid
@@ -61,6 +92,13 @@ class Process:
             raise ValueError(f"rank {self.rank} of {self.world_size}: at most {MAX_RANKS} ranks")
         kept = {name: stored_value(name, value) for name, value in self.settings.items()}
         object.__setattr__(self, "settings", kept)
+
+    @property
+    def shows(self) -> Capabilities:
+        """What the source of this process's calls can show."""
+        if self.capabilities is not None:
+            return self.capabilities
+        return _IMPLIED_CAPABILITIES.get(self.framework, _RECORDER_CAPABILITIES)
 
 
 @dataclass(frozen=True)

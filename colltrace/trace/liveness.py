@@ -69,7 +69,7 @@ class Probe:
 
 def probe(process: Process, claim: Path) -> Probe:
     """Ask the lock and this kernel about a process."""
-    if not process.pid:  # imported, so nothing was ever running
+    if not process.shows.heartbeats:  # nothing was ever running
         return Probe(LockState.UNAVAILABLE, is_gone=True)
     lock = try_lock(claim)
     if lock is LockState.HELD:

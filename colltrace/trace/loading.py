@@ -9,7 +9,7 @@ from colltrace.errors import ColltraceError
 from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PARTS
 from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.catalog import MAX_DEPTH, find_segments, missing_folders, read_catalog
-from colltrace.trace.flight_recorder import find_dumps
+from colltrace.trace.importers.registry import import_path
 from colltrace.trace.runs import choose_run, find_runs, twin_of
 from colltrace.trace.segments import FollowingReader, Listing, SegmentReader
 from colltrace.trace.sources import Source
@@ -36,7 +36,7 @@ class _Contents:
 
 
 def load(path: str | os.PathLike[str], *, run: str | None = None) -> Trace:
-    """Open a trace or Flight Recorder dumps, loose or packed. Takes the newest run by default."""
+    """Open a trace or an importer's files, loose or packed. Takes the newest run by default."""
     root = _root(Path(path))
     return _open(root, find_segments(root), run, SegmentReader())
 
@@ -91,11 +91,11 @@ def _read_folder(root: Path, segments: Listing, reader: SegmentReader) -> _Conte
 
 
 def _search(root: Path) -> _Contents:
-    """A packed trace or else dumps, from a path under which no segment lies loose."""
+    """A packed trace or else other tools' files, where no segment lies loose."""
     unpacked = UnpackedTrace()
-    dumps, problems = find_dumps(root, unpacked)
-    if dumps:
-        return _Contents(dumps, problems)
+    imported, problems = import_path(root, unpacked)
+    if imported:
+        return _Contents(imported, problems)
     if unpacked.folder is None:
         return _Contents([], problems, missing_folders(root, {}), misplaced=unpacked.misplaced)
     contents = _read_folder(unpacked.folder, find_segments(unpacked.folder), SegmentReader())

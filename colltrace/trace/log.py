@@ -98,16 +98,6 @@ class RankLog:
         return self.process.rank or 0
 
     @property
-    def is_dump(self) -> bool:
-        """Whether this is a Flight Recorder dump, which has the calls but not their process."""
-        return self.process.framework == "flight_recorder"
-
-    @property
-    def is_snapshot(self) -> bool:
-        """Whether no recorder watched the process, so that it has no heartbeats or samples."""
-        return self.is_dump or self.process.framework == "imported"
-
-    @property
     def complete(self) -> bool:
         """Whether every call from the process's first on is here."""
         return self._positions_are_indices and not self.lost_start

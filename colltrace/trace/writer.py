@@ -4,19 +4,30 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from colltrace.errors import ColltraceError
 from colltrace.format.journal import Kind
+from colltrace.format.lines import to_line
 from colltrace.format.parquet import write_segment
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.ranks import MAX_RANKS
-from colltrace.format.records import End, Frame, Process
+from colltrace.format.records import WRITER_CAPABILITIES, End, Frame, Process
 from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.sources import MemorySource
 from colltrace.trace.windows import WRITER_CAPTURE
 
 _PRIVATE = 0o600
+_MAX_NOTED = 8  # skipped files: every rank's header repeats them
+
+
+def noting(source: MemorySource, problems: list[str]) -> MemorySource:
+    """A source with the skipped files among its limits, for a trace that travels alone."""
+    limits = (*source.process.limits, *problems[:_MAX_NOTED])
+    process = replace(source.process, limits=limits)
+    lines = [to_line(process), *source.segment.lines[1:]]  # the first is its Process record
+    return MemorySource(process, replace(source.segment, lines=lines))
 
 
 def store(source: MemorySource, folder: Path) -> None:
@@ -157,6 +168,7 @@ class TraceWriter:
                 host=host,
                 clock=host,
                 capture=WRITER_CAPTURE,
+                capabilities=WRITER_CAPABILITIES,
             )
             self._builders[rank] = SegmentBuilder(process)
         return self._builders[rank]

@@ -14,11 +14,11 @@ from colltrace.trace.log import ABSENT, RankLog
 
 
 def timed_on_device(log: RankLog, times: Times) -> Mask:
-    """Which calls have times that the recorder took on the device.
+    """Which calls have times that were taken on the device.
 
     A dump's do not count: they are moments at which torch's watchdog looked.
     """
-    if log.is_dump or not any(signature.queued for signature in log.signatures):
+    if not (log.process.shows.exact_times and any(s.queued for s in log.signatures)):
         return np.zeros(len(log), bool)
     return queued_calls(log) & ~times.untimed
 

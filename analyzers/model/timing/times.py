@@ -63,7 +63,7 @@ def times_of(log: RankLog) -> Times:
     if len({signature.thread for signature in log.signatures}) > 1:
         # The rank goes on working while a helper thread is blocked.
         wait = np.where(_on_busiest_thread(log), wait, done)
-    if log.is_dump or any(signature.queued for signature in log.signatures):
+    if not log.process.shows.exact_times or any(signature.queued for signature in log.signatures):
         return _device_times(log, wait)
     return Times(start, np.minimum(wait, done), done, untimed)
 
@@ -96,8 +96,10 @@ def _last_start_before(start: Ints, done: Ints) -> Ints:
 
 
 def queued_calls(log: RankLog) -> Mask:
-    """Which calls only promise to run once they return: those on a device, and all of a dump."""
-    return log.per_call([signature.queued for signature in log.signatures]) | log.is_dump
+    """Which calls only promise to run once they return: all, where times are not exact."""
+    if not log.process.shows.exact_times:
+        return np.ones(len(log), bool)
+    return log.per_call([signature.queued for signature in log.signatures])
 
 
 def reached_ns(log: RankLog, what: Reached) -> Ints:

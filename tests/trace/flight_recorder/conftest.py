@@ -1,7 +1,7 @@
 import pytest
 
-from colltrace.trace.flight_recorder import importing
-from colltrace.trace.flight_recorder.parsing import parse
+from colltrace.trace.importers.flight_recorder import importing
+from colltrace.trace.importers.flight_recorder.parsing import parse
 
 
 @pytest.fixture

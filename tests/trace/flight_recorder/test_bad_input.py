@@ -14,12 +14,12 @@ import pytest
 
 import colltrace
 from colltrace.errors import ColltraceError
-from colltrace.trace import search_budget
-from colltrace.trace.flight_recorder import files, find_dumps
-from colltrace.trace.flight_recorder.dump import Dump
-from colltrace.trace.flight_recorder.files import DumpFile, read_dump_file
-from colltrace.trace.flight_recorder.sandbox import parse_all
-from colltrace.trace.search import Search
+from colltrace.trace.importers import search_budget
+from colltrace.trace.importers.flight_recorder import files, find_dumps
+from colltrace.trace.importers.flight_recorder.dump import Dump
+from colltrace.trace.importers.flight_recorder.files import DumpFile, read_dump_file
+from colltrace.trace.importers.flight_recorder.sandbox import parse_all
+from colltrace.trace.importers.search import Search
 from support.dumps import NcclJob, as_hook, as_json, as_pickle, hung_job
 
 ROUNDS = range(int(os.environ.get("FUZZ_ROUNDS", 1)))

@@ -11,7 +11,7 @@ import pytest
 
 import colltrace
 from colltrace.errors import ColltraceError
-from colltrace.trace.flight_recorder import find_dumps
+from colltrace.trace.importers.flight_recorder import find_dumps
 from support.dumps import MS, START_NS, NcclJob, as_json, as_pickle, hung_job, verdict
 
 STUCK = [("rank_stuck", [2])]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from colltrace.trace.flight_recorder.source import DumpSource
+    from colltrace.trace.importers.flight_recorder.source import DumpSource
     from colltrace.trace.unpacking import UnpackedTrace
 
 
@@ -17,6 +17,6 @@ def find_dumps(
     The files of a packed trace go to `trace`. If there are any, they count in place of dumps.
     """
     # Imported late, so that the processes that parse dumps start without pyarrow.
-    from colltrace.trace.flight_recorder.importing import import_dumps
+    from colltrace.trace.importers.flight_recorder.importing import import_dumps
 
     return import_dumps(path, trace)

@@ -13,8 +13,8 @@ from itertools import pairwise
 
 from colltrace.errors import ColltraceError
 from colltrace.format.ranks import MAX_RANKS, from_ranges
-from colltrace.trace.flight_recorder.dump import Dump, GroupUse, count_members, has_member
-from colltrace.trace.search import skipped
+from colltrace.trace.importers.flight_recorder.dump import Dump, GroupUse, count_members, has_member
+from colltrace.trace.importers.search import skipped
 
 _RankRule = Callable[[Dump], int | None]  # one way to tell a dump's rank
 _Parts = dict[str, list[Dump]]  # by a label

@@ -16,11 +16,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from colltrace.errors import ColltraceError, DamagedFileError
-from colltrace.trace.flight_recorder.dump import Dump
-from colltrace.trace.flight_recorder.parsing import parse
+from colltrace.trace.importers.flight_recorder.dump import Dump
+from colltrace.trace.importers.flight_recorder.parsing import parse
 
 if TYPE_CHECKING:
-    from colltrace.trace.flight_recorder.files import DumpFile
+    from colltrace.trace.importers.flight_recorder.files import DumpFile
 
 Parsed = Dump | str | None  # text says why the file is unreadable; None, that it is no dump
 

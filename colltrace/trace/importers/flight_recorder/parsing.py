@@ -10,8 +10,8 @@ import numpy as np
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ranks import MAX_RANKS, Ranges, to_ranges
-from colltrace.trace.flight_recorder.batches import to_calls
-from colltrace.trace.flight_recorder.dump import (
+from colltrace.trace.importers.flight_recorder.batches import to_calls
+from colltrace.trace.importers.flight_recorder.dump import (
     UNKNOWN,
     Dump,
     DumpCalls,
@@ -20,8 +20,8 @@ from colltrace.trace.flight_recorder.dump import (
     GroupUse,
     PackedCalls,
 )
-from colltrace.trace.flight_recorder.entries import Entry, read_entries
-from colltrace.trace.flight_recorder.vocabulary import natural, split_name, text
+from colltrace.trace.importers.flight_recorder.entries import Entry, read_entries
+from colltrace.trace.importers.flight_recorder.vocabulary import natural, split_name, text
 
 _VERSION_KEYS = {"version": "flight_recorder", "nccl_version": "nccl", "comm_lib_version": "nccl"}
 _SECTIONS = {"entries", "pg_config", "pg_status"}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colltrace.format.segment import Ints
-from colltrace.trace.flight_recorder.dump import (
+from colltrace.trace.importers.flight_recorder.dump import (
     UNKNOWN,
     Dump,
     DumpCalls,
@@ -20,7 +20,12 @@ from colltrace.trace.flight_recorder.dump import (
     GroupUse,
     PackedCalls,
 )
-from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, distinct_groups, is_counted
+from colltrace.trace.importers.flight_recorder.groups import (
+    JobGroup,
+    JobGroups,
+    distinct_groups,
+    is_counted,
+)
 
 # The local ids that a group has, on those ranks whose status has just these keys.
 _IdsOfPeers = dict[tuple[JobGroup, frozenset[int]], set[int]]

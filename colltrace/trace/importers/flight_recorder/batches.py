@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from colltrace.format.segment import Ints, Mask
-from colltrace.trace.flight_recorder.dump import (
+from colltrace.trace.importers.flight_recorder.dump import (
     UNFINISHED,
     UNKNOWN,
     CallKind,
@@ -23,8 +23,8 @@ from colltrace.trace.flight_recorder.dump import (
     DumpWriter,
     GroupStatus,
 )
-from colltrace.trace.flight_recorder.entries import DumpEntries
-from colltrace.trace.flight_recorder.vocabulary import BATCH, NO_CALLS
+from colltrace.trace.importers.flight_recorder.entries import DumpEntries
+from colltrace.trace.importers.flight_recorder.vocabulary import BATCH, NO_CALLS
 
 _BATCHING_FUNCTION = "batch_isend_irecv"
 _COLLECTIVE_PART = "_oop"  # ends the name of a part of an uneven all_gather or reduce_scatter

@@ -13,9 +13,20 @@ from statistics import median_low
 import numpy as np
 
 from colltrace.format.segment import Ints
-from colltrace.trace.flight_recorder.counters import StatusFacts
-from colltrace.trace.flight_recorder.dump import UNKNOWN, Dump, DumpCalls, Dumps, DumpWriter
-from colltrace.trace.flight_recorder.groups import JobGroup, JobGroups, distinct_groups, world_size
+from colltrace.trace.importers.flight_recorder.counters import StatusFacts
+from colltrace.trace.importers.flight_recorder.dump import (
+    UNKNOWN,
+    Dump,
+    DumpCalls,
+    Dumps,
+    DumpWriter,
+)
+from colltrace.trace.importers.flight_recorder.groups import (
+    JobGroup,
+    JobGroups,
+    distinct_groups,
+    world_size,
+)
 
 _SECOND = 1_000_000_000
 _NEVER = np.iinfo(np.int64).max

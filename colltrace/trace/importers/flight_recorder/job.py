@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from colltrace.format.ops import ANY
-from colltrace.format.records import Process
-from colltrace.trace.flight_recorder.counters import close_seq_gaps, read_status
-from colltrace.trace.flight_recorder.dump import UNKNOWN, Dump, Dumps, DumpWriter
-from colltrace.trace.flight_recorder.groups import (
+from colltrace.format.records import DUMP_CAPABILITIES, Process
+from colltrace.trace.importers.flight_recorder.counters import close_seq_gaps, read_status
+from colltrace.trace.importers.flight_recorder.dump import UNKNOWN, Dump, Dumps, DumpWriter
+from colltrace.trace.importers.flight_recorder.groups import (
     JobGroups,
     distinct_groups,
     join_groups,
     world_size,
 )
-from colltrace.trace.flight_recorder.moment import DumpMoment, JobMoment
-from colltrace.trace.flight_recorder.source import DumpSource, OwnGroup
-from colltrace.trace.search import skipped
+from colltrace.trace.importers.flight_recorder.moment import DumpMoment, JobMoment
+from colltrace.trace.importers.flight_recorder.source import DumpSource, OwnGroup
+from colltrace.trace.importers.search import skipped
 
 FRAMEWORK = "flight_recorder"
 
@@ -58,6 +58,7 @@ def job_sources(name: str, dumps: Dumps, problems: list[str]) -> list[DumpSource
             world_size=world,
             host=hosts.get(rank, ""),
             capture=FRAMEWORK,
+            capabilities=DUMP_CAPABILITIES,
             versions=dump.versions,
             limits=(*limits, *_own_limits(dump)),
             may_be_moving=moments[rank].may_be_moving,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from colltrace.format.ranks import Ranges, to_ranges
-from colltrace.trace.flight_recorder.dump import (
+from colltrace.trace.importers.flight_recorder.dump import (
     Dump,
     Dumps,
     GroupUse,

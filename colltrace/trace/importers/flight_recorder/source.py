@@ -1,6 +1,6 @@
 """One rank's dump as the log that analyzers read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,18 @@ from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.records import Group, Process
 from colltrace.format.segment import CallColumns, Events, Ints, Mask, Segment
 from colltrace.trace.builder import SegmentBuilder
-from colltrace.trace.flight_recorder.counters import StatusFacts
-from colltrace.trace.flight_recorder.dump import UNFINISHED, UNKNOWN, CallKind, Dump, DumpCalls
-from colltrace.trace.flight_recorder.moment import DumpMoment
+from colltrace.trace.importers.flight_recorder.counters import StatusFacts
+from colltrace.trace.importers.flight_recorder.dump import (
+    UNFINISHED,
+    UNKNOWN,
+    CallKind,
+    Dump,
+    DumpCalls,
+)
+from colltrace.trace.importers.flight_recorder.moment import DumpMoment
 from colltrace.trace.log import RankLog
 from colltrace.trace.sources import MemorySource
 
-_MAX_NOTED = 8  # skipped files: every rank's header repeats them
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -45,11 +50,6 @@ class DumpSource:
     def read(self) -> RankLog:
         """The rank's log."""
         return self.in_memory().read()
-
-    def noting(self, problems: list[str]) -> "DumpSource":
-        """This source with the skipped files among its limits, for a trace that travels alone."""
-        limits = (*self.process.limits, *problems[:_MAX_NOTED])
-        return replace(self, process=replace(self.process, limits=limits))
 
     def in_memory(self) -> MemorySource:
         """The segment that a recorder would have written of these calls."""

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from colltrace.trace import progress
-from colltrace.trace.flight_recorder.dump import Dump
-from colltrace.trace.flight_recorder.files import read_dump_file
-from colltrace.trace.flight_recorder.job import job_sources
-from colltrace.trace.flight_recorder.launches import find_launches
-from colltrace.trace.flight_recorder.sandbox import parse_all
-from colltrace.trace.flight_recorder.source import DumpSource
-from colltrace.trace.search import Search, skipped
+from colltrace.trace.importers.flight_recorder.dump import Dump
+from colltrace.trace.importers.flight_recorder.files import read_dump_file
+from colltrace.trace.importers.flight_recorder.job import job_sources
+from colltrace.trace.importers.flight_recorder.launches import find_launches
+from colltrace.trace.importers.flight_recorder.sandbox import parse_all
+from colltrace.trace.importers.flight_recorder.source import DumpSource
+from colltrace.trace.importers.search import Search, skipped
 from colltrace.trace.unpacking import UnpackedTrace
 
 _NO_DUMP = "it is named like the dumps, but is empty or holds something else"

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from colltrace.errors import DamagedFileError
-from colltrace.trace.search import FoundFile
+from colltrace.trace.importers.search import FoundFile
 
 MAX_DUMP_BYTES = 256 << 20
 

@@ -1,0 +1,43 @@
+"""The list of importers, and the choice among them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from colltrace.trace.importers.flight_recorder import find_dumps
+from colltrace.trace.importers.search import SEARCH_ENDED
+from colltrace.trace.sources import MemorySource, Source
+from colltrace.trace.unpacking import UnpackedTrace
+
+
+class ImportedSource(Source, Protocol):
+    """One rank as an importer has found it."""
+
+    def in_memory(self) -> MemorySource:
+        """The segment that a recorder would have written."""
+
+
+Imported = tuple[Sequence[ImportedSource], list[str]]  # the ranks, and what had to be skipped
+Importer = Callable[[Path, UnpackedTrace | None], Imported]
+
+# The best evidence first: where a path holds several kinds of file, only the first is read.
+IMPORTERS: tuple[Importer, ...] = (find_dumps,)
+
+
+def import_path(
+    path: Path, trace: UnpackedTrace | None = None, importers: Sequence[Importer] = IMPORTERS
+) -> Imported:
+    """What the first importer that finds its files at a path makes of them.
+
+    The files of a packed trace go to `trace`. If there are any, nothing is imported.
+    """
+    problems: list[str] = []
+    for importer in importers:
+        sources, own = importer(path, trace)
+        if sources:
+            earlier = [line for line in problems if line != SEARCH_ENDED]
+            return sources, list(dict.fromkeys(earlier + own))
+        problems += own
+        if trace and trace.folder:
+            break
+    return [], list(dict.fromkeys(problems))
