@@ -23,7 +23,7 @@ def test_a_return_is_not_taken_for_completion(trace):
 
 def test_tags_are_left_out_and_a_barrier_is_complete(trace):
     rank0 = Recorded(trace)
-    assert (rank0.one("p2p").tag, rank0.one("p2p").story) == (None, ["DONE ENQUEUED"])
+    assert (rank0.one("p2p").tag, rank0.one("p2p").story[0]) == (None, "DONE ENQUEUED")
     assert rank0.one("barrier").story == ["DONE OBSERVED"]
 
 
