@@ -36,8 +36,6 @@ class Archive:
             self._offered = finished
             self._start_sealing(waiting)
 
-    tend = maintain
-
     def finish(self, finished: int) -> None:
         """Seal all that is left, before the process ends."""
         self._check_sealer(_SEALER_DEADLINE_S)

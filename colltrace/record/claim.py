@@ -105,8 +105,6 @@ class _SigtermDump:
         if _handler_address(signal.SIGTERM) == address:
             return  # the job displaced an earlier registration, which faulthandler does not know
         self._address = _handler_address(signal.SIGTERM)
-        # faulthandler restarts system calls, so a Python handler would wait for a blocked read.
-        signal.siginterrupt(signal.SIGTERM, True)
 
     def move(self, fd: int) -> None:
         """Dump to another descriptor from here on."""

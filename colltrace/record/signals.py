@@ -71,9 +71,6 @@ def received() -> list[Signalled]:
     for known in (*_STOPS, *_WARNINGS):
         if known in numbers:
             _latest[known] = Signalled(monotonic_ns(), known.name)
-    if signal.SIGTERM in numbers:
-        # faulthandler has just put its handler back, with the flag that restarts system calls.
-        signal.siginterrupt(signal.SIGTERM, True)
     return list(_latest.values())
 
 

@@ -21,10 +21,7 @@ from colltrace.record.threads import (
     hide_own_threads,
     is_own_thread,
     python_threads,
-    thread_name,
 )
-
-__all__ = ["STALL_NS", "Watchdog", "python_threads", "thread_name"]
 
 _MS = 1_000_000
 STALL_NS = 900 * _MS  # without a call; just under four ticks, so that a second's stall is sampled

@@ -77,7 +77,11 @@ class _Recording:
         self._stacks = Stacks(self._journal, refs=itertools.count(FIRST_PYTHON_STACK))
         self._handled = HandledExceptions(self._journal, self._stacks)
         self._watchdog = Watchdog(
-            self._journal, self._stacks, library.colltrace_last_call_ns, self._fail, [self._tend]
+            self._journal,
+            self._stacks,
+            library.colltrace_last_call_ns,
+            self._fail,
+            [self._maintain_archive],
         )
         self._callback = self._stack_of_call  # the library keeps no reference of its own
         if not self._attach(ctypes.py_object(self._callback)):
@@ -111,11 +115,11 @@ class _Recording:
         self._handled.note(name)
         return stack | IN_HANDLER
 
-    def _tend(self) -> None:
+    def _maintain_archive(self) -> None:
         """Seal and trim the segments that the library has finished."""
         archive = self._open_archive()
         if archive:
-            archive.tend(self._library.colltrace_finished_segments())
+            archive.maintain(self._library.colltrace_finished_segments())
 
     def _open_archive(self) -> Archive | None:
         """The process's archive; None until MPI_Init has given the process a name."""
