@@ -11,8 +11,11 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.timing.clocks import corrected_clocks
+from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.queries.findings import main_sides
 from colltrace.analyzers.wording.calls import payload
 from colltrace.format.records import Group, Signature
+from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, Call, RankLog
 from colltrace.trace.trace import Trace
 
@@ -20,10 +23,15 @@ OUTCOMES = ("done", "failed", "enqueued", "unfinished")
 
 
 def group_name(group: Group | None) -> str:
-    """What screens call a group; "" for a call on no valid group."""
+    """What screens call a group: its id, as in `stats` and pandas, and the name that findings use.
+
+    Such as "2:2,3 (tensor)", or just "default". A call on no valid group has "".
+    """
     if group is None:
         return ""
-    return group.name or group.id
+    if group.name in ("", group.id, group.id.partition(":")[0]):
+        return group.id
+    return f"{group.id} ({group.name})"
 
 
 def position_of_finding(finding: Finding, log: RankLog) -> int | None:
@@ -38,10 +46,21 @@ def position_of_finding(finding: Finding, log: RankLog) -> int | None:
     return log.position_of(finding.lane_key, finding.seq)
 
 
+def open_positions(evidence: Evidence, log: RankLog) -> Ints:
+    """The calls at which the wait-for graph has a rank's threads and devices."""
+    indices = []
+    for executor in evidence.derive(wait_graph).executors[log.rank]:
+        indices += [wait.call.index for wait in executor.heads]
+    positions = log.positions_of(np.array(indices, np.int64))
+    positions = positions[positions != ABSENT]
+    still_open: Ints = positions[log.done_ns[positions] == ABSENT]  # a live log may be newer
+    return still_open
+
+
 def disputed_calls(trace: Trace, finding: Finding, limit: int) -> list[Call]:
-    """The call at which a finding begins, on the first rank of each of its first `limit` sides."""
+    """The call at which a finding begins, on the first rank of each of its `limit` main sides."""
     ranks: list[int] = []
-    for side in finding.sides:
+    for side in main_sides(finding, limit):
         ranks += side.ranks[:1]
     recorded = [rank for rank in dict.fromkeys(ranks) if rank in trace.processes]
     calls = []
@@ -88,7 +107,7 @@ def flat_calls(evidence: Evidence, ranks: Sequence[int], max_calls: int) -> Flat
         codes = []
         for signature in log.signatures:
             codes.append(descriptions.setdefault(_description(log, signature), len(descriptions)))
-        columns = _columns(log)
+        columns = _columns(log, open_positions(evidence, log))
         columns["description"] = np.array(codes, np.int32)[log.calls.signature]
         columns["issued"] = clocks.shared(rank, log.calls.issued_ns) / 1e9
         parts.append(columns)
@@ -117,10 +136,11 @@ def _description(log: RankLog, signature: Signature) -> CallDescription:
     )
 
 
-def _columns(log: RankLog) -> dict[str, NDArray[Any]]:
-    """The columns that a rank's log gives by itself."""
-    is_done = log.done_ns != ABSENT
-    outcomes = [is_done, log.failed_ns != ABSENT, log.returned_ns != ABSENT]  # as in OUTCOMES
+def _columns(log: RankLog, held: Ints) -> dict[str, NDArray[Any]]:
+    """The columns of a rank's log. Calls at the positions `held` count as unfinished."""
+    is_done, is_enqueued = log.done_ns != ABSENT, log.returned_ns != ABSENT
+    is_enqueued[held] = False
+    outcomes = [is_done, log.failed_ns != ABSENT, is_enqueued]  # as in OUTCOMES
     return {
         "outcome": np.select(outcomes, [0, 1, 2], 3).astype(np.int8),
         "rank": np.full(len(log), log.rank, np.int32),

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.timing.arrays import Floats, group_sizes, row_hashes
-from colltrace.analyzers.model.timing.calls import CallTable, call_matrix, joined, number_operations
-from colltrace.analyzers.model.timing.clocks import Clocks, corrected_clocks
-from colltrace.analyzers.model.timing.delays import delays
+from colltrace.analyzers.model.timing.arrays import Floats
+from colltrace.analyzers.model.timing.calls import (
+    CallTable,
+    Needs,
+    SharedTimes,
+    call_matrix,
+    joined,
+    split_waiting,
+)
+from colltrace.analyzers.model.timing.clocks import corrected_clocks
 from colltrace.analyzers.model.timing.times import Times, times_of
+from colltrace.analyzers.queries.arrivals import ArrivalFold, Arrivals, operation_keys
+from colltrace.analyzers.queries.calls import open_positions
 from colltrace.format.ops import ANY
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
-
-# How much is read to learn whom the shown calls waited for, so that a click answers in seconds.
-_MAX_PARTNERS = 1024
-_MAX_PARTNER_CALLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,6 @@ class Spans:
     truncated: bool  # the range holds more calls than these
 
 
-class _Part(NamedTuple):
-    """Some of one rank's calls, as a `call_matrix`."""
-
-    rank: int
-    matrix: Ints
-
-
 @dataclass(frozen=True)
 class _Shown:
     """The calls of one rank that are shown, with the flags of their `Spans`."""
@@ -57,25 +53,6 @@ class _Shown:
     truncated: bool
 
 
-@dataclass(frozen=True)
-class _CallsOfOperations:
-    """The fold that finds all calls of some operations."""
-
-    keys: Ints  # of the operations, sorted
-
-    def map(self, log: RankLog) -> list[_Part]:
-        """One rank's calls in these operations."""
-        matrix = call_matrix(log, times_of(log), np.arange(len(log)))
-        keys = _operation_keys(CallTable(*matrix))
-        found = self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys
-        return [_Part(log.rank, matrix[:, found])]
-
-    def merge(self, left: list[_Part], right: list[_Part]) -> list[_Part]:
-        """The calls of both."""
-        left += right
-        return left
-
-
 def timeline(
     evidence: Evidence,
     ranks: Iterable[int],
@@ -83,19 +60,17 @@ def timeline(
     end_ns: float = math.inf,
     max_calls: int = 5000,
 ) -> dict[int, Spans]:
-    """The calls that overlap a range of shared time, for each of these ranks that left a file."""
-    trace, clocks = evidence.trace, evidence.derive(corrected_clocks)
-    shown, parts = {}, []
+    """The calls that overlap a range of shared time, for each of these ranks that left a file.
+
+    Every rank that takes part in them is read, so a call's spans are the same in any selection.
+    """
+    trace, shown = evidence.trace, {}
     for rank in dict.fromkeys(ranks):
         if rank in trace.processes:
-            shown[rank] = _select(trace.log(rank), clocks, start_ns, end_ns, max_calls)
-            parts.append(_Part(rank, shown[rank].matrix))
-    partners, all_read = _partners(evidence, shown)
-    parts += _calls_of_partners(evidence, shown, partners)
-    calls, part = joined([part.matrix for part in parts])
-    op, _ = number_operations(calls)
-    times = clocks.shared_times(calls, np.array([part.rank for part in parts], np.int64)[part], op)
-    lacks_member = (group_sizes(op) < calls.members) & all_read
+            shown[rank] = _select(evidence, trace.log(rank), start_ns, end_ns, max_calls)
+    calls, part = joined([one.matrix for one in shown.values()])
+    owners = np.array(list(shown), np.int64)[part]
+    times, lacks_member = _shared_times(evidence, calls, owners, _partners(shown.values()))
     result, first = {}, 0
     for rank, one in shown.items():
         own = slice(first, first + len(one.timed))
@@ -107,12 +82,7 @@ def timeline(
     return result
 
 
-def _operation_keys(calls: CallTable) -> Ints:
-    """For each call, a hash that the calls of its operation share."""
-    return row_hashes(calls.channel, calls.ordinal)
-
-
-def _select(log: RankLog, clocks: Clocks, start_ns: float, end_ns: float, limit: int) -> _Shown:
+def _select(evidence: Evidence, log: RankLog, start_ns: float, end_ns: float, limit: int) -> _Shown:
     """A rank's first `limit` calls in a range of shared time.
 
     A call that never ended lasts until it failed, or until the rank's last sign of life.
@@ -124,8 +94,10 @@ def _select(log: RankLog, clocks: Clocks, start_ns: float, end_ns: float, limit:
     hung_on_device = at_end & (log.device_start_ns != ABSENT) & (log.done_ns == ABSENT)
     timed = ~untimed | hung_on_device
     hung = timed & (done == ABSENT) & ((log.wait_ns != ABSENT) | at_end)
+    hung[open_positions(evidence, log)] = True
     end = np.select([failed, hung], [log.failed_ns, log.last_ns], default=done)
     times = Times(start, np.where(done == ABSENT, start, wait), end, untimed)
+    clocks = evidence.derive(corrected_clocks)
     first, last = clocks.shared(log.rank, np.array([start, np.maximum(start, end)]))
     inside = np.flatnonzero((last >= start_ns - 1) & (first <= end_ns))
     kept = inside[:limit]
@@ -133,38 +105,52 @@ def _select(log: RankLog, clocks: Clocks, start_ns: float, end_ns: float, limit:
     return _Shown(log, call_matrix(log, times, kept), finished, timed[kept], len(inside) > limit)
 
 
-def _partners(evidence: Evidence, shown: dict[int, _Shown]) -> tuple[list[int], bool]:
-    """The ranks that the shown ones meet, and whether that is all: if too many, the slowest."""
-    ranks: set[int] = set()
-    most_calls = 1
-    for one in shown.values():
-        most_calls = max(most_calls, len(one.timed))
-        for key in one.log.lanes:
-            if key.peer is None or key.peer == ANY:
-                ranks.update(one.log.groups_by_id[key.group].ranks)
-            else:
-                ranks.add(key.peer)
-    ranks &= evidence.trace.processes.keys()
-    room = min(_MAX_PARTNERS, _MAX_PARTNER_CALLS // most_calls)
-    if len(ranks) <= room:
-        return sorted(ranks), True
-    found = evidence.derive(delays)
-    worst = found.ranks[np.argsort(-found.delay_ns.sum(axis=1), kind="stable")].tolist()
-    return [rank for rank in worst if rank in ranks][:room], False
+def _partners(shown: Iterable[_Shown]) -> set[int]:
+    """The ranks that take part in the shown calls, with the shown ones."""
+    ranks, groups = set(), {}
+    for one in shown:
+        log = one.log
+        ranks.add(log.rank)
+        for number in np.unique(log.calls.signature[CallTable(*one.matrix).position]).tolist():
+            signature = log.signatures[number]
+            if signature.peer not in (None, ANY):
+                ranks.add(signature.peer)
+            elif signature.group in log.groups:
+                group = log.groups[signature.group]
+                groups[group.id] = group
+    for group in groups.values():
+        ranks.update(group.ranks)
+    return ranks
 
 
-def _calls_of_partners(
-    evidence: Evidence, shown: dict[int, _Shown], partners: list[int]
-) -> list[_Part]:
-    """The partners' calls that meet the shown calls, and are not shown themselves."""
-    calls, _ = joined([one.matrix for one in shown.values()])
-    keys = np.unique(_operation_keys(calls))
-    if not partners or not len(keys):
-        return []
-    parts = []
-    for rank, matrix in evidence.trace.fold(_CallsOfOperations(keys), partners):
-        if rank in shown:  # its own call in an operation may lie outside the range
-            known = CallTable(*shown[rank].matrix).position
-            matrix = matrix[:, ~np.isin(CallTable(*matrix).position, known)]
-        parts.append(_Part(rank, matrix))
-    return parts
+def _shared_times(
+    evidence: Evidence, calls: CallTable, owners: Ints, partners: set[int]
+) -> tuple[SharedTimes, Mask]:
+    """The times of these calls, and whether each one's operation lacks a member's call."""
+    clocks = evidence.derive(corrected_clocks)
+    start, wait, done = clocks.shared(owners, np.array([calls.start, calls.wait, calls.done]))
+    meets = (calls.ordinal != ABSENT) & (calls.members > 1)
+    keys, met_op = np.unique(operation_keys(calls)[meets], return_inverse=True)
+    op = len(keys) + np.arange(len(meets))  # a call that meets no other is an operation by itself
+    op[meets] = met_op
+    arrivals = Arrivals(op[:0], start[:0], start[:0])
+    if len(keys):
+        may_leave_early = meets & (calls.needs >= Needs.SOME)
+        asked = np.concatenate((np.arange(len(keys)), op[may_leave_early]))
+        deadlines = np.append(np.full(len(keys), np.inf), np.maximum(start, done)[may_leave_early])
+        fold = ArrivalFold(clocks, keys, asked, deadlines)
+        arrivals = fold.thinned(evidence.trace.fold(fold, partners))
+    came = np.bincount(arrivals.op, arrivals.weight, len(keys) + len(op))
+    lacks_member = np.maximum(came[op], 1) < calls.members
+    return _split_among(calls, op, (start, wait, done), arrivals), lacks_member
+
+
+def _split_among(
+    calls: CallTable, op: Ints, times: tuple[Floats, Floats, Floats], arrivals: Arrivals
+) -> SharedTimes:
+    """`split_waiting` for these calls, with each arrival as a further call that has no end."""
+    endless = np.full((len(CallTable._fields), len(arrivals.op)), ABSENT)
+    table, _ = joined([np.array(calls), endless])
+    _, ops = np.unique(np.concatenate((op, arrivals.op)), return_inverse=True)
+    start, wait, done = (np.concatenate((own, arrivals.start)) for own in times)
+    return split_waiting(table, ops, start, wait, done)

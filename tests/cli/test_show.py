@@ -9,7 +9,7 @@ def test_it_opens_at_the_first_divergence(cli):
 
 def test_a_cycle_shows_each_ranks_last_calls(cli):
     last = cli("show", SAMPLES / "even_odd").out.splitlines()[-1]
-    assert "group statistics #0" in last
+    assert "group 1:0-3 (statistics) #0" in last
     assert "group default #3" in last
 
 

@@ -1,9 +1,19 @@
+from dataclasses import replace
+from random import Random
+from unittest.mock import patch
+
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.queries import timeline as module
+from colltrace.analyzers.model.timing.clocks import sampled_times
+from colltrace.analyzers.model.timing.survey import sample
+from colltrace.analyzers.queries import arrivals
 from colltrace.analyzers.queries.timeline import timeline
 from colltrace.format.journal import Kind
+from support.layouts import seeded
 from support.loops import Loop
 from support.mesh import Job, Slow, simulate
 from support.programs import MS
@@ -17,9 +27,50 @@ def late_rank_2(style="blocking"):
     return loop
 
 
-@pytest.mark.parametrize("max_partners", [1, 4])
-def test_waiting_is_for_a_rank_that_is_neither_shown_nor_in_range(monkeypatch, max_partners):
-    monkeypatch.setattr(module, "_MAX_PARTNERS", max_partners)
+def leaving_early(random):
+    """Ranks come at random, and leave rooted calls whenever they like."""
+    loop = Loop(6)
+    for _ in loop.steps(5):
+        for op in ("broadcast", "reduce"):
+            for rank in loop.ranks:
+                loop.now[rank] += random.uniform(1, 20)
+                call = loop.issue(rank, op, 20, root=2)
+                loop.now[rank] += random.uniform(0.1, 15)
+                loop.event(rank, Kind.DONE, call)
+        loop.meet()
+    return loop.trace()
+
+
+def skewed_mesh(random):
+    job = Job(3, 2, 2, steps=4, jitter=0.3, skew_s=1, ranks_per_host=2, odd_rank=1)
+    return simulate(replace(job, seed=random.randrange(100))).trace()
+
+
+@seeded
+@given(
+    st.sampled_from([leaving_early, skewed_mesh]),
+    st.integers(0, 1000).map(Random),
+    st.sets(st.integers(0, 5), min_size=1),
+    st.lists(st.integers(0, 1000), min_size=2, max_size=2).map(sorted),
+    st.sampled_from([0, 1 << 20]),
+)
+def test_a_calls_split_depends_on_neither_the_ranks_nor_the_time_shown(
+    make, random, ranks, window_ms, room
+):
+    evidence = Evidence(make(random))
+    whole = timeline(evidence, evidence.trace.ranks)
+    with patch.object(arrivals, "_MIN_ROOM", room):
+        part = timeline(evidence, ranks, window_ms[0] * MS, window_ms[1] * MS)
+    for rank, own in part.items():
+        for name in ("start_ns", "ready_ns", "end_ns", "finished"):
+            assert (getattr(own, name) == getattr(whole[rank], name)[own.position]).all()
+    # It is also the split from which `stats` and the findings come.
+    sampled, times = evidence.derive(sample), evidence.derive(sampled_times)
+    for call in np.flatnonzero(times.ended):
+        assert whole[sampled.rank[call]].ready_ns[sampled.calls.position[call]] == times.ready[call]
+
+
+def test_waiting_is_for_a_rank_that_is_neither_shown_nor_in_range():
     spans = timeline(Evidence(late_rank_2().trace()), [0, 99], 101 * MS, 102 * MS)
     [own] = spans.values()
     assert own.position.tolist() == [2]
