@@ -32,7 +32,7 @@ KINDS = {
     "rank_stuck": FindingKind(view="waits"),
     "device_stalled": FindingKind("host", view="waits"),
     "call_stalled": FindingKind(view="waits"),
-    "rank_late": FindingKind(undecided=True, only_alone=True),
+    "rank_late": FindingKind(view="waits", undecided=True, only_alone=True),
     "standstill": FindingKind(view="waits", undecided=True, only_alone=True),
     "interrupted": FindingKind(only_alone=True),
     "restarted": FindingKind(),

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from colltrace.analyzers.finding import Finding, Report
+from colltrace.analyzers.queries.findings import findings_by_key
 
 # Makes a URL from fields of `Address`. Gives None where the page, being an export, has no such URL.
 Link = Callable[..., str | None]
@@ -25,22 +26,30 @@ class Address:
 
     trace: str = ""
     run: str = ""
+    launch: int = 0  # see RunKey
     paused: int = 0  # 1: a running job is not followed
     view: str = "verdict"  # the tab
-    finding: int | None = None  # the number of the finding whose evidence this is
+    finding: str = ""  # the key of the finding whose evidence this is
     group: str = ""
     lane: str = ""
     first: int | None = None  # the first seq or group that is shown
+    tail: int = 0  # 1: the last calls are shown instead, as they come
     width: int | None = None  # how many of them
     unfold: int | None = None  # a rank of the row whose ranks are listed one by one
     rank: int | None = None  # whose call is open: the one with this `seq`, or this index
     seq: int | None = None
     call: int | None = None
-    ranks: str = ""
     start: float | None = None  # seconds
     stop: float | None = None
-    filter: str = ""  # the grid's own JSON
+    delays: int = 0  # 1: `step` is as the figures on delay count them
+    page: int = 1  # of the grid
     sort: str = ""
+    # These hold what the user typed, so that a bad entry can be shown with its message.
+    goto: str = ""  # a call's number
+    ranks: str = ""
+    step: str = ""
+    search: str = ""  # for a group
+    filter: str = ""  # JSON: the text under each of the grid's headings
 
     @classmethod
     def parse(cls, search: str) -> "Address":
@@ -66,14 +75,11 @@ class Address:
 
     def fresh_href(self, **changes: Any) -> str:
         """The URL of the same trace and run with only these fields set."""
-        return Address(self.trace, self.run, self.paused).href(**changes)
+        return Address(self.trace, self.run, self.launch, self.paused).href(**changes)
 
     def finding_in(self, report: Report) -> Finding | None:
-        """The finding that the address names. Consequences are numbered after the findings."""
-        for number, finding in enumerate([*report.findings, *report.consequences]):
-            if number == self.finding:
-                return finding
-        return None
+        """The finding or consequence that the address names, if the report has it."""
+        return findings_by_key(report).get(self.finding)
 
 
 # The type of each field, without its None.

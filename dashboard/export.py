@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterator
+from datetime import datetime, timezone
 from html import escape
 from typing import Any
 
@@ -12,10 +13,20 @@ from plotly.offline import get_plotlyjs
 
 from colltrace import __version__
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.finding import Report
-from colltrace.dashboard.parts.blocks import ICON, STYLE, Node, box, span, spell_out
-from colltrace.dashboard.tabs import alignment, settings, stragglers, verdict, waits
-from colltrace.dashboard.tabs.verdict.findings import evidence_tab, size_of
+from colltrace.analyzers.finding import Finding, Report
+from colltrace.analyzers.queries.findings import findings_by_key
+from colltrace.dashboard.parts.blocks import (
+    ICON,
+    STYLE,
+    Node,
+    box,
+    flatten,
+    sentence,
+    span,
+    spell_out,
+)
+from colltrace.dashboard.tabs import alignment, calls, settings, stragglers, verdict, waits
+from colltrace.dashboard.tabs.verdict.findings import MAX_FINDINGS, evidence_tab, job_state, size_of
 from colltrace.report.text import plain
 
 _DRAW_FIGURES = """
@@ -49,37 +60,77 @@ def render(evidence: Evidence, report: Report) -> Iterator[str]:
 
 def _body(evidence: Evidence, report: Report) -> Node:
     """The header, the verdict, and the evidence below it."""
-    sections = _sections(evidence, report)
+    sections = _finding_sections(evidence, report) | _shared_sections(evidence, report)
 
-    def link(view: str = "", finding: int | None = None, **_: Any) -> str | None:
+    def link(view: str = "", finding: str = "", **place: Any) -> str | None:
         """A link from a finding to the section with its evidence. There are no other links."""
-        if finding is None or view not in sections:
+        if not finding or place:
             return None
-        return f"#{view}"
+        for name in (finding, view):
+            if name in sections:
+                return f"#{name}"
+        return None
 
-    facts = f"{size_of(report)} · run {report.run} · colltrace {__version__}"
     name = html.B(evidence.trace.path.name)
     columns = [box("column", panels, id=view) for view, panels in sections.items()]
+    facts = span("facts", _facts(evidence, report))
     return [
-        html.Header(box("bar", span("brand", "colltrace"), name, span("facts", facts))),
+        html.Header(box("bar", span("brand", "colltrace"), name, facts)),
         html.Main(box("column", verdict.verdict_panels(evidence, report, link), columns)),
     ]
 
 
-def _sections(evidence: Evidence, report: Report) -> dict[str, Node]:
-    """The panels that bear on this report, by the id of their section."""
-    tabs = set(map(evidence_tab, report.findings))
-    sections = {
-        "alignment": alignment.first_finding_panels(evidence, report),
-        "waits": waits.graph_panel(evidence, report),
-    }
+def _facts(evidence: Evidence, report: Report) -> str:
+    """What the page is of: the run, its size, whether it still ran, and when that was."""
+    run = f"run {report.run}"
+    if len(report.runs) > 1:
+        run += f", {report.runs.index(report.run) + 1} of {len(report.runs)} in its folder"
+    made = f"exported {datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC by colltrace {__version__}"
+    return " · ".join([run, size_of(report), job_state(evidence, report), made])
+
+
+def _finding_sections(evidence: Evidence, report: Report) -> dict[str, Node]:
+    """The evidence of each finding that has a card, under a line that names it, by its key."""
+    keyed, count = list(findings_by_key(report).items()), len(report.findings)
+    sections = {}
+    for key, finding in [*keyed[:count][:MAX_FINDINGS], *keyed[count:][:MAX_FINDINGS]]:
+        panels = _own_panels(evidence, report, finding)
+        if panels:
+            words = span("severity", "evidence"), html.B(sentence(finding.summary))
+            sections[key] = [box(f"card banner {finding.severity}", *words), panels]
+    return sections
+
+
+def _own_panels(evidence: Evidence, report: Report, finding: Finding) -> list[Node]:
+    """The panels that are about one finding, its tab's first. Some tabs are the same for all."""
+    tab = evidence_tab(finding)
+    if tab in ("stragglers", "settings"):
+        return []
+    panels = [alignment.finding_panels(evidence, report, finding)]
+    if tab == "calls":
+        panels.insert(0, calls.disputed_panel(evidence, finding))
+    if tab == "waits":
+        panels.insert(0, waits.graph_panel(evidence, report, finding, _no_link))
+    return flatten(panels)
+
+
+def _shared_sections(evidence: Evidence, report: Report) -> dict[str, Node]:
+    """The panels that bear on the report as a whole, by the name of their tab."""
+    tabs = set(map(evidence_tab, [*report.findings, *report.consequences]))
+    sections = {}
+    if "waits" not in map(evidence_tab, report.findings):
+        sections["waits"] = waits.graph_panel(evidence, report, None, _no_link)
     if report.status != "ok":
         sections["stacks"] = waits.stacks_panel(evidence, report)
     if "stragglers" in tabs or report.status != "fault":
-        sections["stragglers"] = stragglers.straggler_panels(evidence, report)
+        sections["stragglers"] = stragglers.straggler_panels(evidence, report, _no_link)
     if "settings" in tabs:
         sections["settings"] = settings.settings_panel(evidence)
     return {name: panels for name, panels in sections.items() if panels is not None}
+
+
+def _no_link(**_: Any) -> None:
+    """The link of a panel that leads nowhere."""
 
 
 def _markup(node: Node) -> Iterator[str]:

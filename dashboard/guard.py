@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from flask import Flask, Response, request
 
+from colltrace.dashboard.proxy import PublicUrl
+
 TOKEN = "token"
 
 _POLICY = (
@@ -16,25 +18,36 @@ _POLICY = (
     "img-src 'self' data: blob:; font-src 'self' data:; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'"
 )
+_OTHER_HOST = (
+    "This dashboard does not answer to that host name. Use the printed address, "
+    "or behind a proxy, start it with --public-url."
+)
 _LOGIN = """<!DOCTYPE html><html lang="en"><title>colltrace</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark"><link rel="icon" href="data:,">
-<body style="font: 15px/1.5 system-ui, sans-serif; max-width: 34em; margin: 15vh auto">
+<body style="font: 15px/1.5 system-ui, sans-serif; max-width: 34em; margin: 15vh auto;
+padding: 1em">
 <h2>This dashboard needs its token</h2>
 <p>It is at the end of the address that <code>colltrace dashboard</code> printed.</p>
-<form>{view}<input name="token" type="password" size="40" aria-label="Token" autofocus>
+<form>{view}<input name="token" type="password" size="28" aria-label="Token" autofocus>
 <button>Open</button></form></body></html>"""
 
 
 class Guard:
-    """Admits a request that names this machine and brings the token, in its URL or its cookie."""
+    """Admits a request that names this machine or its proxy, and brings the token.
 
-    def __init__(self, token: str, host: str, port: int) -> None:
-        self._token = token
+    The token may be in the URL or in the cookie.
+    """
+
+    def __init__(self, token: str, host: str, port: int, public: PublicUrl | None = None) -> None:
+        self._token, self._public = token, public
         self._cookie = f"colltrace-{port}"  # browsers share a host's cookies among its ports
         self._names = {"localhost", host.lower()}
         self._is_local = host == "localhost" or _is_address(host, loopback_only=True)
         if not self._is_local:
             self._names.add(socket.gethostname().lower())
+        if public:
+            self._names.add(public.host)
 
     def protect(self, server: Flask, script_hashes: Iterable[str]) -> None:
         """Check every request to a server, and let its pages run only its own and these scripts."""
@@ -47,10 +60,8 @@ class Guard:
         """The answer that turns the current request away, or None to admit it."""
         host = request.headers.get("Host", "")
         if not self._is_own_host(host):
-            message = "This dashboard does not answer to that host name. Use the printed address."
-            return Response(message, 400, mimetype="text/plain")
-        origin = request.headers.get("Origin")
-        if origin is not None and origin.partition("://")[2] != host:
+            return Response(_OTHER_HOST, 400, mimetype="text/plain")
+        if not self._is_own_origin(request.headers.get("Origin"), host):
             return Response("Another site may not use this dashboard.", 403, mimetype="text/plain")
         if self._is_token(request.args.get(TOKEN)):
             return None
@@ -72,6 +83,12 @@ class Guard:
             return True
         return _is_address(name, loopback_only=self._is_local)
 
+    def _is_own_origin(self, origin: str | None, host: str) -> bool:
+        """Whether a request comes from the dashboard's own page. A proxy may have changed Host."""
+        if origin is None or origin.partition("://")[2] == host:
+            return True
+        return self._public is not None and origin == self._public.origin
+
     def _is_token(self, offered: str | None) -> bool:
         """Whether a text is the token. The time taken does not tell how near it came."""
         if offered is None:
@@ -81,11 +98,21 @@ class Guard:
     def _add_headers(self, response: Response, policy: str) -> Response:
         """Give a response the security headers, and the cookie if its URL held the token."""
         if self._is_token(request.args.get(TOKEN)):
-            response.set_cookie(self._cookie, self._token, httponly=True, samesite="Lax")
+            self._set_cookie(response)
         response.headers["Content-Security-Policy"] = policy
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers["Referrer-Policy"] = "same-origin"
         return response
+
+    def _set_cookie(self, response: Response) -> None:
+        """Have the browser keep the token, and send it to nobody else behind the same proxy."""
+        path, is_secure = "/", False
+        if self._public:
+            path = self._public.prefix.rstrip("/") or "/"
+            is_secure = self._public.origin.startswith("https:")
+        response.set_cookie(
+            self._cookie, self._token, path=path, secure=is_secure, httponly=True, samesite="Lax"
+        )
 
 
 def _is_address(name: str, *, loopback_only: bool) -> bool:

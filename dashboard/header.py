@@ -1,49 +1,92 @@
-"""What stands above every tab: the pickers, the state of the job, the tabs and the finding."""
+"""What stands above every tab: the pickers, the state of the job, the tabs and the verdict."""
 
 from dash import html
 
-from colltrace.analyzers.finding import Report
+from colltrace.analyzers.finding import Finding, Report
+from colltrace.analyzers.text import plural
 from colltrace.dashboard.address import Address
 from colltrace.dashboard.parts.blocks import Node, anchor, box, sentence, span
-from colltrace.dashboard.parts.controls import choice
+from colltrace.dashboard.parts.controls import changer, choice
 from colltrace.dashboard.tabs import TABS
-from colltrace.dashboard.tabs.verdict.findings import evidence_tab, size_of
+from colltrace.dashboard.tabs.verdict.findings import evidence_tab, job_state, size_of
+from colltrace.dashboard.traces import Analysis
+from colltrace.report.verdict import headline
+
+_STATUS_STYLES = {"ok": "clear"}  # the other words are styles themselves
 
 
 def header(
-    trace_names: list[str], address: Address, report: Report | None, error: str
+    trace_names: list[str], address: Address, analysis: Analysis | None, error: str
 ) -> list[Node]:
-    """The two bars at the top. `error` says why the report is out of date, if it is."""
+    """The bars at the top. `error` says why the analysis is out of date, if it is."""
+    report = analysis.report if analysis else None
     bar = box(
         "bar",
         anchor("brand", address.fresh_href(), "colltrace"),
         _trace_picker(trace_names, address),
         _run_picker(address, report),
-        box("facts", _facts(address, report, error)),
+        box("facts", _facts(address, analysis, error)),
         html.Button("Light / dark", id="theme", className="button"),
     )
     return [bar, html.Nav(_tab_links(address, report), className="bar")]
 
 
-def banner(address: Address, report: Report) -> Node:
-    """A line that keeps a finding in sight while the user looks at its evidence."""
-    finding = address.finding_in(report)
-    if finding is None:
+def notices(address: Address, analysis: Analysis, error: str) -> list[Node]:
+    """The lines above a tab: word of a newer run, and the verdict unless the tab is that."""
+    lines = [_newer_run_line(address, analysis, error)]
+    if address.view != "verdict":
+        lines.append(_verdict_line(address, analysis.report))
+    return list(filter(None, lines))
+
+
+def _newer_run_line(address: Address, analysis: Analysis, error: str) -> Node:
+    """An offer of the newest run, if this is an older one or its files have gone."""
+    newer = analysis.newer_runs
+    if error:
+        text = f"This page is no longer up to date: {error}"
+    elif newer:
+        text = f"This is the run {analysis.report.run}. A newer one has begun: {newer[-1]}."
+    else:
         return None
+    newest = anchor("link", Address(address.trace).href(), "Open the newest run →")
+    return box("card banner undecided newer", html.B(text), newest, role="status")
+
+
+def _verdict_line(address: Address, report: Report) -> Node:
+    """The finding whose evidence the user looks at, or else the report's first words."""
+    finding = address.finding_in(report) or next(iter(report.alarms), None)
+    text = finding.summary if finding else headline(report)
+    word: str = report.status
+    if finding is not None and report.status == "fault":
+        word = finding.severity
+    style, remark = _STATUS_STYLES.get(word, word), _remark(address, report, finding)
     return box(
-        f"card banner {finding.severity}",
-        span("severity", finding.severity),
-        html.B(sentence(finding.summary)),
+        f"card banner {style}",
+        span("severity", word),
+        span("summary", html.B(sentence(text)), " ", span("detail", remark)),
         anchor("link", address.fresh_href(), "← Back to the verdict"),
     )
 
 
+def _remark(address: Address, report: Report, shown: Finding | None) -> str:
+    """What else the verdict says, beside the finding that is shown of it."""
+    if address.finding and address.finding_in(report) is None:
+        return "The finding that led here is no longer in the verdict."
+    if shown in report.consequences:
+        return "This follows from an earlier failure."
+    others = [alarm for alarm in report.alarms if alarm is not shown]
+    if others:
+        return f"The verdict has {plural(len(others), 'more finding')}."
+    return ""
+
+
 def _trace_picker(names: list[str], address: Address) -> Node:
     """A list of the traces, or the name of the only one."""
-    if len(names) == 1:
-        return html.B(names[0])
+    chosen = address.trace or names[0]
+    if names == [chosen]:
+        return html.B(chosen)
     links = {Address(trace=name).href(): name for name in names}
-    return choice("Trace", links, Address(trace=address.trace or names[0]).href())
+    return choice("Trace", links, Address(trace=chosen).href())
 
 
 def _run_picker(address: Address, report: Report | None) -> Node:
@@ -54,19 +97,22 @@ def _run_picker(address: Address, report: Report | None) -> Node:
     return choice("Run", links, Address(address.trace, report.run).href())
 
 
-def _facts(address: Address, report: Report | None, error: str) -> Node:
+def _facts(address: Address, analysis: Analysis | None, error: str) -> Node:
     """The size of the trace, and whether the page follows its job."""
-    if report is None:
+    if analysis is None:
         return None
-    size = f"{size_of(report)} · "
+    size = f"{size_of(analysis.report)} · "
     if error:
-        return [size, f"no longer up to date: {error}"]
-    if not report.running:
-        return [size, "recording has ended"]
+        return [size, "no longer up to date"]
     if address.paused:
-        return [size, "paused · ", anchor("link", address.href(paused=0), "follow the job")]
+        return [size, "paused · ", changer("pause", "follow the job", paused=None)]
+    if not analysis.report.running:
+        return [size, job_state(analysis.evidence, analysis.report)]
+    # The style sheet shows one of these, as dashboard.js finds the page held or the server gone.
     live = span("live", span("dot"), "live")
-    return [size, live, " · ", anchor("link", address.href(paused=1), "pause")]
+    held = span("held", "held while you select, type or choose")
+    gone = span("gone", "no longer up to date")
+    return [size, live, held, gone, " · ", changer("pause", "pause", paused=1)]
 
 
 def _tab_links(address: Address, report: Report | None) -> list[Node]:
@@ -78,6 +124,7 @@ def _tab_links(address: Address, report: Report | None) -> list[Node]:
             dots.setdefault(evidence_tab(finding), dot)
     links = []
     for name, tab in TABS.items():
-        style = "view-tab current" if name == address.view else "view-tab"
-        links.append(anchor(style, address.fresh_href(view=name), tab.title, dots.get(name)))
+        current = {"aria-current": "page"} if name == address.view else {}
+        href = address.fresh_href(view=name)
+        links.append(anchor("view-tab", href, tab.title, dots.get(name), **current))
     return links

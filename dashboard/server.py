@@ -9,8 +9,10 @@ import socket
 import pandas  # noqa: F401
 from waitress.server import create_server
 
+from colltrace.dashboard.address import Address
 from colltrace.dashboard.app import create_app
 from colltrace.dashboard.guard import TOKEN, Guard
+from colltrace.dashboard.proxy import PublicUrl, bracketed
 from colltrace.dashboard.traces import TraceCache
 from colltrace.errors import ColltraceError
 
@@ -36,24 +38,33 @@ def listen(host: str, port: int | None) -> socket.socket:
 
 
 class Server:
-    """The app behind its guard, on a socket. `url` is its address, with a new token."""
+    """The app behind its guard, on a socket. It has a new token."""
 
-    def __init__(self, traces: TraceCache, listener: socket.socket, host: str) -> None:
+    def __init__(
+        self, traces: TraceCache, listener: socket.socket, host: str, public: PublicUrl | None
+    ) -> None:
         token, port = secrets.token_hex(24), listener.getsockname()[1]
-        name = _LOOPBACK_OF.get(host, host)
-        if ":" in name:
-            name = f"[{name}]"
-        self.url = f"http://{name}:{port}/?{TOKEN}={token}"
-        app = create_app(traces)
-        Guard(token, host, port).protect(app.server, app.csp_hashes())
+        origin, prefix = f"http://{bracketed(_LOOPBACK_OF.get(host, host))}:{port}", "/"
+        if public:
+            origin, prefix = public.origin, public.prefix
+        self._home, self._token = origin + prefix, token
+        app = create_app(traces, prefix)
+        Guard(token, host, port, public).protect(app.server, app.csp_hashes())
         # A browser asks for more files at once than there are threads, which is no cause to warn.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._server = create_server(
-            app.server,
+            public.without_prefix(app.server) if public else app.server,
             sockets=[listener],
             threads=_THREADS,
             max_request_body_size=_MAX_REQUEST_BYTES,
         )
+
+    def url(self, run: str) -> str:
+        """The address to open, with the token. It leads to this run, or else to the newest."""
+        search = Address(run=run).href()
+        if run:
+            search += "&"
+        return f"{self._home}{search}{TOKEN}={self._token}"
 
     def run(self) -> None:
         """Serve until Ctrl-C."""

@@ -1,28 +1,25 @@
-"""The traces that a dashboard offers, each kept up to date while its job runs."""
+"""The runs that a dashboard has open, each kept up to date while its job runs."""
 
-import os
 import threading
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.queries.delays import precompute_timing
+from colltrace.dashboard.folders import FileWatch, TraceFolder
 from colltrace.errors import ColltraceError
-from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PROCESSES
-from colltrace.trace.catalog import find_segments
-from colltrace.trace.loading import Follower, load
+from colltrace.live.monitor import Monitor
+from colltrace.trace.trace import Trace
 
 _MAX_OPEN_RUNS = 3  # each may hold some hundred megabytes
 # A larger trace does not stay in memory, so working ahead on it would read it all again.
 _MAX_PRECOMPUTED_CALLS, _MAX_PRECOMPUTED_RANKS = 2_500_000, 4096
-_MIN_PAUSE_S = 1.0
-_PAUSE_PER_READING = 4  # so that following takes at most a fifth of one core
+_REPLACED = "another launch has replaced this run's files."
 
 
 @dataclass(frozen=True)
@@ -34,33 +31,35 @@ class Analysis:
     taken_ns: int = field(default_factory=time.time_ns)
     cache: dict[str, Any] = field(default_factory=dict)  # what tabs keep between requests
 
+    @property
+    def newer_runs(self) -> list[str]:
+        """The runs in the same folder that began later, but for this job's own MPI or torch run."""
+        runs = self.report.runs
+        later = runs[runs.index(self.report.run) + 1 :]
+        return [run for run in later if run != self.evidence.trace.twin]
+
 
 class FollowedRun:
-    """One run of one trace, with its newest analysis. Several threads may use it."""
+    """One run of one trace, with its newest analysis. Several threads may use it.
 
-    def __init__(self, path: Path, run: str | None, options: Options) -> None:
-        self._path, self._options = path, options
-        self._follower = Follower(path, run)
+    Without a name, it takes the run that is newest at its first reading, and stays with that.
+    """
+
+    def __init__(self, path: Path, run: str, options: Options) -> None:
+        self._path, self._run, self._options = path, run, options
+        self._monitor = Monitor(path, options, run or None)
+        self._files = FileWatch(path)
         self._lock = threading.Lock()  # held while reading
-        self._analysis: Analysis | None = None
-        self._files: object = None  # those that the analysis is of
         self._next_reading = 0.0
-        self.error = ""  # why the analysis could not be refreshed
+        self.latest: Analysis | None = None
+        self.error = ""  # why the last reading gave no analysis
 
     def analysis(self) -> Analysis:
         """The newest analysis. Only the first call waits for the trace to be read."""
-        if self._analysis is not None:
-            return self._analysis
+        if self.latest is not None:
+            return self.latest
         with self._lock:
-            return self._analysis or self._read_first()
-
-    def version(self, analysis: Analysis | None = None) -> str:
-        """A text that changes when there is news to draw. Of the newest analysis by default."""
-        if analysis is None:
-            analysis = self._analysis
-        if analysis is None:
-            return self.error
-        return f"{analysis.taken_ns} {self.error}"
+            return self.latest or self._read_first()
 
     def refresh(self) -> None:
         """Read what is new, if it is time to, and if no other thread is doing so."""
@@ -69,21 +68,32 @@ class FollowedRun:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            began = time.monotonic()
-            if self._may_have_changed():
+            if self._is_running() or self._files.has_changed():
                 self._read()
-            else:
-                self._schedule_next(began)
-        except (ColltraceError, OSError) as error:
-            self.error = str(error)
+        except (ColltraceError, OSError):
+            pass  # `error` says it
         finally:
             self._lock.release()
 
-    def _may_have_changed(self) -> bool:
-        """Whether the job was still running, or files have come or gone since."""
-        if self._analysis is None or self._analysis.report.running:
+    def is_newest(self) -> bool:
+        """Whether a fresh reading of the folder's newest run would give the same."""
+        if self.latest is None:
             return True
-        return find_segments(self._path) != self._files
+        if self.error or self.latest.newer_runs:
+            return False
+        return not (self._is_running() or self._files.differs())
+
+    def is_other_launch(self, trace: Trace) -> bool:
+        """Whether a run of the same name shares no process with this. New dumps are only news."""
+        is_recorded = trace.processes[trace.ranks[0]].shows.heartbeats
+        if self.latest is None or not is_recorded:
+            return False
+        own = {process.started_wall_ns for process in self.latest.evidence.trace.processes.values()}
+        return own.isdisjoint(process.started_wall_ns for process in trace.processes.values())
+
+    def _is_running(self) -> bool:
+        """Whether the job ran at the last reading. Its journals grow with no change of size."""
+        return self.latest is not None and self.latest.report.running
 
     def _read_first(self) -> Analysis:
         """Read the trace, and do the slowest of what tabs ask for, so that no click waits."""
@@ -95,20 +105,29 @@ class FollowedRun:
 
     def _read(self) -> Analysis:
         """Read and judge the trace, and keep that as the newest analysis."""
-        began = time.monotonic()
+        self._files.remember()
         try:
-            files = find_segments(self._path)
-            evidence = Evidence(self._follower.load(), self._options)
-            self._analysis = Analysis(evidence, judge(evidence))
+            snapshot = self._monitor.snapshot()
+            if self.is_other_launch(snapshot.evidence.trace):
+                raise ColltraceError(_REPLACED)
+        except Exception as error:  # whatever it is, the page must not go on saying "live"
+            self.error = str(error) or type(error).__name__
+            raise
         finally:
-            self._schedule_next(began)
-        self._files, self.error = files, ""
-        return self._analysis
+            self._next_reading = time.monotonic() + self._monitor.pause_s
+        if not self._run:
+            self._run = snapshot.report.run
+            self._monitor = Monitor(self._path, self._options, self._run)
+        self.latest, self.error = Analysis(snapshot.evidence, snapshot.report), ""
+        return self.latest
 
-    def _schedule_next(self, began: float) -> None:
-        """Put off the next reading in proportion to the work done since `began`."""
-        now = time.monotonic()
-        self._next_reading = now + max(_MIN_PAUSE_S, _PAUSE_PER_READING * (now - began))
+
+class RunKey(NamedTuple):
+    """What an address calls a run. Empty names mean the first trace and its newest run."""
+
+    trace: str = ""
+    run: str = ""
+    launch: int = 0  # counts the launches that took one name in turn, in a folder that was emptied
 
 
 class TraceCache:
@@ -117,63 +136,43 @@ class TraceCache:
     A request chooses among them by name. It never gives a path.
     """
 
-    def __init__(self, path: Path, run: str | None, options: Options) -> None:
-        self._paths = find_traces(path)
+    def __init__(self, path: Path, options: Options) -> None:
+        self.folder = TraceFolder(path)
         self._options = options
-        self._open: OrderedDict[tuple[str, str], FollowedRun] = OrderedDict()
+        self._open: OrderedDict[RunKey, FollowedRun] = OrderedDict()
         self._lock = threading.Lock()
-        self.names = list(self._paths)
-        self._run_of_first = run or ""  # --run, which is about the first trace
 
-    def open(self, name: str = "", run: str = "") -> FollowedRun:
-        """A run of a trace: by default, the newest run of the first trace."""
-        if not name:
-            name = self.names[0]
-        if name not in self._paths:
-            raise ColltraceError(f"there is no trace named {name} here.")
-        if not run and name == self.names[0]:
-            run = self._run_of_first
-        key = name, run
+    def followed(self, key: RunKey) -> FollowedRun:
+        """The run that a key names. Nothing is read."""
+        key = key._replace(trace=self.folder.resolve(key.trace))
         with self._lock:
-            if key not in self._open:
-                self._open[key] = FollowedRun(self._paths[name], run or None, self._options)
-            self._open.move_to_end(key)
-            if len(self._open) > _MAX_OPEN_RUNS:
-                self._open.popitem(last=False)
-            return self._open[key]
+            followed = self._open.get(key)
+            if followed is None:
+                followed = FollowedRun(self.folder.path_of(key.trace), key.run, self._options)
+            self._keep(key, followed)
+        return followed
 
+    def open(self, key: RunKey) -> tuple[RunKey, FollowedRun]:
+        """The run that a key names, read; and the key that names it whatever is launched later."""
+        key = key._replace(trace=self.folder.resolve(key.trace))
+        if not key.run and not self.followed(key).is_newest():
+            with self._lock:
+                self._open.pop(key, None)
+        followed = self.followed(key)
+        trace = followed.analysis().evidence.trace
+        if key.run:
+            return key, followed
+        key = RunKey(key.trace, trace.run)
+        with self._lock:
+            # Someone may still be reading an earlier launch of that name.
+            while key in self._open and self._open[key].is_other_launch(trace):
+                key = key._replace(launch=key.launch + 1)
+            self._keep(key, followed)
+        return key, followed
 
-def find_traces(path: Path) -> dict[str, Path]:
-    """The traces in a folder of traces by name, or else the path itself."""
-    whole = {Path(os.path.abspath(path)).name or str(path): path}
-    if not path.is_dir():
-        return whole
-    if any((path / part).is_dir() for part in (CALLS, EVENTS, JOURNAL, PROCESSES)):
-        return whole
-    traces = {child.name: child for child in sorted(path.iterdir()) if _is_trace_folder(child)}
-    if not traces or _is_folder_per_node(path, next(iter(traces.values()))):
-        return whole
-    return traces
-
-
-def _is_trace_folder(path: Path) -> bool:
-    """Whether a path is a folder, not hidden, that holds a trace or dumps."""
-    if path.name.startswith(".") or not path.is_dir():
-        return False
-    try:
-        if not find_segments(path):
-            load(path)
-    except (ColltraceError, OSError):
-        return False
-    return True
-
-
-def _is_folder_per_node(path: Path, first_folder: Path) -> bool:
-    """Whether the ranks that the first folder lacks are in the others under `path`."""
-    try:
-        part = load(first_folder)
-        if len(part.ranks) == part.world_size:
-            return False
-        return len(load(path, run=part.run).ranks) > len(part.ranks)
-    except (ColltraceError, OSError):
-        return False
+    def _keep(self, key: RunKey, followed: FollowedRun) -> None:
+        """Keep a run as the last one used, and let the oldest go."""
+        self._open[key] = followed
+        self._open.move_to_end(key)
+        while len(set(self._open.values())) > _MAX_OPEN_RUNS:
+            self._open.popitem(last=False)

@@ -15,15 +15,21 @@ def groups_by_id(evidence: Evidence) -> dict[str, Group]:
     return evidence.derive(all_groups)
 
 
-def recorded_members(evidence: Evidence, group: str) -> list[int]:
-    """The ranks whose files know this group."""
-    states = evidence.survey(RankStates)
-    return [rank for rank, state in states.items() if group in state.groups]
+def members(evidence: Evidence, group: str) -> list[int]:
+    """A group's ranks, whether or not they ever called on it or left a file."""
+    ranks = set(groups_by_id(evidence)[group].ranks)
+    for rank, state in evidence.survey(RankStates).items():
+        if group in state.groups:
+            ranks.add(rank)
+    return sorted(ranks)
 
 
 def calls_made(evidence: Evidence, rank: int, key: LaneKey) -> int:
     """How many calls a rank made in a lane, whether or not the trace still holds them."""
-    return evidence.survey(RankStates)[rank].reached.get(key, 0)
+    state = evidence.survey(RankStates).get(rank)
+    if state is None:
+        return 0
+    return state.reached.get(key, 0)
 
 
 def lane_lengths(evidence: Evidence) -> dict[LaneKey, int]:
@@ -65,16 +71,16 @@ def findings_by_lane(evidence: Evidence, findings: Iterable[Finding]) -> dict[La
     return found
 
 
-def first_disputed_call(report: Report, group: Group | None) -> tuple[LaneKey, int] | None:
-    """The lane and number of the first call that an alarm points at, in `group` if one is given."""
+def first_dispute(report: Report, group: Group | None) -> Finding | None:
+    """The first alarm that points at a call of a lane, in `group` if one is given."""
     for finding in report.alarms:
-        key, seq = finding.lane_key, finding.seq
-        if key is None or seq is None:
+        key = finding.lane_key
+        if key is None:
             continue
         if group is None:
             # A cycle runs through several groups, so no one lane shows it.
             if finding.precedence is not Precedence.CYCLE:
-                return key, seq
+                return finding
         elif key.group == group.id:
-            return key, seq
+            return finding
     return None

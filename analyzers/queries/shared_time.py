@@ -66,6 +66,12 @@ def time_shares(spans: Spans, edges: NDArray[Any]) -> tuple[NDArray[Any], NDArra
     return _share_covered(start, ready, edges), _share_covered(ready, end, edges)
 
 
+def enqueue_counts(spans: Spans, edges: NDArray[Any]) -> NDArray[Any]:
+    """How many calls of which only the enqueueing is known lie between each two `edges` seconds."""
+    counts, _ = np.histogram(spans.start_ns[spans.finished & ~spans.timed] / 1e9, edges)
+    return counts
+
+
 def _share_covered(starts: NDArray[Any], ends: NDArray[Any], edges: NDArray[Any]) -> NDArray[Any]:
     """How much of the time between each two edges at least one of the spans covers."""
     if not len(starts):

@@ -18,27 +18,42 @@ from colltrace.errors import ColltraceError
     help="The port to listen on. By default 8050, or any that is free.",
 )
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--public-url",
+    metavar="URL",
+    help="The address at which a proxy serves the dashboard. {port} stands for --port.",
+)
 @run_option
 @analysis_options
-def command(path: Path, port: int | None, host: str, run: str | None, **options: Any) -> None:
+def command(
+    path: Path, port: int | None, host: str, public_url: str | None, run: str | None, **options: Any
+) -> None:
     """Explore a trace, or a folder of traces, in the browser.
 
     Prints the address to open. It holds a token, without which nothing is served.
     """
+    from colltrace.dashboard.proxy import PublicUrl
     from colltrace.dashboard.server import Server, listen
-    from colltrace.dashboard.traces import TraceCache
+    from colltrace.dashboard.traces import RunKey, TraceCache
 
     with listen(host, port) as listener:
+        public = None
+        if public_url is not None:
+            public = PublicUrl.parse(public_url, listener.getsockname()[1])
         # The first trace is judged now, so that bad input ends the command with its message.
         with progress_bar():
-            traces = TraceCache(path, run, Options(**options))
+            traces = TraceCache(path, Options(**options))
+            was_empty = traces.folder.is_empty()
             try:
-                traces.open().analysis()
+                traces.open(RunKey(run=run or ""))
             except ColltraceError as error:
-                if len(traces.names) == 1:
+                if was_empty:
+                    say(f"nothing is in {path} yet. The page will show a trace once it is there.")
+                elif len(traces.folder.names) > 1:
+                    say(str(error))
+                else:
                     raise
-                say(str(error))
-        server = Server(traces, listener, host)
-        click.echo(server.url)
+        server = Server(traces, listener, host, public)
+        click.echo(server.url(run or ""))
         click.echo("Open that address in a browser. Ctrl-C stops the dashboard.", err=True)
         server.run()

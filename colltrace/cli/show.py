@@ -6,8 +6,9 @@ import click
 
 from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.queries.alignment import align
-from colltrace.analyzers.queries.lanes import first_disputed_call, groups_by_id, lane_lengths
+from colltrace.analyzers.queries.lanes import first_dispute, groups_by_id, lane_lengths, members
 from colltrace.analyzers.queries.listing import LastCalls
 from colltrace.analyzers.queries.ranks import chosen_ranks
 from colltrace.cli.common import path_argument, progress_bar, run_option
@@ -53,7 +54,7 @@ def command(
     """
     with progress_bar():
         evidence = Evidence(load(path, run=run))
-        chosen = chosen_ranks(ranks, evidence.trace.ranks)
+        chosen = chosen_ranks(ranks, evidence.trace)
         wanted = _chosen_group(evidence, group, seq)
         count = 2 * context + 1
         middle = None
@@ -64,11 +65,13 @@ def command(
             last_calls = LastCalls(count, op, wanted.id if wanted else None, step)
             table = listed_table(last_calls.of(evidence.trace, chosen), evidence.names)
         else:
-            key, middle_seq = middle
+            key, middle_seq, finding = middle
             title = evidence.names.group(groups_by_id(evidence)[key.group])
             first = max(0, middle_seq - context)
             seqs = range(first, first + count)
-            table = aligned_table(align(evidence.trace, key, seqs, chosen), seqs, evidence.names)
+            recorded = set(chosen).intersection(members(evidence, key.group))
+            rows = align(evidence.trace, key, seqs, recorded, finding) if recorded else []
+            table = aligned_table(rows, seqs, evidence.names)
     screen = console()
     screen.print(line(title, "bold"))
     if table.row_count:
@@ -98,20 +101,19 @@ def _chosen_group(evidence: Evidence, name: str | None, seq: int | None) -> Grou
 
 def _middle_call(
     evidence: Evidence, group: Group | None, seq: int | None
-) -> tuple[LaneKey, int] | None:
+) -> tuple[LaneKey, int, Finding | None] | None:
     """The lane and call to align around: the one asked for, the disputed one, or the group's last.
 
-    None where the ranks' last calls say more.
+    A disputed one comes with its finding. None where the ranks' last calls say more.
     """
+    if group is not None and seq is not None:
+        return LaneKey(group.id, Lane.COLLECTIVE), seq, None
+    finding = first_dispute(judge(evidence), group)
+    if finding and finding.lane_key and finding.seq is not None:
+        return finding.lane_key, finding.seq, finding
     if group is None:
-        return first_disputed_call(judge(evidence), None)
-    key = LaneKey(group.id, Lane.COLLECTIVE)
-    if seq is not None:
-        return key, seq
-    disputed = first_disputed_call(judge(evidence), group)
-    if disputed is not None:
-        return disputed
-    lengths = lane_lengths(evidence)
+        return None
+    key, lengths = LaneKey(group.id, Lane.COLLECTIVE), lane_lengths(evidence)
     if key not in lengths:
         return None
-    return key, lengths[key] - 1
+    return key, lengths[key] - 1, None

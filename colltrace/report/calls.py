@@ -60,6 +60,8 @@ def _aligned_cell(cell: AlignedCell | None) -> Text:
     if cell is None:
         return Text("-", "dim")
     text = _call_text(cell.call)
+    if cell.varies:
+        text.append(f"  [rank {cell.call.rank}'s sizes; the others' vary]", "dim")
     if cell.mark:
         text.stylize("bold red")
         text.append(f"  [{_MARKS.get(cell.mark, cell.mark)}]", "bold red")

@@ -11,12 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from colltrace.analyzers.finding import Finding, Report, Side
+from colltrace.analyzers.queries.findings import main_sides
 from colltrace.analyzers.queries.stacks import ShownFrame, shown_frames
 from colltrace.analyzers.rank_names import RankNamer
 from colltrace.analyzers.text import plural, verb
 from colltrace.format.columns import location
 from colltrace.report.text import plain
-from colltrace.report.verdict import CHECKS_IN_WORDS, headline
+from colltrace.report.verdict import CHECKS_IN_WORDS, headline, restart_advice
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 _STATUS_STYLES = {"ok": "bold green", "undecided": "bold blue"}
@@ -103,7 +104,7 @@ def _sides_table(finding: Finding, names: RankNamer, everything: bool) -> Table:
     culprits = set(finding.culprits)
     sides = finding.sides
     if not everything:
-        sides = _main_sides(sides, culprits)
+        sides = main_sides(finding, _MAX_SIDES)
     stacks = [_stack_lines(side, sides, everything) for side in sides]
     for side, stack, next_stack in zip(sides, stacks, [*stacks[1:], None], strict=True):
         style = "bold red" if culprits.issuperset(side.ranks) else "bold"
@@ -114,16 +115,6 @@ def _sides_table(finding: Finding, names: RankNamer, everything: bool) -> Table:
     if len(sides) < len(finding.sides):
         table.add_row("...", plural(len(finding.sides) - len(sides), "more side"))
     return table
-
-
-def _main_sides(sides: tuple[Side, ...], culprits: set[int]) -> tuple[Side, ...]:
-    """The sides that fit: the culprits' first, then by size, and always the largest."""
-    if len(sides) <= _MAX_SIDES:
-        return sides
-    ranked = sorted(sides, key=lambda side: (culprits.isdisjoint(side.ranks), -len(side.ranks)))
-    largest = max(sides, key=lambda side: len(side.ranks))
-    kept = {*ranked[: _MAX_SIDES - 1], largest}
-    return tuple(side for side in sides if side in kept)
 
 
 def _stack_lines(side: Side, sides: Sequence[Side], everything: bool) -> list[Text]:
@@ -161,6 +152,10 @@ def _footer(report: Report, everything: bool) -> Iterator[Text]:
     if report.running:
         parts.append("the job is still running")
     yield line("; ".join(parts) + ".")
+    advice = restart_advice(report)
+    if advice:
+        words, command = advice
+        yield Text.assemble((f"{words}: ", "bold"), line(command))
     for gap in report.unchecked:
         yield Text.assemble(("not checked: ", "yellow"), line(gap))
     if len(report.runs) > 1:

@@ -2,6 +2,7 @@
 
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.kinds import CHECKS
+from colltrace.analyzers.text import verb
 
 CHECKS_IN_WORDS = f"{', '.join(CHECKS[:-1])} and {CHECKS[-1]}"
 
@@ -9,10 +10,23 @@ CHECKS_IN_WORDS = f"{', '.join(CHECKS[:-1])} and {CHECKS[-1]}"
 def headline(report: Report) -> str:
     """What follows the status of a report that has no alarm."""
     if report.status == "undecided":
-        return "ranks wait, but no fault is proven"
+        if any(finding.kind == "rank_late" for finding in report.findings):
+            return "ranks wait, but no fault is proven"
+        return "the job shows no progress, but no fault is proven"
     text = "no fault found"
     if report.unchecked:
         text += " in what could be checked"
+    if report.attempts:
+        text += " of the last attempt" if report.unchecked else " in the last attempt"
     if report.running:
         text += " so far"
     return text
+
+
+def restart_advice(report: Report) -> tuple[str, str] | None:
+    """Words on the hosts to leave out of a restart, and the command for that. None without any."""
+    hosts = report.action.exclude_hosts
+    if not hosts:
+        return None
+    words = f"restart without {verb(hosts, 'this host', 'these hosts')}"
+    return words, f"sbatch --exclude={','.join(hosts)}"

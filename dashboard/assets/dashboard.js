@@ -1,133 +1,125 @@
-/* Navigation. The URL is the only state: each control changes it, and the server draws from it. */
+/* The callbacks that run in the browser, which app.py wires up. */
 (() => {
+  window.dash_clientside ??= {};
   const MISSED_POLLS = 4; // then the server counts as gone
-  let visits = 0;
+  let polls = 0;
+  let requested = null; // the version that is being drawn
 
-  /* What the server draws from. The time makes each one a change. */
-  function visit(isNews) {
-    if (!isNews) visits += 1;
-    return { search: location.search, is_news: isNews, number: visits, time: Date.now() };
+  const grid = () => dash_ag_grid.getApiAsync("grid");
+
+  /* Whether the user is selecting, typing, choosing or dragging, which a new drawing would undo. */
+  function isHeld() {
+    const form = document.activeElement?.closest("form[data-value]");
+    if (form && form.querySelector("input").value !== form.dataset.value) return true;
+    if (document.querySelector(".choice [aria-expanded=true], .js-plotly-plot:active, .dragcover")) return true;
+    return !getSelection().isCollapsed;
   }
 
-  const redraw = (isNews = false) => dash_clientside.set_props("visit", { data: visit(isNews) });
-  const isDrawn = () => document.querySelector(".view")?.dataset.search === location.search;
-
-  /* A query string with some parameters changed. An empty value removes one. */
-  function withParameters(search, changes) {
-    const parameters = new URLSearchParams(search);
-    for (const [name, value] of Object.entries(changes)) {
-      if (value === "" || value == null) parameters.delete(name);
-      else parameters.set(name, value);
-    }
-    return `?${parameters}`;
+  const showHold = () => document.body.classList.toggle("is-held", isHeld());
+  for (const name of ["selectionchange", "input", "focusin", "focusout", "click"]) {
+    document.addEventListener(name, () => setTimeout(showHold));
   }
 
-  /* Moves to a URL without loading the page again. */
-  function go(href) {
-    const viewOf = (search) => new URLSearchParams(search).get("view");
-    if (viewOf(href) !== viewOf(location.search)) scrollTo(0, 0);
-    history.pushState(null, "", href);
-    redraw();
+  /* Opens the grid's call with this id, or closes the open one. The grid itself stays as it is. */
+  function openGridCall(rowId) {
+    const [rank, call] = rowId?.split(":") ?? [];
+    colltrace.amend({ rank, call });
+    dash_clientside.set_props("opened", { data: { search: location.search, time: Date.now() } });
   }
 
-  /* Puts into the URL what the page already shows, and draws nothing. */
-  function amend(changes) {
-    const view = document.querySelector(".view");
-    if (view && !isDrawn()) return; // the user has moved on
-    history.replaceState(null, "", withParameters(location.search, changes));
-    if (view) view.dataset.search = location.search;
-  }
-
-  // The cookie has taken over, so a copied address gives the view away but not the token.
-  amend({ token: null });
-  document.documentElement.dataset.theme = localStorage.getItem("colltrace-theme") ?? "";
-
-  function switchTheme() {
-    const root = document.documentElement;
-    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-    root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
-    localStorage.setItem("colltrace-theme", root.dataset.theme);
-  }
-
-  addEventListener("popstate", () => redraw());
-
-  addEventListener("click", (event) => {
-    if (event.target.closest("#theme")) return switchTheme();
-    const target = event.target.closest("a[href^='?'], [data-href], summary");
-    const href = target?.getAttribute("href") ?? target?.dataset.href;
-    if (!href || event.ctrlKey || event.metaKey || event.shiftKey) return;
-    if (target.dataset.href && !getSelection().isCollapsed) return; // the user is copying text
-    event.preventDefault();
-    go(href);
+  addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !event.target.matches("#grid .ag-cell")) return;
+    openGridCall(event.target.closest("[row-id]")?.getAttribute("row-id"));
   });
 
-  addEventListener("submit", (event) => {
-    event.preventDefault();
-    go(withParameters(event.target.dataset.base, Object.fromEntries(new FormData(event.target))));
+  addEventListener("click", async (event) => {
+    if (!event.target.closest("#detail .close")) return;
+    openGridCall(null);
+    const api = await grid();
+    const cell = api.getFocusedCell();
+    api.setFocusedCell(cell?.rowIndex ?? api.getFirstDisplayedRowIndex(), cell?.column ?? "rank");
   });
 
-  /* Whether the user is typing, choosing, dragging or selecting. */
-  const isInUse = () =>
-    document.querySelector("form:focus-within, .choice [aria-expanded=true], .js-plotly-plot:active, .dragcover") ||
-    !getSelection().isCollapsed;
+  dash_clientside.colltrace = {
+    begin: () => colltrace.visit(false),
 
-  window.dash_clientside = {
-    ...window.dash_clientside,
-    colltrace: {
-      begin: () => visit(false),
+    /* Puts the defaults that the server chose into the URL, unless the user has moved on. */
+    settle(shown) {
+      requested = null;
+      if (shown.visited === location.search) history.replaceState(null, "", shown.search);
+    },
 
-      /* Asks for news, unless drawing it would take something out of the user's hands. */
-      poll(tick, asked, answered) {
-        document.body.classList.toggle("lost", asked - answered >= MISSED_POLLS);
-        return document.hidden || isInUse() ? dash_clientside.no_update : asked + 1;
-      },
+    /* Asks for news. */
+    poll(tick, answer) {
+      document.body.classList.toggle("lost", polls - (answer?.number ?? 0) >= MISSED_POLLS);
+      showHold();
+      return document.hidden ? dash_clientside.no_update : ++polls;
+    },
 
-      /* Follows the link that was chosen from a drop-down list. */
-      choose() {
-        const [change, ...others] = dash_clientside.callback_context.triggered;
-        const isNew = change?.value && !document.querySelector(`[data-chosen="${CSS.escape(change.value)}"]`);
-        if (isNew && !others.length) go(change.value);
-      },
+    /* Draws a newer analysis. It is no input of the drawing: Dash would drop a click that came during a poll. */
+    showNews(answer, shown) {
+      if (!answer.version || answer.version === shown?.version) return;
+      if (requested || isHeld() || !colltrace.isDrawn()) return;
+      requested = answer.version;
+      setTimeout(() => (requested = null), 30_000); // in case the drawing never comes
+      colltrace.redraw(true);
+      if (!document.getElementById("grid")) return;
+      grid().then((api) => api.refreshInfiniteCache());
+      dash_clientside.set_props("opened", { data: { search: location.search, time: Date.now() } });
+    },
 
-      /* Opens the calls of the rank that was clicked. `meta` is the link, and customdata the rank. */
-      openRank(click, figure) {
-        const rank = [click?.points[0].customdata].flat()[0];
-        if (rank >= 0) go(withParameters(figure.layout.meta, { ranks: rank }));
-      },
+    /* Follows the link that was chosen from a drop-down list. */
+    choose() {
+      const [change, ...others] = dash_clientside.callback_context.triggered;
+      const isNew = change?.value && !document.querySelector(`[data-chosen="${CSS.escape(change.value)}"]`);
+      if (!isNew || others.length) return;
+      colltrace.focusNext(JSON.parse(change.prop_id.replace(/\.value$/, "")).choice);
+      colltrace.go(change.value);
+    },
 
-      /* Loads the dragged part of the timeline. `meta` holds each row's first rank, then one past the last. */
-      zoom(change, figure) {
-        const range = (axis) => [0, 1].map((end) => change?.[`${axis}.range[${end}]`]);
-        const [[start, stop], rows] = [range("xaxis"), range("yaxis")];
-        const changes = start === undefined ? {} : { start: start.toFixed(9), stop: stop.toFixed(9) };
-        if (rows[0] !== undefined) {
-          const edges = figure.layout.meta;
-          const row = (y) => Math.min(Math.max(Math.round(y), 0), edges.length - 2);
-          changes.ranks = `${edges[row(Math.min(...rows))]}-${edges[row(Math.max(...rows)) + 1] - 1}`;
-        }
-        if (Object.keys(changes).length) go(withParameters(location.search, changes));
-      },
+    /* Opens the calls of the rank that was clicked. `meta` is the link, and customdata the rank. */
+    openRank(click, figure) {
+      const rank = [click?.points[0].customdata].flat()[0];
+      if (rank >= 0) colltrace.go(colltrace.changed(figure.layout.meta, { ranks: rank }));
+    },
 
-      /* Keeps the grid's filters and order in the URL. */
-      rememberGrid(request) {
-        if (!request) return;
-        const filter = Object.keys(request.filterModel).length ? JSON.stringify(request.filterModel) : "";
-        amend({ filter, sort: request.sortModel.map((by) => `${by.colId}:${by.sort}`).join(",") });
-      },
+    /* Opens the timeline at the step and rank of the heat map's cell that was clicked. */
+    openStep(click, figure) {
+      const cell = click?.points[0];
+      if (cell) colltrace.go(colltrace.changed(figure.layout.meta, { step: cell.text, rank: cell.customdata }));
+    },
 
-      /* Keeps the clicked call in the URL, and asks for its card. */
-      openCall(click) {
-        if (!click?.rowId) return dash_clientside.no_update;
-        const [rank, call] = click.rowId.split(":");
-        amend({ rank, call });
-        return location.search;
-      },
+    /* Loads the time that was dragged over. */
+    zoom(change) {
+      const [start, stop] = [0, 1].map((end) => change?.[`xaxis.range[${end}]`] ?? change?.[`xaxis2.range[${end}]`]);
+      if (start === undefined) return;
+      colltrace.go(colltrace.changed(location.search, { start: start.toFixed(9), stop: stop.toFixed(9), step: null }));
+    },
 
-      /* Draws a newer analysis. It is no input of the drawing: Dash would drop a click that came during a poll. */
-      showNews() {
-        redraw(isDrawn());
-        if (document.getElementById("grid")) dash_ag_grid.getApiAsync("grid").then((api) => api.refreshInfiniteCache());
-      },
+    /* Keeps the grid's filters and order in the URL. */
+    rememberGrid(request) {
+      if (!request) return;
+      const typed = Object.entries(request.filterModel).map(([field, model]) => [field, model.filter]);
+      const filter = typed.length ? JSON.stringify(Object.fromEntries(typed)) : null;
+      colltrace.amend({ filter, sort: request.sortModel.map((by) => `${by.colId}:${by.sort}`).join(",") });
+    },
+
+    /* Keeps the grid's page in the URL. */
+    rememberPage(pages) {
+      if (pages) colltrace.amend({ page: pages.currentPage ? pages.currentPage + 1 : null });
+    },
+
+    /* Marks the grid's boxes whose text makes no sense, by their headings, and says why. */
+    markFilters(problems) {
+      for (const input of document.querySelectorAll("#grid .ag-floating-filter input")) {
+        const heading = input.getAttribute("aria-label").replace(/ Filter Input$/, "");
+        input.setAttribute("aria-invalid", heading in (problems ?? {}));
+      }
+      return Object.values(problems ?? {}).join(" ");
+    },
+
+    openCall(click) {
+      if (click?.rowId) openGridCall(click.rowId);
     },
   };
 })();

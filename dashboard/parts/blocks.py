@@ -60,9 +60,9 @@ def flatten(children: Iterable[Node]) -> list[Node]:
     return flat
 
 
-def card(title: str, about: str, *children: Node, style: str = "") -> Node:
-    """A panel with a title. `about` says how to read it."""
-    head: list[Node] = [html.H2(title)]
+def card(title: str, about: str, *children: Node, style: str = "", corner: Node = None) -> Node:
+    """A panel with a title, and a button in its `corner`. `about` says how to read it."""
+    head: list[Node] = [corner, html.H2(title)]
     if about:
         head.append(html.P(about, className="about"))
     return html.Section(flatten([head, *children]), className=f"card {style}".strip())

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from dash import html
 
+from colltrace.analyzers.queries.calls import group_name
 from colltrace.analyzers.text import duration
 from colltrace.dashboard.parts.blocks import Node, box, span, table
+from colltrace.dashboard.parts.excerpts import excerpt
 from colltrace.dashboard.parts.stacks import stack_lines
 from colltrace.format.columns import signature_row
 from colltrace.trace.log import ABSENT, Call
@@ -13,6 +15,7 @@ from colltrace.trace.symbols import resolve_frames
 
 _ARGUMENTS = {
     "op": "operation",
+    "group": "group",
     "api": "called as",
     "dtype": "type",
     "shapes": "shapes",
@@ -30,7 +33,6 @@ _ARGUMENTS = {
     "thread": "thread",
 }
 _SHARED_BY_SEND_AND_RECV = ("dtype", "shapes", "nbytes", "tag")  # the rest rightly differs
-_MAX_VALUE_LENGTH = 200  # the splits of a large group would fill the page
 
 
 def call_detail(titled_calls: Sequence[tuple[str, Call]]) -> Node:
@@ -64,7 +66,7 @@ def _argument_rows(calls: Sequence[Call], is_message: bool) -> list[list[Node]]:
         style = ""
         if len(set(values)) > 1 and not may_differ:
             style = "differs"
-        cells = [box(style, value or "none") for value in values]
+        cells = [box(style, excerpt(value, values) or "none") for value in values]
         rows.append([span("detail", heading), *cells])
     return rows
 
@@ -73,17 +75,8 @@ def _arguments(call: Call) -> dict[str, str]:
     """The text of each argument of a call; "" where it has none."""
     row = signature_row(call.signature, {}, {})
     row["is_async"] = "yes" if row["is_async"] else "no"
-    return {name: _value_text(row[name]) for name in _ARGUMENTS}
-
-
-def _value_text(value: object) -> str:
-    """An argument's value, cut short if it is long."""
-    if value is None:
-        return ""
-    text = str(value)
-    if len(text) > _MAX_VALUE_LENGTH:
-        return text[:_MAX_VALUE_LENGTH] + "…"
-    return text
+    row["group"] = group_name(call.group)
+    return {name: "" if row[name] is None else str(row[name]) for name in _ARGUMENTS}
 
 
 def _outcome(call: Call) -> Node:

@@ -21,20 +21,26 @@ from colltrace.dashboard.tabs import (
 from colltrace.dashboard.traces import Analysis
 
 
+def _as_given(analysis: Analysis, address: Address) -> Address:
+    """The address itself, for a tab that leaves nothing to a default."""
+    return address
+
+
 class Tab(NamedTuple):
-    """A tab's title, and the function that draws it."""
+    """A tab's title, the function that draws it, and the one that spells out its defaults first."""
 
     title: str
     draw: Callable[[Analysis, Address], Node]
+    settle: Callable[[Analysis, Address], Address] = _as_given
 
 
 # By the name that `Address.view` and `FindingKind.view` give them.
 TABS = {
     "verdict": Tab("Verdict", verdict.draw),
-    "alignment": Tab("Alignment", alignment.draw),
+    "alignment": Tab("Alignment", alignment.draw, alignment.settle),
     "waits": Tab("Waits", waits.draw),
     "timeline": Tab("Timeline", timeline.draw),
     "stragglers": Tab("Stragglers", stragglers.draw),
-    "calls": Tab("Calls", calls.draw),
+    "calls": Tab("Calls", calls.draw, calls.settle),
     "settings": Tab("Groups and settings", settings.draw),
 }

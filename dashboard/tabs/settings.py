@@ -10,14 +10,17 @@ from colltrace.analyzers.rank_names import RankNamer, compact
 from colltrace.analyzers.text import plural
 from colltrace.dashboard.address import Address
 from colltrace.dashboard.parts.blocks import Node, anchor, box, card, folded, more, red_tag, table
-from colltrace.dashboard.parts.controls import buttons
+from colltrace.dashboard.parts.controls import buttons, entry
+from colltrace.dashboard.parts.excerpts import excerpt
+from colltrace.dashboard.parts.typed import whole_number
 from colltrace.dashboard.traces import Analysis
 from colltrace.format.ops import Lane
 from colltrace.format.records import Group
+from colltrace.report.text import plain
 from colltrace.trace.log import LaneKey
 
 # What fits on a page that can still be read.
-_MAX_SETTINGS, _MAX_VALUES, _MAX_VALUE_LENGTH = 30, 5, 300
+_MAX_SETTINGS, _MAX_VALUES = 30, 5
 _GROUPS_PER_PAGE = 25
 _MAX_OWN_SETTINGS = 150
 
@@ -55,9 +58,13 @@ def _settings_table(settings: list[SettingValues], names: RankNamer) -> Node:
 
 def _setting_row(setting: SettingValues, names: RankNamer) -> list[Node]:
     """A setting's name, and each of its values with the ranks that have it."""
-    lines = []
-    for value, ranks in setting.values[:_MAX_VALUES]:
-        lines.append(box("frame", html.Code(_value_text(value)), names.label(ranks)))
+    lines, shown = [], setting.values[:_MAX_VALUES]
+    texts = [_value_text(value) for value, _ in shown]
+    for text, (_, ranks) in zip(texts, shown, strict=True):
+        short = excerpt(text, texts)
+        lines.append(box("frame", html.Code(short), names.label(ranks)))
+        if short != text:
+            lines.append(folded("whole value", html.Code(text)))
     return [
         box("who", setting.name, red_tag("must agree", setting.must_agree)),
         box("", lines, more(len(setting.values) - _MAX_VALUES, "values")),
@@ -70,21 +77,37 @@ def _value_text(value: str | None) -> str:
         return "not set"
     if not value:
         return '""'
-    return value[:_MAX_VALUE_LENGTH]
+    return value
 
 
 def _groups_card(evidence: Evidence, address: Address) -> Node:
-    """One page of the groups, the largest first."""
-    groups = sorted(groups_by_id(evidence).values(), key=lambda group: -len(group.ranks))
+    """One page of the groups that the user searches for, the largest first."""
+    everything = groups_by_id(evidence).values()
+    groups = [group for group in everything if _is_found(group, address.search)]
+    groups.sort(key=lambda group: -len(group.ranks))
     first = max(0, min(address.first or 0, len(groups) - 1))
     stop = min(first + _GROUPS_PER_PAGE, len(groups))
     rows = [_group_row(evidence, address, group) for group in groups[first:stop]]
+    count, problem = plural(len(everything), "group"), ""
+    if len(groups) < len(everything):
+        count = f"{len(groups):,} of {count}"
+    if address.search and not groups:
+        problem = f'no group has "{address.search}" in its id or name, or as a member.'
+    field = entry("Search", "search", address.search, "tensor, rank 3", ["first"], problem)
     return card(
         "Groups",
-        f"{plural(len(groups), 'group')}, the largest first.",
-        _pager(address, first, stop, len(groups)),
-        table(["Name", "Ranks", "Size", "Backend", "Collectives"], rows),
+        f"{count}, the largest first. Each has its id in colltrace stats and pandas, and its name.",
+        box("controls", field, _pager(address, first, stop, len(groups))),
+        table(["Group", "Ranks", "Size", "Backend", "Collectives"], rows, "groups"),
     )
+
+
+def _is_found(group: Group, search: str) -> bool:
+    """Whether a search names a group: by part of its id or name, or as "rank 3" by a member."""
+    words = search.strip().lower().removeprefix("group ")
+    if words.startswith("rank "):
+        return whole_number(words) in group.ranks
+    return words in plain(group_name(group)).lower()
 
 
 def _group_row(evidence: Evidence, address: Address, group: Group) -> list[Node]:
@@ -108,7 +131,7 @@ def _pager(address: Address, first: int, stop: int, count: int) -> Node:
     if stop < count:
         following = address.href(first=stop)
     links = {"← Previous": previous, "Next →": following}
-    return box("controls", buttons(f"{first + 1:,} to {stop:,}", links))
+    return buttons(f"{first + 1:,} to {stop:,}", links)
 
 
 def _first_rank_card(evidence: Evidence) -> Node:

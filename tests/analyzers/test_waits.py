@@ -1,6 +1,4 @@
 import colltrace
-from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.queries.overview import folded_waits
 from colltrace.format.journal import Kind
 from colltrace.format.records import Cut
 from support import programs as p
@@ -18,16 +16,6 @@ def test_waits_are_followed_across_groups_to_their_end():
     finding = only_alarm(analyzed([mesh(0), mesh(1), mesh(2), [stuck(5)]]))
     assert (finding.kind, finding.culprits, finding.blocked) == ("rank_stuck", (3,), (0,))
     assert finding.sides[0].stack[0].line == 5
-
-
-def test_the_graph_folds_like_ranks():
-    trace = p.trace_of(p.play([[SYNC]] * 7 + [[stuck(5)]]))
-    waits = folded_waits(Evidence(trace))
-    assert [(node.ranks, node.role) for node in waits.nodes] == [
-        (tuple(range(7)), "waiting"),
-        ((7,), "root"),
-    ]
-    assert waits.edges == [(0, 1)]
 
 
 def test_a_cycle_across_groups_is_printed():

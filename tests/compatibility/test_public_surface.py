@@ -15,7 +15,7 @@ FLAGS = {
     "show": "--group --seq --context --ranks --op --step --run",
     "run": f"--dir --kill-on-hang {ANALYSIS}",
     "watch": f"--run {ANALYSIS}",
-    "dashboard": f"--port --host --run {ANALYSIS}",
+    "dashboard": f"--port --host --public-url --run {ANALYSIS}",
     "stats": "--csv --json --run",
     "export": f"--format -o --output --run {ANALYSIS}",
     "seal": "--ended",

@@ -5,7 +5,12 @@ from colltrace.dashboard.address import Address
 
 def test_an_address_survives_its_own_link():
     address = Address(
-        trace="a&b c\udce9", view="timeline", finding=0, start=0.0, stop=1e-7, filter='{"é":1}'
+        trace="a&b c\udce9",
+        view="timeline",
+        finding="deadlock-0",
+        start=0.0,
+        stop=1e-7,
+        filter='{"é":1}',
     )
     assert Address.parse(address.href()) == address
 

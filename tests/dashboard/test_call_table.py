@@ -28,28 +28,41 @@ def keys(rows):
 @pytest.mark.parametrize(
     ("filters", "query"),
     [
-        ({"op": {"type": "contains", "filter": "REDUCE"}}, "op == 'all_reduce'"),
-        ({"op": {"type": "notEqual", "filter": "send"}}, "op != 'send'"),
-        ({"op": {"type": "notContains", "filter": "_"}}, "~op.str.contains('_')"),
-        ({"peer": {"type": "notEqual", "filter": 2}}, "peer.fillna(root).fillna(-9) != 2"),
-        ({"took": {"type": "greaterThanOrEqual", "filter": 0}}, "done_ns.notna()"),
-        ({"nbytes": {"type": "greaterThan", "filter": 1 << 22}}, "nbytes > 4194304"),
-        ({"outcome": {"type": "startsWith", "filter": "unf"}}, "done_ns.isna()"),
-        (
-            {
-                "rank": {"type": "inRange", "filter": 2, "filterTo": 4},
-                "step": {"type": "equals", "filter": 1},
-            },
-            "2 <= rank <= 4 and step == 1",
-        ),
-        ({"rank": {"type": "contains", "filter": "x"}, "nothing": {}}, "rank >= 0"),
+        ({"op": "REDUCE"}, "op == 'all_reduce'"),
+        ({"op": "=send"}, "op == 'send'"),
+        ({"op": "!_"}, "~op.str.contains('_')"),
+        ({"group": "tensor-2"}, "group == 'tensor-2'"),
+        ({"group": "(data)"}, "group.str.startswith('data')"),
+        ({"peer": "!=2"}, "peer.fillna(root).fillna(-9) != 2"),
+        ({"took": ">= 0"}, "done_ns.notna()"),
+        ({"nbytes": ">4,194,304"}, "nbytes > 4194304"),
+        ({"nbytes": "4,194,304"}, "nbytes == 4194304"),
+        ({"outcome": "unf"}, "done_ns.isna()"),
+        ({"rank": "2-4", "step": "step 1"}, "2 <= rank <= 4 and step == 1"),
+        ({"rank": "ranks 1,3-4"}, "rank in (1, 3, 4)"),
+        ({"rank": "1,024"}, "rank == 1"),
+        ({"peer": "all", "nothing": "x"}, "rank >= 0"),
     ],
 )
 def test_filters(trace, table, filters, query):
     expected = trace.calls().query(query, engine="python")
-    rows, count = table.page(filters, [], 0, 10_000)
+    rows, count, problems = table.page(filters, [], 0, 10_000)
     assert keys(rows) == keys(expected.to_dict("records"))
-    assert count == len(expected) > 0
+    assert (count, problems) == (len(expected), {})
+    assert count
+
+
+@pytest.mark.parametrize(("column", "decimals"), [("took", 3), ("issued", 4)])
+def test_a_time_is_found_as_it_is_printed(table, column, decimals):
+    for row in table.page({"outcome": "done"}, [], 0, 30).rows:
+        assert row in table.page({column: f"{row[column]:.{decimals}f}"}, [], 0, 10_000).rows
+
+
+@pytest.mark.parametrize("typed", ["x", ">", "1,", "1..", "9" * 30, "nan"])
+def test_a_bad_number_is_named_and_the_other_filters_hold(table, typed):
+    page = table.page({"step": typed, "rank": "3"}, [], 0, 10_000)
+    assert {row["rank"] for row in page.rows} == {3}
+    assert page.problems["step"].startswith(f'"{typed}" is no number')
 
 
 def test_sorting_by_several_columns_puts_blanks_last_and_pages(trace, table):
@@ -70,5 +83,5 @@ def test_it_holds_only_as_many_ranks_as_fit(trace):
 def test_a_rank_without_calls_gives_no_rows(tmp_path):
     trace = load(write_sealed(tmp_path, [builder_for(0, 1)]))
     table = GridRows(flat_calls(Evidence(trace), trace.ranks, 10))
-    filters = {"op": {"type": "contains", "filter": "x"}}
-    assert table.page(filters, [{"colId": "site", "sort": "asc"}], 0, 100) == ([], 0)
+    filters = {"op": "x"}
+    assert table.page(filters, [{"colId": "site", "sort": "asc"}], 0, 100) == ([], 0, {})

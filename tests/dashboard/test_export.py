@@ -52,6 +52,15 @@ def test_a_page_holds_the_verdict_and_its_evidence_without_any_script(exported):
 
 
 @pytest.mark.browser
+def test_a_page_fits_a_phone(exported):
+    page = exported("stuck_rank")
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator(".finding .primary").click()
+    expect(page.locator(".node.blamed")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.browser
 def test_a_page_draws_its_figures_offline(exported):
     expect(exported("straggler").locator("#stragglers")).to_contain_text("straggler: rank 2")
 

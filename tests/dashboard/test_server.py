@@ -1,7 +1,6 @@
 """Who is served, and what is said when nothing can be."""
 
 import gzip
-import http.client
 import socket
 import subprocess
 import sys
@@ -12,20 +11,9 @@ from flask import Flask
 
 from colltrace.dashboard.guard import Guard
 from colltrace.dashboard.server import listen
+from support.dashboard import fetch
 
 pytestmark = pytest.mark.job
-
-
-def fetch(url, path, method="GET", **headers):
-    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
-    try:
-        connection.request(
-            method, path, headers={k.replace("_", "-"): v for k, v in headers.items()}
-        )
-        response = connection.getresponse()
-        return response.status, response.headers, response.read()
-    finally:
-        connection.close()
 
 
 @pytest.fixture

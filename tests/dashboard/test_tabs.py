@@ -31,7 +31,7 @@ def test_the_first_screen_tells_the_even_odd_hang_and_leads_to_its_cycle(visitor
     expect(page.locator(".hint").first).to_be_in_viewport()
     expect(page.locator(".tile.culprit")).to_have_count(4)
     visitor.click(".finding .primary")
-    expect(page.locator(".node.cycle .who")).to_have_text(["ranks 0,2 (even)", "ranks 1,3 (odd)"])
+    expect(page.locator(".node.cycle .who")).to_contain_text(["0,2 (even)", "1,3 (odd)"])
     visitor.click("nav a:has-text('Alignment')")
     expect(page.locator(".alignment .missing")).to_contain_text("in all_reduce")
 
@@ -122,18 +122,30 @@ def test_pooling_keeps_one_slow_rank_in_the_delay_map(visitor):
     assert worst == [64, 77]
 
 
+def test_a_cell_of_the_delay_map_and_a_findings_step_lead_to_that_step_in_time(visitor):
+    page = visitor.go("trace=straggler&view=stragglers")
+    area = page.locator("#delay-map .nsewdrag").bounding_box()
+    page.mouse.click(area["x"] + area["width"] / 2, area["y"] + area["height"] * 5 / 8)
+    expect(page.locator("#timeline .x2tick")).to_contain_text(["step 20"])
+    assert parameters(page)["rank"] == "2"
+    visitor.go("trace=stuck_rank")
+    visitor.click("text=See step 5 in time")
+    expect(page.locator("#timeline .x2tick")).to_contain_text(["step 5"])
+
+
 def test_zooming_the_timeline_loads_single_calls(visitor):
-    page = visitor.go("trace=wide&view=timeline")
+    page = visitor.go("trace=wide&view=timeline&ranks=0-7,77")
     visitor.click("text=All calls")
     expect(page.locator(".view")).to_contain_text("too many to draw")
-    expect(page.locator(".view .legend")).to_contain_text("never finished")
+    expect(page.locator(".view .legend")).to_contain_text("unfinished")
     area = page.locator("#timeline .nsewdrag").bounding_box()
     page.mouse.move(area["x"] + 300, area["y"] + 100)
     page.mouse.down()
-    page.mouse.move(area["x"] + 380, area["y"] + 102, steps=4)
+    page.mouse.move(area["x"] + 380, area["y"] + 190, steps=4)
     page.mouse.up()
     expect(page.locator("#timeline .barlayer .trace")).to_have_count(2)
     assert 0 < float(parameters(page)["start"]) < float(parameters(page)["stop"])
+    assert parameters(page)["ranks"] == "0-7,77"
 
 
 def test_the_grid_filters_sorts_and_opens_a_call_and_the_address_keeps_it_all(visitor):
@@ -149,6 +161,77 @@ def test_the_grid_filters_sorts_and_opens_a_call_and_the_address_keeps_it_all(vi
     expect(page.locator("#grid [row-index='0'] [col-id=rank]")).to_have_text("101")
     expect(page.locator(".ag-paging-panel")).to_contain_text("1 to 100 of 128")
     expect(page.locator("#detail h2")).to_contain_text("Rank 101")
+    page.get_by_label("Next Page").click()
+    page.wait_for_url("**page=2**")
+    visitor.go(urlsplit(page.url).query)
+    expect(page.locator(".ag-paging-panel")).to_contain_text("101 to 128 of 128")
+    page.get_by_label("Ranks", exact=True).fill("even")
+    page.keyboard.press("Enter")
+    expect(page.locator(".ag-paging-panel")).to_contain_text("1 to 64 of 64")
+    page.get_by_label("Bytes Filter Input").fill("many")
+    expect(page.locator("#filter-problem")).to_contain_text('Bytes: "many" is no number')
+    expect(page.get_by_label("Bytes Filter Input")).to_have_attribute("aria-invalid", "true")
+
+
+def test_the_keyboard_reaches_a_call_and_closes_it_and_the_focus_stays(visitor):
+    page = visitor.go("trace=skip")
+    focused = page.locator(":focus")
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+            visitor.drawn()
+
+    def tab_to(selector):
+        for _ in range(40):
+            if page.evaluate("wanted => document.activeElement.matches(wanted)", selector):
+                return
+            page.keyboard.press("Tab")
+        pytest.fail(f"Tab does not lead to {selector}")
+
+    page.locator(".brand").focus()
+    tab_to("nav [href*=alignment]")
+    press("Enter")
+    expect(focused).to_have_text("Alignment")
+    tab_to("[href*='first=24']")
+    press("Enter", "Enter", "Enter")
+    expect(page.locator(".seq").first).to_have_text("call 32")
+    expect(focused).to_have_text("Later →")
+    tab_to(".cell")
+    press("ArrowRight", "ArrowDown", "Enter")
+    expect(page.locator(".opened h2")).to_have_text("Call 33")
+    expect(focused).to_have_attribute("data-focus", "call 33 of rank 2")
+    tab_to(".close")
+    press("Enter")
+    expect(page.locator(".opened")).to_have_count(0)
+    expect(focused).to_have_attribute("data-focus", "call 33 of rank 2")
+    page.get_by_label("Call", exact=True).fill("4,000")
+    press("Enter")
+    expect(page.locator("form:focus-within .problem")).to_contain_text("which has 0 to 39")
+
+    visitor.go("trace=skip&view=calls")
+    page.get_by_label("Rank Filter Input").focus()
+    press("Escape", "ArrowDown", "ArrowDown", "Enter")
+    expect(page.locator("#detail h2")).to_have_text("Rank 0, index 1")
+    press("Escape")
+    expect(page.locator("#detail")).to_be_hidden()
+    expect(focused).to_have_attribute("col-id", "rank")
+    assert "call" not in parameters(page)
+    tab_to("[aria-label='Next Page']")
+
+
+def test_the_verdict_and_the_waits_fit_a_phone(visitor):
+    page = visitor.go("trace=stuck_rank")
+    laptop = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 740})
+    try:
+        expect(page.locator(".did").first).to_be_in_viewport(ratio=1)
+        assert page.locator(".did").first.bounding_box()["width"] > 280
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        visitor.click(".finding .primary")
+        expect(page.locator(".node.blamed")).to_be_in_viewport(ratio=1)
+    finally:
+        page.set_viewport_size(laptop)
 
 
 def test_the_picker_opens_another_trace_and_explains_one_that_is_unreadable(visitor):
@@ -157,7 +240,7 @@ def test_the_picker_opens_another_trace_and_explains_one_that_is_unreadable(visi
         page.locator("header .choice button").first.click()
         page.get_by_role("option", name=name, exact=True).click()
         expect(page.locator("main")).to_contain_text(said)
-    assert parameters(page) == {"trace": "ring"}
+    assert parameters(page) == {"trace": "ring", "run": "run"}
 
 
 @pytest.mark.parametrize(
@@ -167,7 +250,7 @@ def test_the_picker_opens_another_trace_and_explains_one_that_is_unreadable(visi
         ("trace=skip&run=other", "no run named other"),
         ("trace=skip&view=other", "no view named"),
         ("trace=skip&view=alignment&group=other", "No collective call"),
-        ("trace=skip&view=alignment&first=-9&seq=999&rank=999&width=0&finding=9", "call 0"),
+        ("trace=skip&view=alignment&first=-9&seq=999&rank=999&width=0&finding=gone", "call 0"),
         ("trace=skip&view=timeline&start=500&stop=-1", "No call falls in this range"),
         ("trace=skip&view=calls&ranks=x", "no list of ranks"),
         ("trace=skip&view=calls&filter=[&sort=a:b&rank=1&call=999", "of 159"),
@@ -233,7 +316,7 @@ def test_a_wait_that_proves_nothing_is_undecided_and_leads_to_who_waits(visitor)
     expect(page.locator(".finding .severity").first).to_have_text("undecided")
     expect(page.locator(".finding.clear")).to_have_count(0)
     visitor.click(".undecided .button")
-    expect(page.locator(".node.root .who")).to_have_text("rank 1")
+    expect(page.locator(".node.root .who")).to_have_text("rank 1late")
 
 
 def test_sides_at_one_line_show_the_library_frames_at_which_they_part(visitor):

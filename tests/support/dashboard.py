@@ -1,5 +1,6 @@
 """A real dashboard process, and a real browser on it."""
 
+import http.client
 import os
 import shutil
 import subprocess
@@ -8,16 +9,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from playwright.sync_api import Browser, Page, Playwright
 
 _QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component-update"]
 _START_DEADLINE_S = 240
 PATIENCE_MS = 60_000
-_IS_DRAWN = """() => document.querySelector(".view")?.dataset.search === location.search
+# Dash listens to a figure's events only some time after Plotly has drawn it.
+_IS_DRAWN = """() => window.colltrace?.isDrawn?.()
     && !document.querySelector("[data-dash-is-loading=true], .view .ag-row-loading")
     && [...document.querySelectorAll(".view .dash-graph")].every(g => g.querySelector(".plot *"+
         ":is(image, path), .nsewdrag"))
+    && [...document.querySelectorAll(".view .js-plotly-plot")].every(
+        g => g._ev?.listenerCount("plotly_relayout") && g._fullLayout.width == g.clientWidth)
     && (!document.querySelector(".with-detail") || document.querySelector("#grid [row-id*=':']"))"""
 
 
@@ -36,6 +41,18 @@ def serving(path: Path, *arguments: str) -> Iterator[str]:
         finally:
             deadline.cancel()
             process.kill()
+
+
+def fetch(url, path, method="GET", **headers):
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
+    try:
+        connection.request(
+            method, path, headers={k.replace("_", "-"): v for k, v in headers.items()}
+        )
+        response = connection.getresponse()
+        return response.status, response.headers, response.read()
+    finally:
+        connection.close()
 
 
 def launch_chromium(playwright: Playwright) -> Browser | None:
@@ -72,7 +89,6 @@ class Visitor:
             return self.open(search)
         self.page.evaluate(
             """search => {
-                document.querySelector(".view").dataset.search = "leaving";
                 history.pushState(null, "", search);
                 dispatchEvent(new Event("popstate"));
             }""",

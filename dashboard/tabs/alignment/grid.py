@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from dash import html
 
@@ -28,6 +29,11 @@ _MARKS = {
 }
 
 
+def cell_name(key: CellKey) -> str:
+    """The name by which a cell keeps the keyboard's focus."""
+    return f"call {key.seq} of rank {key.rank}"
+
+
 @dataclass
 class AlignmentGrid:
     """A window of a lane as a CSS grid, which is filled line by line."""
@@ -51,7 +57,11 @@ class AlignmentGrid:
         classes = "alignment" if self._is_legible else "alignment dense"
         grid = box(classes, parts, style={"--columns": str(len(window.seqs))})
         key = legend((f"cell {mark}", text) for mark, text in _MARKS.items() if mark in used)
-        return [box("scroll", grid), more(len(window.rows) - len(rows), "rows"), key]
+        return [
+            box("scroll", grid),
+            more(len(window.rows) - len(rows), "rows; fewer columns fold more ranks"),
+            key,
+        ]
 
     @property
     def _is_legible(self) -> bool:
@@ -68,8 +78,8 @@ class AlignmentGrid:
         disputed, width = self.window.disputed, self.window.width
         if self._is_legible:
             if seq == disputed:
-                return box("seq disputed", f"▼ call {seq}")
-            return box("seq", f"call {seq}")
+                return box("seq disputed", f"▼ call {seq:,}")
+            return box("seq", f"call {seq:,}")
         if seq == disputed:
             return box("seq disputed", f"▼{seq}")
         if disputed is not None and abs(seq - disputed) <= width // _COLUMNS_PER_LABEL:
@@ -87,7 +97,8 @@ class AlignmentGrid:
         members = row.ranks[first : first + self._max_rows]
         lines = [heading, self._cells(row, [])]
         for rank in members:
-            lines += [box("ranks member", f"rank {rank}"), self._cells(row, [rank])]
+            own = self.window.own_row(row, rank)
+            lines += [box("ranks member", f"rank {rank}"), self._cells(own, [rank])]
         if len(members) < len(row.ranks):
             following = row.ranks[(first + len(members)) % len(row.ranks)]
             href = self.link(unfold=following)
@@ -103,7 +114,7 @@ class AlignmentGrid:
         else:
             text, href = "unfold", self.link(unfold=row.ranks[0])
         if href and len(row.ranks) > 1:
-            parts.append(anchor("link", href, text))
+            parts.append(anchor("link", href, text, **{"data-focus": f"row {row.ranks[0]}"}))
         return box("ranks", parts)
 
     def _cells(self, row: AlignedRow, owners: Sequence[int]) -> list[Node]:
@@ -111,38 +122,66 @@ class AlignmentGrid:
         rank = (owners or row.ranks)[0]
         open_seq = None
         if self.opened is not None and self.opened.rank in owners:
-            open_seq = self.opened.seq
+            open_seq, rank = self.opened.seq, self.opened.rank
         cells = []
         for seq, cell in zip(self.window.seqs, row.cells, strict=True):
             if cell is None:
                 cells.append(self._empty_cell(row, seq))
             else:
-                cells.append(self._call_cell(cell, CellKey(rank, seq), seq == open_seq))
+                key = CellKey(rank, seq)
+                cells.append(self._call_cell(cell, key, seq == open_seq, has_line=bool(owners)))
         return cells
 
-    def _call_cell(self, cell: AlignedCell, key: CellKey, is_open: bool) -> Node:
-        """A call, in the colour of all equal ones, as a link that opens it."""
+    def _call_cell(self, cell: AlignedCell, key: CellKey, is_open: bool, *, has_line: bool) -> Node:
+        """A call, in the colour of all equal ones, as a link that opens it.
+
+        Without `has_line`, it heads an unfolded row, whose first rank has a line of its own.
+        """
         marks = _marks(cell)
-        classes = ["cell", f"hue{self._hues[describe(cell.call.signature)]}", *marks]
+        classes = ["cell", f"hue{self._hues[_hue_key(cell.call)]}", *marks]
         if is_open:
             classes.append("open")
         words = []
         if self._is_legible:
             marks_in_words = ", ".join(marks).replace("skipped", "after a skip")
-            words = [_call_words(cell.call), span("marks", marks_in_words)]
+            words = [_call_words(cell), span("marks", marks_in_words)]
         href = self.link(rank=key.rank, seq=key.seq)
-        return anchor(" ".join(classes), href, words, title=f"call {key.seq}: {located(cell.call)}")
+        title = f"call {key.seq:,}: {located(cell.call)}"
+        if cell.varies:
+            title += f", as on rank {cell.call.rank}"
+        attributes: dict[str, Any] = {"title": title}
+        if href:  # Tab stops at one cell, and the arrow keys lead to the others
+            attributes |= {"data-seq": key.seq, "data-line": key.rank if has_line else ~key.rank}
+            attributes["data-focus"] = cell_name(key) if has_line else f"row's {cell_name(key)}"
+            attributes["tabIndex"] = 0 if key == self._first_stop else -1
+        return anchor(" ".join(classes), href, words, **attributes)
+
+    @cached_property
+    def _first_stop(self) -> CellKey | None:
+        """The cell at which Tab stops: the open one if it is in sight, or else the first."""
+        if self.opened is not None and self.window.compare(self.opened):
+            return self.opened
+        top = self.window.rows[0]
+        rank = top.ranks[0]
+        if self.opened is not None and self.opened.rank in top.ranks:
+            rank = self.opened.rank
+        for seq, cell in zip(self.window.seqs, top.cells, strict=True):
+            if cell is not None:
+                return CellKey(rank, seq)
+        return None
 
     def _empty_cell(self, row: AlignedRow, seq: int) -> Node:
         """A cell without a call. The first that ranks never made tells what they did instead."""
         made = self.window.calls_made(row)
         instead = []
-        if seq == made:
+        if seq == max(made, self.window.seqs[0]):
             instead = self.window.last_seen(row)
         words = []
         if self._is_legible:
-            why = html.B("not kept" if seq < made else "no call")
-            words = [why, *(span("", text) for text in instead)]
+            why = "not kept" if seq < made else "no call"
+            if not self.window.has_file(row):
+                why = "unknown"
+            words = [html.B(why), *(span("", text) for text in instead)]
         return box("cell missing", words, title=" at ".join(instead))
 
     @cached_property
@@ -154,7 +193,7 @@ class AlignmentGrid:
             for row in self.window.rows:
                 cell = row.cells[column]
                 if cell is not None:
-                    hues.setdefault(describe(cell.call.signature), len(hues) % _HUES)
+                    hues.setdefault(_hue_key(cell.call), len(hues) % _HUES)
         return hues
 
 
@@ -170,10 +209,19 @@ def _marks(cell: AlignedCell | None) -> list[str]:
     return marks
 
 
-def _call_words(call: Call) -> list[Node]:
+def _hue_key(call: Call) -> str:
+    """What calls of one colour share. The sizes of an uneven call rightly differ."""
+    if call.signature.uneven:
+        return call.signature.op
+    return describe(call.signature)
+
+
+def _call_words(cell: AlignedCell) -> list[Node]:
     """A call in three lines: its operation, its data, and its owner or else its line."""
-    signature = call.signature
+    call, signature = cell.call, cell.call.signature
     name, _, rest = describe(signature).partition(" ")
+    if cell.varies:
+        return [html.B(name), span("", "sizes vary by rank"), span("", site(call.frames))]
     if signature.owner:
         return [html.B(name), span("", payload(signature)), span("", signature.owner)]
     return [html.B(name), span("", rest), span("", site(call.frames))]

@@ -4,23 +4,27 @@ import json
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dash import html
+from dash import dcc, html
 from dash_ag_grid import AgGrid
 
-from colltrace.analyzers.finding import Report
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.queries.calls import disputed_calls, flat_calls
-from colltrace.analyzers.queries.ranks import chosen_ranks
 from colltrace.analyzers.rank_names import compact
 from colltrace.dashboard.address import Address
 from colltrace.dashboard.parts.blocks import Node, box, card, span
 from colltrace.dashboard.parts.call_detail import call_detail
-from colltrace.dashboard.parts.controls import ranks_entry
-from colltrace.dashboard.tabs.calls.table import NUMBER_FILTERS, TEXT_FILTERS, GridRows
+from colltrace.dashboard.parts.controls import close_button, rank_choice
+from colltrace.dashboard.tabs.calls.table import DECIMALS, GridRows
 from colltrace.dashboard.traces import Analysis
 
 _MAX_CALLS = 2_500_000  # as many as a trace keeps in memory
 _PAGE_ROWS = 100
 _CALLS_BEFORE_FINDING = 5
+_ABOUT = (
+    "Type under a heading to filter: a part of a text, or 12, >100 or 2-5. Click a heading to "
+    "sort, and a call to see its stack. The arrow keys and Enter do the same."
+)
 
 
 class _Column(NamedTuple):
@@ -28,53 +32,75 @@ class _Column(NamedTuple):
 
     heading: str
     width_px: int
-    holds: type
     meaning: str
-    decimals: int = 0
 
 
 _COLUMNS = {
-    "rank": _Column("Rank", 72, int, "Global rank"),
-    "call": _Column("Index", 76, int, "Counts all of this rank's calls"),
-    "step": _Column("Step", 70, int, "Training step"),
-    "group": _Column("Group", 92, str, "Process group or communicator"),
-    "seq": _Column("Call", 70, int, "The call's number in its group, as findings give it"),
-    "op": _Column("Operation", 112, str, "Operation"),
-    "payload": _Column("Data", 125, str, "Type and shape"),
-    "site": _Column("Site", 200, str, "The line of your code that made the call"),
-    "outcome": _Column("Outcome", 100, str, "unfinished: no completion was recorded"),
-    "owner": _Column("Made for", 110, str, "The model or layer"),
-    "nbytes": _Column("Bytes", 84, int, "This rank's input"),
-    "peer": _Column("Peer/root", 104, int, "The other rank, or the root; -1 is any"),
-    "issued": _Column("Issued, s", 102, float, "Since the start, on corrected clocks", decimals=4),
-    "took": _Column("Took, ms", 102, float, "From issue to completion", decimals=3),
+    "rank": _Column("Rank", 72, "Global rank"),
+    "call": _Column("Index", 76, "Counts all of this rank's calls"),
+    "step": _Column("Step", 70, "Training step"),
+    "group": _Column("Group", 130, "Its id in colltrace stats and pandas, and its name"),
+    "seq": _Column("Call", 70, "The call's number in its group, as findings give it"),
+    "op": _Column("Operation", 112, "Operation"),
+    "payload": _Column("Data", 125, "Type and shape"),
+    "site": _Column("Site", 200, "The line of your code that made the call"),
+    "outcome": _Column("Outcome", 100, "unfinished: no completion was recorded"),
+    "owner": _Column("Made for", 110, "The model or layer"),
+    "nbytes": _Column("Bytes", 84, "This rank's input"),
+    "peer": _Column("Peer/root", 104, "The other rank, or the root; -1 is any"),
+    "issued": _Column("Issued, s", 102, "Since the start, on corrected clocks"),
+    "took": _Column("Took, ms", 102, "From issue to completion"),
 }
+
+
+def settle(analysis: Analysis, address: Address) -> Address:
+    """The address; without ranks, on its finding's first culprit, from just before that begins."""
+    finding = address.finding_in(analysis.report)
+    if finding is None or address.ranks:
+        return address
+    recorded = analysis.evidence.trace.processes.keys()
+    ranks = recorded & finding.culprits or recorded & finding.parties
+    if not ranks:
+        return address
+    address = replace(address, ranks=str(min(ranks)))
+    first = finding.at.get(min(ranks), 0) - _CALLS_BEFORE_FINDING
+    if address.filter or first <= 0:
+        return address
+    return replace(address, filter=json.dumps({"call": f">={first}"}))
 
 
 def draw(analysis: Analysis, address: Address) -> Node:
     """The tab: a finding's calls if one is chosen, the grid, and the call that is open."""
-    address = _narrowed_to_finding(address, analysis.report)
-    wanted = chosen_ranks(address.ranks, analysis.evidence.trace.ranks)
-    held = _table(analysis, wanted).ranks
-    controls = [ranks_entry(address.ranks, address.fresh_href(view="calls"))]
-    if len(held) < len(wanted):
+    wanted, field = rank_choice(address.ranks, analysis.evidence.trace, ["page", "finding"])
+    table = _table(analysis, wanted)
+    controls = [field]
+    if len(table.ranks) < len(wanted):
         limit = f"The grid holds about {_MAX_CALLS:,} calls at once"
-        note = f"{limit}, now those of ranks {compact(held)}. Name others here."
+        note = f"{limit}, now those of ranks {compact(table.ranks)}. Name others here."
         controls.append(span("detail", note))
-    about = "Type under a heading to filter, click it to sort, and click a call to see its stack."
-    grid = card("Calls", about, box("controls", controls), _grid(address))
+    problem = html.Div(id="filter-problem", className="problem", role="alert")
+    passing = table.page(_filters(address), _order(address), 0, 0).passing
+    parts = [box("controls", controls), problem, dcc.Store("filter-problems")]
+    grid = card("Calls", _ABOUT, parts, _grid(address, passing))
     opened = html.Div(opened_call(analysis, address), id="detail")
-    return [_disputed_card(analysis, address), box("with-detail", grid, opened)]
+    disputed = disputed_panel(analysis.evidence, address.finding_in(analysis.report))
+    return [disputed, box("with-detail", grid, opened)]
 
 
-def rows(analysis: Analysis, address: Address, request: dict[str, Any]) -> dict[str, Any]:
-    """The answer to one of AG Grid's requests for a page."""
-    address = _narrowed_to_finding(address, analysis.report)
-    table = _table(analysis, chosen_ranks(address.ranks, analysis.evidence.trace.ranks))
+def rows(
+    analysis: Analysis, address: Address, request: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The answer to one of AG Grid's requests for a page, and by heading, any filter's problem."""
+    table = _table(analysis, rank_choice(address.ranks, analysis.evidence.trace).ranks)
     start = max(int(request["startRow"]), 0)
     sort = [key for key in request["sortModel"] if key["colId"] in _COLUMNS]
-    data, count = table.page(request["filterModel"], sort, start, start + _PAGE_ROWS)
-    return {"rowData": data, "rowCount": count}
+    filters = {field: str(model["filter"]) for field, model in request["filterModel"].items()}
+    page = table.page(filters, sort, start, start + _PAGE_ROWS)
+    problems = {}
+    for field, problem in page.problems.items():
+        heading = _COLUMNS[field].heading
+        problems[heading] = f"{heading}: {problem} That filter is left out."
+    return {"rowData": page.rows, "rowCount": page.passing}, problems
 
 
 def opened_call(analysis: Analysis, address: Address) -> Node:
@@ -85,38 +111,19 @@ def opened_call(analysis: Analysis, address: Address) -> Node:
     call = trace.log(address.rank).call_by_index(address.call)
     if call is None:
         return None
-    return card(f"Rank {address.rank}, index {address.call}", "", call_detail([("", call)]))
+    title = f"Rank {address.rank}, index {address.call}"
+    return card(title, "", call_detail([("", call)]), corner=close_button(None))
 
 
-def _disputed_card(analysis: Analysis, address: Address) -> Node:
-    """The card of the call at which the chosen finding begins, for up to two of its sides."""
-    finding = address.finding_in(analysis.report)
+def disputed_panel(evidence: Evidence, finding: Finding | None) -> Node:
+    """The card of the call at which a finding begins, for up to two of its sides; else None."""
     if finding is None:
         return None
-    calls = disputed_calls(analysis.evidence.trace, finding, 2)
+    calls = disputed_calls(evidence.trace, finding, 2)
     if not calls:
         return None
     titled = [(f"rank {call.rank}, index {call.index}", call) for call in calls]
     return card("The call at the fault, or last before it", "", call_detail(titled), style="opened")
-
-
-def _narrowed_to_finding(address: Address, report: Report) -> Address:
-    """The address of a finding's evidence: its first culprit's calls, from just before it begins.
-
-    Ranks or filters that the user has chosen stay.
-    """
-    finding = address.finding_in(report)
-    if finding is None or not finding.parties:
-        return address
-    if address.ranks:
-        return address
-    rank = min(finding.culprits or finding.parties)
-    address = replace(address, ranks=str(rank))
-    first = finding.at.get(rank, 0) - _CALLS_BEFORE_FINDING
-    if address.filter or first <= 0:
-        return address
-    near = {"call": {"filterType": "number", "type": "greaterThanOrEqual", "filter": first}}
-    return replace(address, filter=json.dumps(near))
 
 
 def _table(analysis: Analysis, ranks: list[int]) -> GridRows:
@@ -130,9 +137,18 @@ def _table(analysis: Analysis, ranks: list[int]) -> GridRows:
     return table
 
 
-def _grid(address: Address) -> Node:
-    """The empty grid, with the address's filters and order. It asks for its rows itself."""
-    state = {"filter": {"filterModel": _filters(address)}, "sort": {"sortModel": _order(address)}}
+def _grid(address: Address, row_count: int) -> Node:
+    """The empty grid, with the address's filters, order and page. It asks for its rows itself."""
+    models = {}
+    for field, typed in _filters(address).items():
+        models[field] = {"filterType": "text", "type": "contains", "filter": typed}
+    last_page = max(row_count - 1, 0) // _PAGE_ROWS
+    state = {
+        "filter": {"filterModel": models},
+        "sort": {"sortModel": _order(address)},
+        "pagination": {"page": min(max(address.page - 1, 0), last_page)},
+    }
+    leave_grid = {"function": "false"}  # or Tab would stop at each of a page's cells
     options = {
         "pagination": True,
         "paginationPageSize": _PAGE_ROWS,
@@ -140,9 +156,12 @@ def _grid(address: Address) -> Node:
         "cacheBlockSize": _PAGE_ROWS,
         "maxBlocksInCache": 2,
         "maxConcurrentDatasourceRequests": 1,
+        "suppressColumnVirtualisation": True,  # so that a filter out of sight can be marked
         "animateRows": False,
         "enableBrowserTooltips": True,
         "initialState": state,
+        "infiniteInitialRowCount": max(row_count, 1),
+        "tabToNextCell": leave_grid,
     }
     return AgGrid(
         id="grid",
@@ -157,16 +176,16 @@ def _grid(address: Address) -> Node:
     )
 
 
-def _filters(address: Address) -> dict[str, Any]:
-    """AG Grid's filter model from the address, without what makes no sense."""
+def _filters(address: Address) -> dict[str, str]:
+    """The text under each heading, from the address, without what makes no sense."""
     try:
         given = json.loads(address.filter).items()
     except (ValueError, AttributeError, RecursionError):
         return {}
     filters = {}
-    for field, condition in given:
-        if field in _COLUMNS and isinstance(condition, dict):
-            filters[field] = condition
+    for field, typed in given:
+        if field in _COLUMNS and isinstance(typed, str):
+            filters[field] = typed
     return filters
 
 
@@ -175,30 +194,27 @@ def _order(address: Address) -> list[dict[str, str]]:
     order = []
     for part in address.sort.split(","):
         field, _, direction = part.partition(":")
-        if direction in ("asc", "desc"):
+        if field in _COLUMNS and direction in ("asc", "desc"):
             order.append({"colId": field, "sort": direction})
     return order
 
 
 def _column_definition(field: str) -> dict[str, Any]:
-    """AG Grid's definition of a column."""
+    """AG Grid's definition of a column. Every filter is a text, which the server reads."""
     column = _COLUMNS[field]
-    if column.holds is str:
-        kind, tests = "agTextColumnFilter", TEXT_FILTERS
-    else:
-        kind, tests = "agNumberColumnFilter", NUMBER_FILTERS
     definition = {
         "field": field,
         "headerName": column.heading,
         "headerTooltip": column.meaning,
         "width": column.width_px,
         "suppressFloatingFilterButton": True,
+        "suppressHeaderFilterButton": True,
         "sortable": True,
-        "filter": kind,
+        "filter": "agTextColumnFilter",
         "floatingFilter": True,
-        "filterParams": {"filterOptions": tests, "maxNumConditions": 1, "inRangeInclusive": True},
+        "filterParams": {"filterOptions": ["contains"], "maxNumConditions": 1},
     }
-    if column.holds is float:
-        rounded = f"params.value == null ? '' : params.value.toFixed({column.decimals})"
+    if field in DECIMALS:
+        rounded = f"params.value == null ? '' : params.value.toFixed({DECIMALS[field]})"
         definition["valueFormatter"] = {"function": rounded}
     return definition

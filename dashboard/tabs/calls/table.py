@@ -1,34 +1,29 @@
 """The server's side of the grid of calls: filtering, sorting and paging as AG Grid asks."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from colltrace.analyzers.queries.calls import OUTCOMES, CallDescription, FlatCalls
+from colltrace.dashboard.tabs.calls.filters import matching_numbers, matching_texts
+from colltrace.errors import ColltraceError
 from colltrace.report.text import plain
 
-_Condition = Mapping[str, Any]  # of AG Grid's filter model: {"type": "lessThan", "filter": 3}
-_SortKey = Mapping[str, str]  # of its sort model: {"colId": "rank", "sort": "desc"}
+_SortKey = Mapping[str, str]  # of AG Grid's sort model: {"colId": "rank", "sort": "desc"}
 
-_NUMBER_TESTS = {
-    "equals": pc.equal,
-    "notEqual": pc.not_equal,
-    "lessThan": pc.less,
-    "lessThanOrEqual": pc.less_equal,
-    "greaterThan": pc.greater,
-    "greaterThanOrEqual": pc.greater_equal,
-}
-_TEXT_TESTS = {
-    "contains": pc.match_substring,
-    "notContains": lambda texts, part: pc.invert(pc.match_substring(texts, part)),
-    "equals": pc.equal,
-    "notEqual": pc.not_equal,
-    "startsWith": pc.starts_with,
-}
-NUMBER_FILTERS, TEXT_FILTERS = [*_NUMBER_TESTS, "inRange"], list(_TEXT_TESTS)
+DECIMALS = {"issued": 4, "took": 3}  # filters see a number as it is printed
+_RANK_COLUMNS = ("rank", "peer")
+
+
+class GridPage(NamedTuple):
+    """Some of the rows that pass the filters."""
+
+    rows: list[dict[str, Any]]
+    passing: int  # how many pass in all
+    problems: dict[str, str]  # by column, why its filter was left out
 
 
 class GridRows:
@@ -43,25 +38,32 @@ class GridRows:
         for name in CallDescription._fields:
             values = _described_values(calls.descriptions, name)
             self._columns[name] = pa.DictionaryArray.from_arrays(calls.description, values)
-        self._last: tuple[object, Any] = None, None  # a request and its rows: paging repeats it
+        # A request, with its rows and problems: paging repeats it.
+        self._last: tuple[object, Any, dict[str, str]] = None, None, {}
 
     def page(
-        self, filters: Mapping[str, _Condition], sort: Sequence[_SortKey], start: int, stop: int
-    ) -> tuple[list[dict[str, Any]], int]:
-        """These rows of those that pass the filters, in order; and how many pass."""
-        request, rows = self._last
+        self, filters: Mapping[str, str], sort: Sequence[_SortKey], start: int, stop: int
+    ) -> GridPage:
+        """These rows of those that pass, in order. `filters` holds what was typed, by column."""
+        request, rows, problems = self._last
         if request != (filters, sort):
-            rows = self._sorted(self._passing(filters), sort)
-            self._last = (filters, sort), rows
-        return pa.table(self._columns).take(rows[start:stop]).to_pylist(), len(rows)
+            passing, problems = self._passing(filters)
+            rows = self._sorted(passing, sort)
+            self._last = (filters, sort), rows, problems
+        shown = {}
+        for name, column in self._columns.items():
+            shown[name] = _as_printed(name, column.take(rows[start:stop]))
+        return GridPage(pa.table(shown).to_pylist(), len(rows), problems)
 
-    def _passing(self, filters: Mapping[str, _Condition]) -> Any:
-        """The numbers of the rows that meet every condition."""
-        passes = pa.repeat(True, len(self._columns["call"]))
-        for name, condition in filters.items():
-            if name in self._columns:
-                passes = pc.and_(passes, _meets(self._columns[name], condition))
-        return pc.indices_nonzero(passes)
+    def _passing(self, filters: Mapping[str, str]) -> tuple[Any, dict[str, str]]:
+        """The numbers of the rows that meet every filter, and the problems of those left out."""
+        passes, problems = pa.repeat(True, len(self._columns["call"])), {}
+        for name in filters.keys() & self._columns.keys():
+            try:
+                passes = pc.and_(passes, _meets(name, self._columns[name], filters[name]))
+            except ColltraceError as error:
+                problems[name] = str(error)
+        return pc.indices_nonzero(passes), problems
 
     def _sorted(self, rows: Any, sort: Sequence[_SortKey]) -> Any:
         """These rows in order, with blanks last."""
@@ -81,6 +83,13 @@ def _described_values(descriptions: list[CallDescription], name: str) -> Any:
     return pa.array(np.array(values, float), from_pandas=True)
 
 
+def _as_printed(name: str, column: Any) -> Any:
+    """A column with as many decimals as the grid prints."""
+    if name not in DECIMALS:
+        return column
+    return pc.round(column, DECIMALS[name])
+
+
 def _sortable(column: Any) -> Any:
     """Numbers that sort as a column does. For a dictionary, the rank of each row's value."""
     if not pa.types.is_dictionary(column.type):
@@ -89,34 +98,11 @@ def _sortable(column: Any) -> Any:
     return pc.if_else(column.dictionary.is_valid(), ranks, None).take(column.indices)
 
 
-def _meets(column: Any, condition: _Condition) -> Any:
-    """Which rows of a column meet a condition. A blank is only ever "not equal"."""
+def _meets(name: str, column: Any, typed: str) -> Any:
+    """Which rows of a column meet what was typed under its heading."""
     if pa.types.is_dictionary(column.type):
-        return _meets(column.dictionary, condition).take(column.indices)
+        return _meets(name, column.dictionary, typed).take(column.indices)
     if pa.types.is_string(column.type):
-        met = _test_texts(column, condition)
-    else:
-        met = _test_numbers(column.cast(pa.float64(), safe=False), condition)
-    if met is None:
-        return pa.repeat(True, len(column))
-    return met.fill_null(condition["type"] == "notEqual")
-
-
-def _test_texts(texts: Any, condition: _Condition) -> Any:
-    """Which texts meet a condition, in any case. None if it is incomplete or unknown."""
-    how, given = condition.get("type"), condition.get("filter")
-    if how not in _TEXT_TESTS or not isinstance(given, str):
-        return None
-    return _TEXT_TESTS[how](pc.utf8_lower(texts), plain(given).lower())
-
-
-def _test_numbers(numbers: Any, condition: _Condition) -> Any:
-    """Which numbers meet a condition. None if it is incomplete or unknown."""
-    how, given, upper = condition.get("type"), condition.get("filter"), condition.get("filterTo")
-    if not isinstance(given, int | float):
-        return None
-    if how in _NUMBER_TESTS:
-        return _NUMBER_TESTS[how](numbers, float(given))
-    if how != "inRange" or not isinstance(upper, int | float):
-        return None
-    return pc.and_(pc.greater_equal(numbers, float(given)), pc.less_equal(numbers, float(upper)))
+        return matching_texts(column, typed)
+    numbers = _as_printed(name, column.cast(pa.float64(), safe=False))
+    return matching_numbers(numbers, typed, are_ranks=name in _RANK_COLUMNS)

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colltrace.analyzers.finding import Report
+from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.queries.calls import group_name, position_of_finding
-from colltrace.analyzers.queries.ranks import blamed_ranks
-from colltrace.analyzers.queries.shared_time import TimeRange, time_shares
+from colltrace.analyzers.queries.shared_time import TimeRange, enqueue_counts, time_shares
 from colltrace.analyzers.queries.stacks import site
+from colltrace.analyzers.queries.steps import StepTimes
 from colltrace.analyzers.queries.timeline import Spans
-from colltrace.analyzers.text import duration
+from colltrace.analyzers.text import duration, plural
 from colltrace.analyzers.wording.calls import describe
 from colltrace.dashboard.parts.blocks import Node, box, legend
 from colltrace.dashboard.parts.plots import BLUE, GREY, ORANGE, VERMILION, axis, label, packed, plot
@@ -22,13 +22,14 @@ from colltrace.trace.trace import Trace
 _MAX_BARS = 1500  # more take Plotly over a second
 _MAX_LEVELS = 6  # of overlapping calls in one row
 _SHADE_COLUMNS = 120
+_MAX_STEP_LABELS, _MAX_STEP_LINES = 14, 40
 _MIN_BAR_SHARE = 1 / 900  # of the range, so that a short call still takes a pixel
 _ROW_FILL, _LEVEL_FILL = 0.72, 0.92  # the rest is a gap
 # Each phase of a call: its meaning in the legend, and Plotly's marker for it.
 _MEANINGS = {
     "waiting": "waiting for the last rank to arrive",
     "transfer": "transfer",
-    "unfinished": "never finished",
+    "unfinished": "unfinished or failed",
     "enqueued": "only its enqueueing is known",
 }
 _HATCHED = {"shape": "/", "fillmode": "overlay", "fgcolor": "#fff"}
@@ -59,19 +60,28 @@ class _Bar(NamedTuple):
     text: str
 
 
-def timeline_figure(
-    trace: Trace, spans: Mapping[int, Spans], shown: TimeRange, report: Report, last_rank: int
-) -> Node:
-    """The figure with its legend. `last_rank` is the highest that the rows are a sample of."""
+class TimelineRows(NamedTuple):
+    """What the figure shows: each rank's calls and steps, in a range of time."""
+
+    trace: Trace
+    spans: Mapping[int, Spans]
+    steps: Mapping[int, StepTimes]
+    shown: TimeRange
+
+
+def timeline_figure(rows: TimelineRows, culprits: set[int], finding: Finding | None) -> Node:
+    """The figure with its legend. The calls at which `finding` begins get a mark."""
+    trace, spans, _, shown = rows
     count = sum(len(own.position) for own in spans.values())
     data, phases, note = [], [], ""
     if count > _MAX_BARS:
-        data.append(_shades(spans, shown))
-        phases += ["waiting", "transfer"]
-        bars = {"unfinished": _unfinished_bars(spans)}
-        note = f"{count:,} calls are too many to draw, so shades give the share of time. Zoom in."
+        if any(own.timed.any() for own in spans.values()):
+            data.append(_shades(spans, shown))
+            phases += ["waiting", "transfer"]
+        bars = {"enqueued": _enqueued_bars(spans, shown), "unfinished": _unfinished_bars(rows)}
+        note = f"{count:,} calls are too many to draw one by one, so they are pooled. Zoom in."
     else:
-        bars = _call_bars(trace, spans, shown)
+        bars = _call_bars(rows)
     if not count:
         note = "No call falls in this range."
     for phase, own in bars.items():
@@ -79,17 +89,17 @@ def timeline_figure(
             data.append(_bar_trace(phase, own))
             phases.append(phase)
     entries = [(phase, _MEANINGS[phase]) for phase in phases]
-    marks = _finding_marks(trace, spans, report)
+    marks = _finding_marks(trace, spans, finding)
     if marks["x"]:
-        entries.append(("pointer", "the call where the first finding begins"))
+        entries.append(("pointer", "the call where the finding begins"))
     figure = plot(
         "timeline",
-        70 + len(spans) * _row_px(len(spans)),
-        [*data, marks],
+        90 + len(spans) * _row_px(len(spans)),
+        [*data, marks, _step_lines(rows)],
         xaxis=axis("seconds since the first call", range=list(shown), fixedrange=False),
-        yaxis=_rank_axis(list(spans), blamed_ranks(report)),
+        xaxis2=_step_axis(rows),
+        yaxis=_rank_axis(list(spans), culprits),
         barmode="overlay",
-        meta=[*spans, last_rank + 1],  # dashboard.js turns a drag over rows into ranks
     )
     return [figure, legend(entries), box("about", note)]
 
@@ -109,13 +119,51 @@ def _rank_axis(ranks: list[int], culprits: set[int]) -> dict[str, Any]:
     for rank in ranks:
         labels.append(f"<b>culprit: rank {rank}</b>" if rank in culprits else f"rank {rank}")
     ticks = {"tickvals": list(range(len(ranks))), "ticktext": labels}
-    return axis("", range=[len(ranks) - 0.5, -0.5], fixedrange=False, showgrid=False, **ticks)
+    return axis("", range=[len(ranks) - 0.5, -0.5], showgrid=False, **ticks)
 
 
-def _finding_marks(trace: Trace, spans: Mapping[int, Spans], report: Report) -> dict[str, Any]:
-    """Plotly's trace with a diamond at each rank's call where the first alarm begins."""
+def _step_axis(rows: TimelineRows) -> dict[str, Any]:
+    """The axis at the top, which numbers some of the steps of the first row that has any."""
+    labels = next(filter(None, (_step_labels(own, rows.shown) for own in rows.steps.values())), {})
+    ticks = {"tickvals": list(labels), "ticktext": list(labels.values()), "ticks": ""}
+    place = {"overlaying": "x", "matches": "x", "side": "top", "fixedrange": False}
+    return axis("", range=list(rows.shown), showgrid=False, **ticks, **place)
+
+
+def _step_labels(steps: StepTimes, shown: TimeRange) -> dict[float, str]:
+    """Labels by the second, in the middles of steps. Where room is short, of the longest."""
+    edges = steps.edges.clip(*shown)
+    middles, lengths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    inside = np.flatnonzero(lengths > 0)
+    labels: dict[float, str] = {}
+    while len(inside):
+        chosen = inside[lengths[inside].argmax()]
+        labels[float(middles[chosen])] = f"step {steps.numbers[chosen]:,}"
+        inside = inside[abs(middles[inside] - middles[chosen]) > shown.length / _MAX_STEP_LABELS]
+    return dict(sorted(labels.items()))
+
+
+def _step_lines(rows: TimelineRows) -> dict[str, Any]:
+    """Plotly's trace with a line between each two of a rank's steps, where those are few."""
+    seconds: list[float | None] = []
+    heights: list[float | None] = []
+    for row, own in enumerate(rows.steps.values()):
+        edges = own.edges[(own.edges >= rows.shown.start) & (own.edges <= rows.shown.stop)]
+        if len(edges) > _MAX_STEP_LINES:
+            continue
+        for edge in edges.tolist():
+            seconds += [edge, edge, None]
+            heights += [row - 0.5, row + 0.5, None]
+    style = {"mode": "lines", "line": {"color": GREY, "width": 1}, "hoverinfo": "skip"}
+    return {"x": seconds, "y": heights, "xaxis": "x2", **style}
+
+
+def _finding_marks(
+    trace: Trace, spans: Mapping[int, Spans], finding: Finding | None
+) -> dict[str, Any]:
+    """Plotly's trace with a diamond at each rank's call where a finding begins."""
     seconds, rows = [], []
-    for finding in report.alarms[:1]:
+    if finding is not None:
         for row, (rank, own) in enumerate(spans.items()):
             position = position_of_finding(finding, trace.log(rank))
             for start_ns in own.start_ns[own.position == position]:
@@ -126,8 +174,9 @@ def _finding_marks(trace: Trace, spans: Mapping[int, Spans], report: Report) -> 
     return {"x": seconds, "y": rows, "mode": "markers", "marker": marker, "hoverinfo": "skip"}
 
 
-def _call_bars(trace: Trace, spans: Mapping[int, Spans], shown: TimeRange) -> dict[str, list[_Bar]]:
+def _call_bars(rows: TimelineRows) -> dict[str, list[_Bar]]:
     """A bar for each phase of each call, by phase. Calls that overlap share their row's height."""
+    trace, spans, steps, shown = rows
     bars: dict[str, list[_Bar]] = {phase: [] for phase in _MEANINGS}
     min_length = shown.length * _MIN_BAR_SHARE
     for row, (rank, own) in enumerate(spans.items()):
@@ -136,7 +185,7 @@ def _call_bars(trace: Trace, spans: Mapping[int, Spans], shown: TimeRange) -> di
         height = _ROW_FILL / (call_levels.max(initial=0) + 1)
         for number, position in enumerate(own.position):
             phases = _phases(own, number)
-            text = _hover_text(log.call(position), phases)
+            text = _hover_text(log.call(position), steps[rank].number_at(position), phases)
             middle = row - _ROW_FILL / 2 + (call_levels[number] + 0.5) * height
             for phase in phases:
                 start, end = np.clip([phase.start_ns / 1e9, phase.end_ns / 1e9], *shown)
@@ -157,13 +206,15 @@ def _phases(spans: Spans, number: int) -> list[_Phase]:
     return [_Phase("transfer", ready, end)]
 
 
-def _hover_text(call: Call, phases: list[_Phase]) -> str:
+def _hover_text(call: Call, step: int | None, phases: list[_Phase]) -> str:
     """Three lines: what a call is, where it was made, and how long its phases took."""
     where = []
     if call.group:
         where.append(f"group {group_name(call.group)}")
     if call.seq != ABSENT:
-        where.append(f"call {call.seq}")
+        where.append(f"call {call.seq:,}")
+    if step is not None:
+        where.append(f"step {step:,}")
     if call.frames:
         where.append(site(call.frames))
     times = [f"{name} {duration(end - start)}" for name, start, end in phases]
@@ -171,14 +222,28 @@ def _hover_text(call: Call, phases: list[_Phase]) -> str:
     return "<br>".join(map(label, lines))
 
 
-def _unfinished_bars(spans: Mapping[int, Spans]) -> list[_Bar]:
+def _unfinished_bars(rows: TimelineRows) -> list[_Bar]:
     """One bar over all of a rank's unfinished calls, for each rank that has any."""
     bars = []
-    for row, own in enumerate(spans.values()):
+    for row, own in enumerate(rows.spans.values()):
         unfinished = ~own.finished
         if unfinished.any():
             start, end = own.start_ns[unfinished][0] / 1e9, own.end_ns[unfinished].max() / 1e9
-            bars.append(_Bar(start, end - start, row, _ROW_FILL, _MEANINGS["unfinished"]))
+            length = max(end - start, rows.shown.length / _SHADE_COLUMNS)
+            bars.append(_Bar(start, length, row, _ROW_FILL, _MEANINGS["unfinished"]))
+    return bars
+
+
+def _enqueued_bars(spans: Mapping[int, Spans], shown: TimeRange) -> list[_Bar]:
+    """A bar for each stretch of time in which a rank enqueued calls that have no other times."""
+    edges = np.linspace(shown.start, shown.stop, _SHADE_COLUMNS + 1)
+    bars = []
+    for row, own in enumerate(spans.values()):
+        counts = enqueue_counts(own, edges)
+        changes = np.flatnonzero(np.diff(counts > 0, prepend=False, append=False))
+        for first, stop in changes.reshape(-1, 2):
+            text = f"{plural(int(counts[first:stop].sum()), 'call')} enqueued"
+            bars.append(_Bar(edges[first], edges[stop] - edges[first], row, _ROW_FILL, text))
     return bars
 
 
@@ -207,9 +272,12 @@ def _shades(spans: Mapping[int, Spans], shown: TimeRange) -> dict[str, Any]:
         waiting, transfer = time_shares(own, edges)
         strips[:2] = waiting, -transfer  # the sign chooses the colour
     column_seconds = float(edges[1] - edges[0])
+    percents = np.rint(100 * shares).reshape(-1, _SHADE_COLUMNS)
     return {
         "type": "heatmap",
-        "z": packed(np.rint(100 * shares).reshape(-1, _SHADE_COLUMNS), "i1"),
+        "z": packed(percents, "i1"),
+        "customdata": packed(abs(percents), "i1"),
+        "hovertemplate": "%{customdata}% of this time<extra></extra>",
         "x0": shown.start + column_seconds / 2,
         "dx": column_seconds,
         "y0": -1 / 6,
@@ -218,5 +286,4 @@ def _shades(spans: Mapping[int, Spans], shown: TimeRange) -> dict[str, Any]:
         "zmax": 100,
         "colorscale": _SHADES,
         "showscale": False,
-        "hoverinfo": "none",
     }

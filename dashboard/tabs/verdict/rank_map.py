@@ -10,6 +10,7 @@ from dash import html
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
+from colltrace.analyzers.queries.findings import main_sides
 from colltrace.analyzers.queries.overview import RankStatus, rank_statuses
 from colltrace.analyzers.rank_names import RankNamer
 from colltrace.analyzers.text import plural
@@ -31,9 +32,13 @@ class _StateStyle(NamedTuple):
 
 _STATES = {
     "culprit": _StateStyle("#c74f00", "the cause of a finding"),
-    "dead": _StateStyle("#6b3f8f", "crashed, was killed, or its trace breaks off"),
+    "stuck": _StateStyle("#8a3324", "stuck outside any call"),
+    "late": _StateStyle("#e69f00", "waited for, but not for long enough to be blamed"),
+    "idle": _StateStyle("#f3d9a4", "no progress, but not for long enough to be a fault"),
+    "dead": _StateStyle("#6b3f8f", "failed, or ended while others ran on"),
     "absent": _StateStyle("#f0e442", "the trace does not say"),
     "blocked": _StateStyle("#8cc8ee", "waiting in a call"),
+    "stopped": _StateStyle("#667085", "outside any call when it was stopped or dumped"),
     "running": _StateStyle("#00805e", "still at work"),
     "finished": _StateStyle("#c3d1c9", "ended normally"),
 }
@@ -63,17 +68,20 @@ def rank_map(evidence: Evidence, report: Report, link: Link) -> Node:
     else:
         picture = _figure(statuses, _arrange(hosts), by_state, link)
         about += ", a block for each host"
-    return card("Ranks", about, picture, _state_counts(by_state, evidence.names))
+    return card("Ranks", about, picture, _state_counts(by_state, evidence.names, link))
 
 
-def _state_counts(by_state: Mapping[str, list[int]], names: RankNamer) -> Node:
-    """The legend: each state that occurs, with its ranks and its meaning."""
+def _state_counts(by_state: Mapping[str, list[int]], names: RankNamer, link: Link) -> Node:
+    """The legend: each state that occurs, with its meaning. Few ranks link to their calls."""
     rows = []
     for state, ranks in by_state.items():
         if not ranks:
             continue
         count = span("count", f"{len(ranks):,}")
-        detail = span("detail", f"{names.label(ranks)}: {_STATES[state].meaning}")
+        who: Node = names.label(ranks)
+        if len(ranks) <= _MAX_RARE and state != "absent":
+            who = anchor("link", link(view="calls", ranks=",".join(map(str, ranks))), who)
+        detail = span("detail", who, f": {_STATES[state].meaning}")
         rows.append(box("", span(f"swatch {state}"), html.B(state.capitalize()), count, detail))
     return box("state-counts", rows)
 
@@ -91,7 +99,8 @@ def _tiles(hosts: _Hosts, report: Report, link: Link) -> Node:
             if is_large:
                 words = [f"rank {rank}", html.Small(state), letters.get(rank)]
             href = link(view="calls", ranks=str(rank))
-            tiles.append(anchor(f"tile {state}", href, words, title=f"rank {rank}: {state}"))
+            marks = {"title": f"rank {rank}: {state}", "data-focus": f"rank {rank}"}
+            tiles.append(anchor(f"tile {state}", href, words, **marks))
         name = host if host == _NO_HOST else f"host {host}"
         blocks.append(box("", box("host-name", name), box("tiles", tiles)))
     return box("hosts large" if is_large else "hosts", blocks)
@@ -101,7 +110,7 @@ def _side_letters(report: Report) -> dict[int, Node]:
     """For each party to the first alarm, the badge of its side."""
     letters = {}
     for finding in report.alarms[:1]:
-        for number, side in enumerate(finding.sides[:MAX_SIDES]):
+        for number, side in enumerate(main_sides(finding, MAX_SIDES)):
             for rank in side.ranks:
                 letters[rank] = side_letter(number)
     return letters
