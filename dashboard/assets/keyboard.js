@@ -49,8 +49,10 @@
   }
 
   addEventListener("keydown", (event) => {
-    const isInList = event.target.closest(".dash-dropdown-content"); // which Escape closes first
-    if (event.key === "Escape" && !isInList) document.querySelector(".close")?.click();
+    const list = event.target.closest(".dash-dropdown-content");
+    // A list opens with the focus on its chosen entry, where typing would be lost.
+    if (list && /^\S$/.test(event.key)) list.querySelector("input.dash-dropdown-search")?.focus();
+    if (event.key === "Escape" && !list) document.querySelector(".close")?.click();
     if (!event.key?.startsWith("Arrow") || event.altKey || !event.target.matches(".cell[data-line]")) return;
     event.preventDefault();
     neighbour(event.target, event.key)?.focus();

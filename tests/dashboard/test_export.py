@@ -58,6 +58,8 @@ def test_a_page_fits_a_phone(exported):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.locator(".finding .primary").click()
     expect(page.locator(".node.blamed")).to_be_in_viewport(ratio=1)
+    exported("two_models").locator(".finding .primary").click()
+    expect(page.locator(".cell.open")).to_be_in_viewport(ratio=0.9)
 
 
 @pytest.mark.browser

@@ -39,6 +39,9 @@ def test_the_page_follows_a_job_through_its_hang_and_relaunch(chromium, tmp_path
             expect(page.locator(".held")).to_be_visible()
             expect(page.locator(".live")).to_be_hidden()
             page.evaluate("getSelection().removeAllRanges()")
+            visitor.click("header button:text-is('pause')")
+            expect(page.locator(".facts")).to_contain_text("paused")
+            expect(page.locator(":focus")).to_have_text("follow the job")
 
             visitor.go("view=alignment&group=default&seq=0")
             expect(page.locator(".opened h2")).to_have_text("Call 0")

@@ -220,6 +220,19 @@ def test_the_keyboard_reaches_a_call_and_closes_it_and_the_focus_stays(visitor):
     tab_to("[aria-label='Next Page']")
 
 
+def test_a_group_is_searched_for_and_chosen_by_keyboard(visitor):
+    page = visitor.go("trace=wide&view=alignment")
+    picker = page.locator("main .choice button").first
+    picker.press("Enter")
+    expect(page.locator(".dash-dropdown-content :focus")).to_have_count(1)
+    page.keyboard.type("tensor-76")
+    expect(page.get_by_role("option")).to_have_text(["tensor-76 (tensor), ranks 76,77"])
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator(".alignment .who")).to_have_text(["rank 76", "rank 77"])
+    expect(picker).to_be_focused()
+
+
 def test_the_verdict_and_the_waits_fit_a_phone(visitor):
     page = visitor.go("trace=stuck_rank")
     laptop = page.viewport_size

@@ -78,9 +78,12 @@ def draw(analysis: Analysis, address: Address) -> Node:
 def finding_panels(evidence: Evidence, report: Report, finding: Finding) -> Node:
     """The calls around a finding, with nothing to click. None if it lies in no lane."""
     key = finding.lane_key
-    if key is None or key not in lane_lengths(evidence):
+    if key not in lane_lengths(evidence) or finding.seq is None:
         return None
-    window = LaneWindow(evidence, report, key, finding, LEGIBLE_WIDTH)
+    # No script scrolls an exported page, so on a phone the call must be among the first two.
+    first = max(finding.seq - 1, 0)
+    width = min(LEGIBLE_WIDTH, max(lane_lengths(evidence)[key] - first, 1))
+    window = LaneWindow(evidence, report, key, finding, width, first)
     opened = window.disputed_cell()
     title = f"Calls in group {_group_label(evidence, key)}"
     grid = AlignmentGrid(window, lambda **_: None, opened).draw()
