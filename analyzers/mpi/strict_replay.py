@@ -16,7 +16,7 @@ from colltrace.format.segment import Ints
 from colltrace.trace.log import ABSENT, RankLog
 
 
-class Action(NamedTuple):
+class ScriptStep(NamedTuple):
     """One thing that a rank does in the replay: it issues a call, or waits for one.
 
     A wait ends once all parties to the call have issued theirs. `MPI_Send` is an issue and then a
@@ -29,19 +29,19 @@ class Action(NamedTuple):
     any_source: bool
 
 
-Scripts = dict[int, list[Action]]  # by rank
+Scripts = dict[int, list[ScriptStep]]  # by rank
 
 
-def script_of(log: RankLog, count: int) -> list[Action]:
+def script_of(log: RankLog, count: int) -> list[ScriptStep]:
     """What a rank did with its first `count` calls, in the order in which it did so."""
     issued_ns = log.calls.issued_ns[:count].tolist()
     wait_ns = _binding_waits_ns(log)[:count].tolist()
     any_source = log.per_call([s.peer == ANY for s in log.signatures])[:count].tolist()
     timed = []
     for at, meeting in _meetings(log, count).items():
-        timed.append((issued_ns[at], False, at, Action(meeting, at, False, any_source[at])))
+        timed.append((issued_ns[at], False, at, ScriptStep(meeting, at, False, any_source[at])))
         if wait_ns[at] != ABSENT:
-            timed.append((wait_ns[at], True, at, Action(meeting, at, True, any_source[at])))
+            timed.append((wait_ns[at], True, at, ScriptStep(meeting, at, True, any_source[at])))
     horizon_ns = log.last_ns + 1
     if 0 < count < len(log):  # a wait after the last kept call may depend on one that is not kept
         horizon_ns = issued_ns[-1]
@@ -97,7 +97,7 @@ class StrictReplay:
         while ready:
             ready += self._run(ready.pop())
 
-    def action_of(self, rank: int) -> Action:
+    def action_of(self, rank: int) -> ScriptStep:
         """The wait at which a rank is stuck."""
         return self._scripts[rank][self._next[rank]]
 

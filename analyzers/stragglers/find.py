@@ -62,7 +62,7 @@ def _missing_times(found: Delays) -> Iterator[str]:
     if len(found.untimed_ranks):
         ranks = found.untimed_ranks.tolist()
         who = f"{verb(ranks, 'rank', 'ranks')} {compact(ranks)}"
-        yield f"stragglers: the times of {who} show only when calls were enqueued"
+        yield f"stragglers: the trace has no times of completion for {who}"
     missing, judged = int(found.untimed.sum()), int(found.judged.sum())
     if missing >= max(_RAGGED_END * judged, MIN_REPEATS):
         timed, steps = judged * found.pooled, (judged + missing) * found.pooled

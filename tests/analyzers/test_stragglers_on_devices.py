@@ -196,7 +196,7 @@ def test_a_rank_without_times_is_named_and_the_rest_are_compared(untimed, culpri
     report = report_on(run(blocking, factor=3, timed=lambda rank, step: rank != untimed))
     assert [finding.culprits for finding in report.alarms] == culprits
     assert report.unchecked == [
-        f"stragglers: the times of rank {untimed} show only when calls were enqueued"
+        f"stragglers: the trace has no times of completion for rank {untimed}"
     ]
 
 
