@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.divergence.splits import balance
+from colltrace.analyzers.divergence.splits import balance, balances
 from colltrace.analyzers.evidence import Survey
 from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
 from colltrace.format.ops import Lane
@@ -121,12 +121,12 @@ class Consensus(Survey):
 
     def map(self, log: RankLog) -> Overlays:
         """One rank's lanes, each as an overlay of its own."""
-        codes, sums = signature_codes(log), _signature_balances(log)
+        codes, sums = signature_codes(log), _variant_balances(log)
         overlays = Overlays()
         for key, positions in log.lanes.items():
             size = len(log.groups_by_id[key.group].ranks)
             if key.lane <= Lane.CREATION and size > 1:
-                blocks = _blocks(log.seq[positions], log.calls.signature[positions], codes, sums)
+                blocks = _blocks(log.seq[positions], log.variants[positions], codes, sums)
                 overlays.open[key] = _Overlay(size, 1, dict(blocks))
         return overlays
 
@@ -145,24 +145,28 @@ class Consensus(Survey):
         return left
 
 
-def _signature_balances(log: RankLog) -> NDArray[np.uint64]:
-    """A row for each signature: its balance and 1, or two zeros if it has none."""
+def _variant_balances(log: RankLog) -> NDArray[np.uint64]:
+    """A row for each of a log's variants: its balance and 1, or two zeros if it has none."""
     rows = np.zeros((len(log.signatures), 2), np.uint64)
     for number, signature in enumerate(log.signatures):
         if signature.group in log.groups:
             value = balance(signature, log.groups[signature.group], log.rank)
             if value is not None:
                 rows[number] = value, 1
-    return rows
+    parts = [rows]
+    for number, table in log.sizes.items():
+        signature = log.signatures[number]
+        parts.append(balances(signature, table, log.groups.get(signature.group), log.rank))
+    return np.concatenate(parts)
 
 
 def _blocks(
-    seq: Ints, signatures: Ints, codes: Codes, sums: NDArray[np.uint64]
+    seq: Ints, variants: Ints, codes: Codes, sums: NDArray[np.uint64]
 ) -> Iterator[tuple[int, _Block]]:
     """One rank's calls in one lane, as numbered blocks."""
     if seq[0] < 0 or not (seq[1:] > seq[:-1]).all():
         seq, first = np.unique(seq, return_index=True)
-        seq, signatures = seq[seq >= 0], signatures[first][seq >= 0]
+        seq, variants = seq[seq >= 0], variants[first][seq >= 0]
     end = len(seq)
     # From the newest back, so that numbers scattered by damage cannot claim a block each.
     for _ in range(len(seq) // _BLOCK + _MAX_GAPS):
@@ -170,7 +174,7 @@ def _blocks(
             return
         number = int(seq[end - 1]) // _BLOCK
         start = int(np.searchsorted(seq, number * _BLOCK))
-        offsets, own = seq[start:end] - number * _BLOCK, signatures[start:end]
+        offsets, own = seq[start:end] - number * _BLOCK, variants[start:end]
         block = _Block(_placed(codes.take(own, 0), offsets), _placed(sums.take(own, 0), offsets))
         yield number, block
         end = start

@@ -9,8 +9,12 @@ in 2**60. Only a call that does not balance is examined pair by pair.
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from colltrace.analyzers.divergence.dispute import Calls, calls_at
 from colltrace.analyzers.evidence import Evidence
@@ -19,6 +23,7 @@ from colltrace.analyzers.text import plural
 from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.records import Group, Signature
+from colltrace.format.sizes import SizeTable
 from colltrace.trace.log import ABSENT, Call, LaneKey
 
 _MODULUS = 1 << 64
@@ -28,6 +33,7 @@ _MAX_SPLITS_SHOWN = 8
 
 # Bytes: the same for every member, one for each member in the group's order, or for some ranks.
 _Shares = int | tuple[int, ...] | dict[int, int]
+_Words = NDArray[np.uint64]  # their arithmetic is under _MODULUS
 
 
 class _Account(NamedTuple):
@@ -35,6 +41,27 @@ class _Account(NamedTuple):
 
     sends: _Shares
     expects: _Shares
+
+
+class _Source(Enum):
+    """Which of a call's sizes say what a rank sends, or what it expects."""
+
+    NOTHING = auto()
+    DIVIDED = auto()  # its buffer, by its splits or else in equal parts
+    TO_EACH = auto()  # its whole buffer, for each member
+    ROOT_ONLY = auto()  # its whole buffer, for the root alone
+
+
+# By operation, and whether the rank is the root: what it sends, and what it expects.
+_SOURCES = {
+    ("all_to_all", False): (_Source.DIVIDED, _Source.DIVIDED),
+    ("all_gather", False): (_Source.TO_EACH, _Source.DIVIDED),
+    ("reduce_scatter", False): (_Source.DIVIDED, _Source.TO_EACH),
+    ("gather", True): (_Source.ROOT_ONLY, _Source.DIVIDED),
+    ("gather", False): (_Source.ROOT_ONLY, _Source.NOTHING),
+    ("scatter", True): (_Source.DIVIDED, _Source.ROOT_ONLY),
+    ("scatter", False): (_Source.NOTHING, _Source.ROOT_ONLY),
+}
 
 
 @dataclass(frozen=True)
@@ -57,34 +84,88 @@ def balance(call: Signature, group: Group, rank: int) -> int | None:
     return (sent - expected) % _MODULUS
 
 
+def balances(call: Signature, table: SizeTable, group: Group | None, rank: int) -> _Words:
+    """A row for each call of a shared signature: its `balance` and 1, or two zeros."""
+    rows = np.zeros((len(table.positions), 2), np.uint64)
+    sources = _sources(call, group, rank)
+    if group is None or sources is None:
+        return rows
+    sizes = table.columns()
+    inputs = sizes.get("in_splits"), sizes.get("nbytes")
+    outputs = sizes.get("out_splits"), sizes.get("out_nbytes")
+    sends, sends_known = _weighted_rows(call, sources[0], *inputs, group, "receiver")
+    expects, expects_known = _weighted_rows(call, sources[1], *outputs, group, "sender")
+    rows[:, 0] += sends * np.array([_weight(rank, "sender")], np.uint64)
+    rows[:, 0] -= expects * np.array([_weight(rank, "receiver")], np.uint64)
+    rows[:, 1] = sends_known & expects_known
+    rows[:, 0] *= rows[:, 1]
+    return rows
+
+
+def _weighted_rows(
+    call: Signature, source: _Source, splits: Any, total: Any, group: Group, role: str
+) -> tuple[Any, Any]:
+    """`_weighted` of `_shares` for many calls at once, and which of those say their shares."""
+    unknown, size = (np.uint64(0), False), len(group.ranks)
+    if source is _Source.NOTHING:
+        return np.uint64(0), True
+    if source is _Source.DIVIDED and splits is not None:
+        if splits.shape[1] != size:
+            return unknown
+        weights = np.array([_weight(rank, role) for rank in group.ranks], np.uint64)
+        return splits.astype(np.uint64) @ weights, True
+    if total is None:
+        return unknown
+    total = total.astype(np.uint64)
+    if source is _Source.ROOT_ONLY:
+        if call.root is None:
+            return unknown
+        return total * np.uint64(_weight(call.root, role)), True
+    everyone = np.uint64(_total_weight(group.members, role) % _MODULUS)
+    if source is _Source.TO_EACH:
+        return total * everyone, True
+    if call.uneven:
+        return unknown
+    share, rest = np.divmod(total, np.uint64(size))
+    return share * everyone, rest == 0
+
+
+def _sources(call: Signature, group: Group | None, rank: int) -> tuple[_Source, _Source] | None:
+    """What says how much a rank sends and expects; None for a call that has no shares."""
+    if group is None or group.inter or not group.ranks:
+        return None
+    return _SOURCES.get((call.op, rank == call.root)) or _SOURCES.get((call.op, False))
+
+
 def _account(call: Signature, group: Group, rank: int) -> _Account | None:
     """A rank's account of a call; None if the call has no shares, or they are not known."""
-    if group.inter or not group.ranks:
+    sources = _sources(call, group, rank)
+    if sources is None:
         return None
-    inputs = _divided(call, call.in_splits, call.nbytes, len(group.ranks))
-    outputs = _divided(call, call.out_splits, call.out_nbytes, len(group.ranks))
-    sends: _Shares | None
-    expects: _Shares | None
-    match call.op, rank == call.root:
-        case "all_to_all", _:
-            sends, expects = inputs, outputs
-        case "all_gather", _:
-            sends, expects = call.nbytes, outputs
-        case "reduce_scatter", _:
-            sends, expects = inputs, call.out_nbytes
-        case "gather", True:
-            sends, expects = _root_only(call, call.nbytes), outputs
-        case "gather", False:
-            sends, expects = _root_only(call, call.nbytes), 0
-        case "scatter", True:
-            sends, expects = inputs, _root_only(call, call.out_nbytes)
-        case "scatter", False:
-            sends, expects = 0, _root_only(call, call.out_nbytes)
-        case _:
-            return None
+    sends = _shares(call, sources[0], call.in_splits, call.nbytes, group)
+    expects = _shares(call, sources[1], call.out_splits, call.out_nbytes, group)
     if sends is None or expects is None:
         return None
     return _Account(sends, expects)
+
+
+def _shares(
+    call: Signature,
+    source: _Source,
+    splits: tuple[int, ...] | None,
+    total: int | None,
+    group: Group,
+) -> _Shares | None:
+    """The shares of a call's input or output, if they are known."""
+    match source:
+        case _Source.NOTHING:
+            return 0
+        case _Source.TO_EACH:
+            return total
+        case _Source.ROOT_ONLY:
+            return _root_only(call, total)
+        case _Source.DIVIDED:
+            return _divided(call, splits, total, len(group.ranks))
 
 
 def _divided(
@@ -204,8 +285,7 @@ def _blame(evidence: Evidence, calls: Calls, in_every_pair: list[int]) -> tuple[
 def _is_first_use(evidence: Evidence, call: Call) -> bool:
     """Whether a rank had never before made a call with this signature."""
     log = evidence.trace.log(call.rank)
-    same = log.per_call([signature == call.signature for signature in log.signatures])
-    return bool(log.calls.call[same][0] == call.index)
+    return bool(log.calls.call[log.calls_like(call.signature)][0] == call.index)
 
 
 def _pairs_in_words(pairs: list[_Pair]) -> list[str]:

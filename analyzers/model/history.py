@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from colltrace.analyzers.model.signatures import SITE, code, signature_codes, stack_code
+from colltrace.analyzers.model.signatures import SITE, code, row_codes, signature_codes, stack_code
 from colltrace.analyzers.model.sites import site
 from colltrace.format.segment import Ints
 from colltrace.trace.log import RankLog
@@ -16,7 +16,7 @@ def call_tokens(log: RankLog, *, with_sites: bool) -> Ints:
     codes = signature_codes(log)
     if not with_sites:
         codes = codes[:, :SITE]
-    return np.array(list(map(code, codes.tolist())), np.int64)[log.calls.signature]
+    return row_codes(codes)[log.variants]
 
 
 def stack_tokens(log: RankLog) -> Ints:

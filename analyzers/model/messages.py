@@ -279,7 +279,8 @@ class Matching:
         payloads = np.array(list(map(_payload, log.signatures)), np.int64).T
         for end in ends:
             payload = payloads.take(log.calls.signature[end.positions], axis=1)
-            halves = _Halves(log.calls.call[end.positions], end.tags, end.ordinals, *payload)
+            calls, nbytes = log.calls.call[end.positions], log.nbytes[end.positions]
+            halves = _Halves(calls, end.tags, end.ordinals, nbytes, *payload)
             waiting = matched.sends if end.lane is Lane.SEND else matched.recvs
             waiting[end.channel] = _PackedEnd(halves, log.complete)
         matched.join(list(matched.sends))
@@ -294,12 +295,11 @@ class Matching:
         return left
 
 
-def _payload(signature: Signature) -> tuple[int, int, int, int]:
-    """The last four columns of `_Halves`, which follow from a call's signature."""
-    nbytes = ABSENT if signature.nbytes is None else signature.nbytes
+def _payload(signature: Signature) -> tuple[int, int, int]:
+    """The last three columns of `_Halves`, which follow from a call's signature."""
     if signature.dtype is None or "," not in signature.dtype:
-        return nbytes, signature.at_most, code(signature.dtype), UNKNOWN
-    return nbytes, signature.at_most, code(signature.dtype.partition(",")[0]), code(signature.dtype)
+        return signature.at_most, code(signature.dtype), UNKNOWN
+    return signature.at_most, code(signature.dtype.partition(",")[0]), code(signature.dtype)
 
 
 def _pair(send_end: _PackedEnd, recv_end: _PackedEnd) -> Unpaired:

@@ -2,8 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,19 @@ from numpy.typing import NDArray
 from colltrace.format.columns import location, user_frames
 from colltrace.format.ops import operation
 from colltrace.format.records import Frame, Signature
+from colltrace.format.segment import Ints
+from colltrace.format.sizes import Numbers, SizeTable
 from colltrace.trace.log import RankLog
 
+_Number = TypeVar("_Number", int, Ints)
 Codes = NDArray[np.int32]
 UNKNOWN = 0  # the code that matches any other
 
 # The names that Python gives to the threads of its pools, and to threads that it did not start.
 _ANONYMOUS_THREADS = ("Pool", "Dummy", "asyncio")
 _MAX_KNOWN_STACKS = 1 << 12
+_PRIME = 0x7FFFFFFF  # codes run from 1 to this
+_MULTIPLIER = 1_583_458_089  # below the prime, so that a product fits 64 bits
 
 
 def _operation(signature: Signature) -> str | None:
@@ -42,7 +48,7 @@ def _dtype(signature: Signature) -> str | None:
     return signature.dtype
 
 
-def _shape(signature: Signature) -> object:
+def _shape(signature: Signature) -> Sequence[int] | None:
     """The shape, where it matters: [6] may stand for [2,3], but [3,2] may not."""
     if signature.uneven or not signature.shapes:
         return None
@@ -71,7 +77,61 @@ def code(value: object) -> int:
     """A positive number for a value, the same in every process; UNKNOWN for None."""
     if value is None:
         return UNKNOWN
-    return zlib.crc32(repr(value).encode()) % 0x7FFFFFFF + 1
+    return zlib.crc32(repr(value).encode()) % _PRIME + 1
+
+
+def _mixed(state: _Number, number: _Number) -> _Number:
+    """A hash with one more number in it. This arithmetic serves one call and a column alike."""
+    return (state * _MULTIPLIER + number % _PRIME) % _PRIME
+
+
+def _numbers_code(numbers: Iterable[int], seed: int) -> int:
+    """A code for some numbers, which `row_codes` gives for many calls at once."""
+    return reduce(_mixed, numbers, seed) + 1
+
+
+def row_codes(matrix: Numbers, seed: int = 1) -> Ints:
+    """The `_numbers_code` of each row of a matrix."""
+    state: Ints = np.full(len(matrix), seed)
+    for column in matrix.T:
+        state = _mixed(state, column.astype(np.int64))
+    return state + 1
+
+
+def _aspect_code(name: str, signature: Signature) -> int:
+    """The code of one aspect of a call."""
+    value: Any = ASPECTS[name](signature)
+    if value is None or name not in _SIZE_ASPECTS:
+        return code(value)
+    if name == "size":
+        return _numbers_code([value], seed=1)
+    return _numbers_code(value, seed=len(signature.shapes or ()))
+
+
+def _size_codes(signature: Signature, table: SizeTable) -> Ints | None:
+    """The code of `_size` for each call of a table; None if the table does not hold it."""
+    nbytes = table.columns().get("out_nbytes" if signature.op == "scatter" else "nbytes")
+    if nbytes is None:
+        return None
+    return row_codes(nbytes[:, np.newaxis])
+
+
+def _shape_codes(signature: Signature, table: SizeTable) -> Ints | None:
+    """The code of `_shape` for each call of a table; None if the table does not hold it."""
+    shapes = table.columns().get("shapes")
+    if shapes is None:
+        return None
+    if len(shapes) > 1:
+        elements = [shape.prod(axis=1, dtype=np.int64) for shape in shapes]
+        return row_codes(np.column_stack(elements), seed=len(shapes))
+    state = np.ones(len(table.positions), np.int64)
+    for lengths in shapes[0].T:
+        state = np.where(lengths == 1, state, _mixed(state, lengths.astype(np.int64)))
+    return np.where((shapes[0] != 1).sum(axis=1) > 1, state + 1, UNKNOWN)
+
+
+# The aspects that may differ among the calls of a shared signature.
+_SIZE_ASPECTS = {"size": _size_codes, "shape": _shape_codes}
 
 
 @lru_cache(maxsize=1 << 14)
@@ -82,7 +142,7 @@ def aspect_codes(signature: Signature, inter: bool = False) -> tuple[int, ...]:
         compared.update(operation(signature.op).must_agree)
     codes = dict.fromkeys(ASPECTS, UNKNOWN)
     for name in compared:
-        codes[name] = code(ASPECTS[name](signature))
+        codes[name] = _aspect_code(name, signature)
     return tuple(codes.values())
 
 
@@ -144,16 +204,37 @@ def _shared_site_code(frames: tuple[Frame, ...]) -> int:
 
 
 def signature_codes(log: RankLog) -> Codes:
-    """A row for each of a rank's signatures: its aspects, then its site."""
+    """A row for each of a rank's `variants`, signatures first: its aspects, then its site."""
     rows = []
     for signature in log.signatures:
-        group = log.groups.get(signature.group)
-        inter = group is not None and group.inter
         site = UNKNOWN  # barriers carry no data, so it does not matter which meets which
         if signature.op != "barrier":
             site = _shared_site_code(log.frames(signature.stack)) ^ thread_code(signature)
-        rows.append((*aspect_codes(signature, inter), site))
-    return np.array(rows, np.int32).reshape(-1, SITE + 1)
+        rows.append((*aspect_codes(signature, _is_inter(log, signature)), site))
+    codes = np.array(rows, np.int32).reshape(-1, SITE + 1)
+    if not log.sizes:
+        return codes
+    sized = [_sized_codes(log, number, codes[number]) for number in log.sizes]
+    return np.concatenate([codes, *sized])
+
+
+def _sized_codes(log: RankLog, number: int, shared: Codes) -> Codes:
+    """A row of codes for each call of a shared signature, from that signature's own row."""
+    signature, table = log.signatures[number], log.sizes[number]
+    codes = np.tile(shared, (len(table.positions), 1))
+    if signature.uneven or _is_inter(log, signature):
+        return codes
+    for name in _SIZE_ASPECTS.keys() & operation(signature.op).must_agree:
+        column = _SIZE_ASPECTS[name](signature, table)
+        if column is not None:
+            codes[:, list(ASPECTS).index(name)] = column
+    return codes
+
+
+def _is_inter(log: RankLog, signature: Signature) -> bool:
+    """Whether a call is on an intercommunicator."""
+    group = log.groups.get(signature.group)
+    return group is not None and group.inter
 
 
 def thread_code(signature: Signature) -> int:

@@ -1,6 +1,7 @@
 """The layout of a journal segment: a header, then 32-byte slots. See docs/format.md."""
 
 import struct
+from collections.abc import Sequence
 from enum import IntEnum
 
 VERSION = 1
@@ -10,6 +11,7 @@ HEADER = struct.Struct("<28sI")  # MAGIC padded with zeros, VERSION
 SLOT = struct.Struct("<QQQIBBH")  # time_ns, call, value, ref, detail, kind, check
 TEXT_SIZE = 29  # a TEXT slot holds this much text in place of the fields before `kind`
 CHECK_MODULUS = 0xFFFF
+SIZES_PER_SLOT = 3  # in the fields time_ns, call and value
 
 
 class Kind(IntEnum):
@@ -31,6 +33,7 @@ class Kind(IntEnum):
     CLOSE = 14  # nothing more will be written to this segment
     PENDING = 15  # the device was asked at this time, and had not finished `call`. detail: Pending
     MEMORY = 16  # the process has `value` bytes in memory. Written when that changes
+    SIZES = 17  # `detail` numbers of a later CALL. ref: the low 32 bits of its index
     TEXT = 255  # a piece of a line of JSON
 
 
@@ -95,6 +98,16 @@ def event(
     # 2**16 is 1 under this modulus, so adding the fields equals adding the slot's 16-bit words.
     check = (time_ns + call + value + ref + detail + (kind << 8)) % CHECK_MODULUS + 1
     return SLOT.pack(time_ns, call, value, ref, detail, kind, check)
+
+
+def sizes(call: int, numbers: Sequence[int]) -> bytes:
+    """The slots for the numbers of a call with a shared signature, to be written before it."""
+    slots = []
+    for start in range(0, len(numbers), SIZES_PER_SLOT):
+        own = numbers[start : start + SIZES_PER_SLOT]
+        first, second, third, *_ = *own, 0, 0
+        slots.append(event(Kind.SIZES, first, second, third, call & 0xFFFFFFFF, len(own)))
+    return b"".join(slots)
 
 
 def text(line: bytes) -> bytes:

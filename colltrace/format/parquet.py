@@ -22,6 +22,7 @@ from colltrace.errors import DamagedFileError
 from colltrace.format.columns import SIGNATURE_COLUMNS, signature_row
 from colltrace.format.files import open_stored, retry_if_stale
 from colltrace.format.journal import VERSION, Kind
+from colltrace.format.layouts import SIZE_FIELDS
 from colltrace.format.lines import to_line
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.records import Group, Process, Signature, Stack
@@ -36,16 +37,26 @@ from colltrace.format.segment import (
     last_process,
     parse_lines,
 )
+from colltrace.format.sizes import (
+    CallSizes,
+    narrowed,
+    readable_column,
+    size_tables,
+    variant_numbers,
+)
 
 MAX_ROWS = 1 << 24
 # How a mount of an object store refuses to rename, to write a file again, or to remove it.
 UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV)
 
 _MAX_UNPACKED_BYTES = 1 << 30
+_MAX_SIZES = 1 << 25  # more than the largest journal holds
 _VERSION_KEY = b"colltrace.format"
 _PROCESS_KEY = b"colltrace.process"
 _DAMAGE_KEY = b"colltrace.lost"
 _CALLS_KEY = b"colltrace.calls"
+_SIZES_KEY = b"colltrace.sizes"  # in a calls file that has the column `sizes`
+_SIZES_LEAF = "sizes.list.element"
 _RISING = ("call", "issued_ns", "time_ns", "step", "seq")  # these are stored as differences
 _LEADING = ("run", "rank", "group", "seq", "op", "nbytes", "step", "site")
 
@@ -69,9 +80,12 @@ def encode(segment: Segment, process: Process, paths: SegmentPaths) -> dict[Path
         _DAMAGE_KEY: json.dumps([segment.damaged_slots, segment.truncated]).encode(),
         _CALLS_KEY: str(segment.size.calls).encode(),
     }
+    call_footer = {}
+    if segment.sizes is not None:
+        call_footer[_SIZES_KEY] = b"1"
     return {
         paths.events: _encode_table(_events_table(segment), footer),
-        paths.calls: _encode_table(_calls_table(segment, process), {}),
+        paths.calls: _encode_table(_calls_table(segment, process), call_footer),
     }
 
 
@@ -91,8 +105,9 @@ def write_synced(fd: int, data: bytes) -> None:
 def read_segment(paths: SegmentPaths) -> Segment:
     """The segment in a pair of files. Raises DamagedFileError, or FileNotFoundError."""
     with _as_damage():
-        call_table, _ = _read(paths.calls, CallColumns._fields)
-        event_table, footer = _read(paths.events, (*Events._fields, "text"))
+        call_reader = _open(paths.calls)
+        call_table, call_footer = _read(call_reader, paths.calls, CallColumns._fields)
+        event_table, footer = _read(_open(paths.events), paths.events, (*Events._fields, "text"))
         damaged_slots, truncated = json.loads(footer[_DAMAGE_KEY])
         # A copy may hold the two files of different sealings, and then shows neither's end.
         call_count = int(footer.get(_CALLS_KEY, call_table.num_rows))
@@ -103,9 +118,27 @@ def read_segment(paths: SegmentPaths) -> Segment:
         calls = [_to_numpy(call_table[name])[:call_count] for name in CallColumns._fields]
         events = [_to_numpy(event_table[name])[line_count:] for name in Events._fields]
         lines = [line.encode() for line in text.slice(0, line_count).to_pylist()]
+        sizes = None
+        if _SIZES_KEY in call_footer:
+            sizes = _read_sizes(call_reader, call_count)
         return Segment(
-            CallColumns(*calls), Events(*events), lines, int(damaged_slots), bool(truncated)
+            CallColumns(*calls), Events(*events), lines, int(damaged_slots), bool(truncated), sizes
         )
+
+
+def _read_sizes(reader: Any, call_count: int) -> CallSizes:
+    """The numbers of the first calls of a file that has the column for them."""
+    index = reader.column_name_idx(_SIZES_LEAF)
+    parts = map(reader.metadata.row_group, range(reader.num_row_groups))
+    if sum(abs(part.column(index).num_values) for part in parts) > _MAX_SIZES:
+        raise DamagedFileError(f"it claims more than {_MAX_SIZES:,} sizes")
+    [column] = reader.read_all([index], use_threads=False).columns
+    lists = column.combine_chunks()
+    if not pa.types.is_list(lists.type):
+        raise ValueError("a column has the wrong type")
+    offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1)[: call_count + 1]
+    numbers = _to_numpy(pa.chunked_array([lists.values]))[offsets[0] : offsets[-1]]
+    return CallSizes(narrowed(np.diff(offsets).astype(np.int64)), narrowed(numbers))
 
 
 def read_process(paths: SegmentPaths) -> Process | None:
@@ -157,9 +190,8 @@ def _open(path: Path) -> Any:
     return reader
 
 
-def _read(path: Path, names: Sequence[str]) -> tuple[Any, dict[bytes, bytes]]:
+def _read(reader: Any, path: Path, names: Sequence[str]) -> tuple[Any, dict[bytes, bytes]]:
     """Some columns of a file that is within the limits, and its footer."""
-    reader = _open(path)
     footer = _footer(reader.metadata, path)
     rows = unpacked_bytes = 0
     for number in range(reader.num_row_groups):
@@ -264,11 +296,30 @@ def _calls_table(segment: Segment, process: Process) -> Any:
         "meeting": _spread([process.meeting or None], str, first),
         "rank": _spread([process.rank], int, first),
     }
+    tables = size_tables(segment.sizes, segment.calls.signature, signatures)
+    variants = variant_numbers(positions, len(rows), list(tables.values()))
     for name, kind in SIGNATURE_COLUMNS.items():
-        columns[name] = _spread([row[name] for row in rows], kind, positions)
+        stored = [row[name] for row in rows]
+        if name not in SIZE_FIELDS:
+            columns[name] = _spread(stored, kind, positions)
+            continue
+        for ref, table in tables.items():
+            stored += readable_column(table, name, stored[refs.searchsorted(ref)])
+        columns[name] = _spread(stored, kind, variants)
     for name, values in segment.calls._asdict().items():
         columns[name] = _from_numpy(values)
+    if segment.sizes is not None:
+        columns["sizes"] = _lists(segment.sizes)
     return _table(dict.fromkeys(_LEADING) | columns, required=CallColumns._fields)
+
+
+def _lists(sizes: CallSizes) -> Any:
+    """The column with each call's list of numbers."""
+    offsets = np.append(0, sizes.counts.cumsum(dtype=np.int64)).astype(np.int32)
+    buffers, numbers = [None, pa.py_buffer(offsets)], _from_numpy(sizes.numbers)
+    return pa.Array.from_buffers(
+        pa.list_(pa.int64()), len(sizes.counts), buffers, children=[numbers]
+    )
 
 
 def _table(columns: dict[str, Any], required: Sequence[str]) -> Any:
@@ -307,7 +358,7 @@ def _strings(texts: list[str]) -> Any:
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
 
 
-def _from_numpy(values: Ints) -> Any:
+def _from_numpy(values: NDArray[Any]) -> Any:
     """Integers as an Arrow array."""
     data = pa.py_buffer(np.ascontiguousarray(values, np.int64))
     return pa.Array.from_buffers(pa.int64(), len(values), [None, data])

@@ -170,6 +170,21 @@ class Stack:
 
 
 @dataclass(frozen=True)
+class SizeLayout:
+    """Which sizes the calls of a signature store as numbers of their own. See layouts.py."""
+
+    dims: tuple[int, ...] | None = None  # how many each input has; None: the call has no input
+    out_dims: tuple[int, ...] | None = None
+    in_splits: int = 0  # how many
+    out_splits: int = 0
+
+    def __post_init__(self) -> None:
+        counts = [*(self.dims or ()), *(self.out_dims or ()), self.in_splits, self.out_splits]
+        if min(counts) < 0:
+            raise ValueError("a count of sizes is negative")
+
+
+@dataclass(frozen=True)
 class Signature:
     """All that repeats of a call: what, on which group, from where."""
 
@@ -194,6 +209,7 @@ class Signature:
     uneven: bool = False  # a form in which the ranks' shares may differ
     in_splits: tuple[int, ...] | None = None  # bytes for each member, in the group's order
     out_splits: tuple[int, ...] | None = None  # bytes from each member
+    layout: SizeLayout | None = None  # if each call has sizes of its own, in place of those above
     in_place: bool = False  # the sizes above are still those in effect
     reduce_op: str | None = None  # "sum", "max", ...
     root: int | None = None

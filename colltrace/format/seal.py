@@ -25,6 +25,7 @@ from colltrace.format.paths import COMPRESSED_SUFFIXES, SegmentPaths
 from colltrace.format.pieces import remove_pieces
 from colltrace.format.records import Process
 from colltrace.format.segment import Segment, is_same_process, last_process, read_journal
+from colltrace.format.sizes import Numbers
 
 Rewrite = Callable[[list[bytes]], list[bytes]]  # takes records as JSON, and gives as many back
 
@@ -134,7 +135,13 @@ def _is_stored(segment: Segment, paths: SegmentPaths) -> bool:
         return False
     if len(stored.lines) < len(segment.lines):
         return False
-    ours, theirs = (*segment.calls, *segment.events), (*stored.calls, *stored.events)
+    ours: list[Numbers] = [*segment.calls, *segment.events]
+    theirs: list[Numbers] = [*stored.calls, *stored.events]
+    if segment.sizes is not None:
+        if stored.sizes is None:
+            return False
+        ours += segment.sizes
+        theirs += stored.sizes
     for own, other in zip(ours, theirs, strict=True):
         if not np.array_equal(own, other[: len(own)]):
             return False

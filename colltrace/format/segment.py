@@ -17,6 +17,7 @@ from colltrace.format.journal import Kind
 from colltrace.format.lines import from_line
 from colltrace.format.pieces import later_bytes
 from colltrace.format.records import Group, Process, Record, Signature, Stack
+from colltrace.format.sizes import CallSizes, narrowed
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -81,6 +82,7 @@ class Segment:
     lines: list[bytes]  # records, as JSON
     damaged_slots: int = 0
     truncated: bool = False  # the file ends before the recording did
+    sizes: CallSizes | None = None  # None if no call has a shared signature
 
     @property
     def size(self) -> SegmentSize:
@@ -194,11 +196,13 @@ def decode(data: bytes) -> Segment:
     truncated = len(slots) == count and not is_closed
     is_text = whole & (slots["kind"] == Kind.TEXT)
     is_call = whole & (slots["kind"] == Kind.CALL)
+    is_sizes = whole & (slots["kind"] == Kind.SIZES)
     lines = _lines(slots[is_text])
-    others = slots[whole & ~is_text & ~is_call]
+    others = slots[whole & ~is_text & ~is_call & ~is_sizes]
     events = Events(*(others[name].astype(np.int64) for name in Events._fields))
     steps = _steps(slots, whole, lines)[is_call]
-    return Segment(_calls(slots[is_call], steps), events, lines, damaged, truncated)
+    calls = _calls(slots[is_call], steps)
+    return Segment(calls, events, lines, damaged, truncated, _sizes(slots[is_sizes], calls.call))
 
 
 def _up_to_last_written(slots: NDArray[Any]) -> NDArray[Any]:
@@ -231,6 +235,21 @@ def _steps(slots: NDArray[Any], whole: Mask, lines: list[bytes]) -> Ints:
         first = process.step
     steps: Ints = np.concatenate(([first], numbers))[np.cumsum(is_step)]
     return steps
+
+
+def _sizes(slots: NDArray[Any], calls: Ints) -> CallSizes | None:
+    """The numbers in SIZES slots, in the order of the calls with these indices."""
+    if not len(slots) or not len(calls):
+        return None
+    low_bits = calls.astype(np.uint32)
+    by_index = np.argsort(low_bits, kind="stable")
+    rows = by_index.take(low_bits[by_index].searchsorted(slots["ref"]), mode="clip")
+    made = np.flatnonzero(low_bits[rows] == slots["ref"])  # a kill may come before the CALL
+    order = made[np.argsort(rows[made], kind="stable")]
+    fields = slots.view("<i8").reshape(len(slots), -1)[order, : journal.SIZES_PER_SLOT]
+    used = np.arange(journal.SIZES_PER_SLOT) < slots["detail"][order, np.newaxis]
+    counts = np.bincount(rows[order], used.sum(axis=1), len(calls)).astype(np.int64)
+    return CallSizes(narrowed(counts), narrowed(fields[used]))
 
 
 def _calls(slots: NDArray[Any], steps: Ints) -> CallColumns:

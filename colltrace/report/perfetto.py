@@ -43,7 +43,7 @@ def _events(evidence: Evidence, report: Report) -> Iterator[_Event]:
     for first in range(0, len(trace.ranks), _RANKS_AT_ONCE):
         ranks = trace.ranks[first : first + _RANKS_AT_ONCE]
         for rank, spans in timeline(evidence, ranks, max_calls=_ALL_CALLS).items():
-            log = trace.log(rank)
+            log = trace.log(rank).spelt_out()
             pid = rank + 1  # to Perfetto, process 0 is the idle task
             call_levels = levels(_rounded(spans.start_ns), _rounded(spans.end_ns))
             tids = [pid, *islice(unused_tids, max(call_levels, default=0))]

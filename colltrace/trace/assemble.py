@@ -1,5 +1,6 @@
 """Joining a process's segments into its log."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from typing import TypeVar
@@ -9,7 +10,8 @@ import numpy as np
 from colltrace.format.journal import Kind
 from colltrace.format.records import Group, Note, Process, Signature, Stack
 from colltrace.format.segment import CallColumns, Events, Mask, Segment, by_ref, parse_lines
-from colltrace.trace.log import RankLog
+from colltrace.format.sizes import SizeTable, size_tables
+from colltrace.trace.log import ABSENT, RankLog
 
 _Columns = TypeVar("_Columns", CallColumns, Events)
 
@@ -29,8 +31,32 @@ def assemble(process: Process, segments: Sequence[Segment]) -> RankLog:
         stacks=by_ref(records, Stack),
         notes=[record for record in records if isinstance(record, Note)],
     )
+    _add_sizes(log, segments, signatures)
     _note_damage(log, segments, skipped=bad_lines + len(issued.call) - len(log))
     return log
+
+
+def _add_sizes(log: RankLog, segments: Sequence[Segment], signatures: dict[int, Signature]) -> None:
+    """Give a log one table of sizes for each shared signature, from those of its segments."""
+    parts = defaultdict(list)
+    for segment in segments:
+        for ref, table in size_tables(segment.sizes, segment.calls.signature, signatures).items():
+            positions = log.positions_of(segment.calls.call[table.positions])
+            parts[ref].append(table._replace(positions=positions))
+    if not parts:
+        return
+    for number, signature in enumerate(log.signatures):
+        if signature.ref in parts:
+            log.sizes[number] = _joined_table(log, number, parts.pop(signature.ref))
+
+
+def _joined_table(log: RankLog, signature: int, parts: list[SizeTable]) -> SizeTable:
+    """One signature's tables as one, in the log's order and without calls that the log lacks."""
+    positions = np.concatenate([part.positions for part in parts])
+    numbers = np.concatenate([part.numbers for part in parts])
+    positions, rows = np.unique(positions, return_index=True)
+    kept = (positions != ABSENT) & (log.calls.signature[positions] == signature)
+    return SizeTable(parts[0].layout, positions[kept], numbers[rows[kept]])
 
 
 def _note_damage(log: RankLog, segments: Sequence[Segment], skipped: int) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from colltrace.format.journal import Done, Failure, Kind, Reached
+from colltrace.format.layouts import split_sizes, with_sizes
 from colltrace.format.ops import Lane, lane_of
 from colltrace.format.records import (
     End,
@@ -22,6 +23,7 @@ from colltrace.format.records import (
     Stack,
 )
 from colltrace.format.segment import CallColumns, Events, Ints, Mask
+from colltrace.format.sizes import SizeTable, variant_numbers
 from colltrace.trace.liveness import Liveness
 
 ABSENT = -1
@@ -71,6 +73,9 @@ class RankLog:
 
     `lanes` maps the group's collectives to positions [0, 2], and the sends to that peer to [1].
     `call(2)` gives the last row as a `Call`, with its arguments and stack. `complete` is False.
+
+    Calls whose sizes never repeat share a signature that has none. So take sizes from `call`,
+    `signature_at`, `nbytes` or `sizes`, and never from `signatures` alone.
     """
 
     process: Process
@@ -80,6 +85,7 @@ class RankLog:
     groups: dict[int, Group]
     stacks: dict[int, Stack]
     notes: list[Note]
+    sizes: dict[int, SizeTable] = field(default_factory=dict)  # by position in `signatures`
     running: bool = False  # its program has not ended, and it is not known or presumed to be gone
     liveness: Liveness = Liveness.GONE  # of the process, which may outlive its program
     surely_alive: bool = False  # it holds its lock; a fresh heartbeat may have been its last
@@ -154,6 +160,60 @@ class RankLog:
     def per_call(self, values: list[bool]) -> Mask:
         """Spread a truth about each signature over the calls."""
         return np.array(values, bool)[self.calls.signature]
+
+    def signature_at(self, position: int) -> Signature:
+        """A call's whole signature, with its own sizes."""
+        number = int(self.calls.signature[position])
+        signature = self.signatures[number]
+        if number not in self.sizes:
+            return signature
+        numbers = self.sizes[number].row_at(position)
+        if numbers is None:
+            return signature
+        return with_sizes(signature, numbers)
+
+    @cached_property
+    def variants(self) -> Ints:
+        """Each call's row in a table of `signatures` that goes on with the rows of all `sizes`."""
+        tables = list(self.sizes.values())
+        return variant_numbers(self.calls.signature, len(self.signatures), tables)
+
+    @cached_property
+    def nbytes(self) -> Ints:
+        """The bytes of the call's input."""
+        return self.size_column("nbytes")
+
+    def size_column(self, name: str) -> Ints:
+        """The `nbytes` or the `out_nbytes` of each call."""
+        shared = [getattr(signature, name) for signature in self.signatures]
+        known = [ABSENT if nbytes is None else nbytes for nbytes in shared]
+        column = np.array(known, np.int64)[self.calls.signature]
+        for table in self.sizes.values():
+            own = table.columns().get(name)
+            if own is not None:
+                column[table.positions] = own
+        return column
+
+    def calls_like(self, signature: Signature) -> Mask:
+        """Which calls have this whole signature, under whatever ref."""
+        whole = replace(signature, ref=0)
+        alike = self.per_call([replace(other, ref=0) == whole for other in self.signatures])
+        shared, numbers = split_sizes(whole)
+        for number, table in self.sizes.items():
+            if replace(self.signatures[number], ref=0) == shared:
+                alike[table.positions] = (table.numbers == np.array(numbers)).all(axis=1)
+        return alike
+
+    def spelt_out(self) -> "RankLog":
+        """This log with every size in `signatures`, for code that visits each call anyway."""
+        if not self.sizes:
+            return self
+        signatures = list(self.signatures)
+        for number, table in self.sizes.items():
+            shared = self.signatures[number]
+            signatures += [with_sizes(shared, row) for row in table.numbers.tolist()]
+        calls = self.calls._replace(signature=self.variants)
+        return replace(self, calls=calls, signatures=signatures, sizes={})
 
     def events_of(self, kind: Kind) -> Events:
         """The events of one kind."""
@@ -314,7 +374,7 @@ class RankLog:
     def call(self, position: int) -> Call:
         """The call at this position."""
         index = int(self.calls.call[position])
-        signature = self.signatures[self.calls.signature[position]]
+        signature = self.signature_at(position)
         call = Call(
             rank=self.rank,
             index=index,

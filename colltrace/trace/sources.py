@@ -10,6 +10,7 @@ from colltrace.format.paths import JOURNAL, SegmentPaths, claim_path
 from colltrace.format.pieces import has_pieces
 from colltrace.format.records import Cut, End, Process, Stack
 from colltrace.format.segment import Segment, last_process
+from colltrace.format.sharing import share_signatures
 from colltrace.trace import liveness
 from colltrace.trace.assemble import assemble
 from colltrace.trace.liveness import LockState, Probe
@@ -40,7 +41,7 @@ class MemorySource:
 
     def read(self) -> RankLog:
         """The segment as a log."""
-        return assemble(self.process, [self.segment])
+        return assemble(self.process, [share_signatures(self.segment)])
 
 
 @dataclass
@@ -97,7 +98,7 @@ class StoredSource:
         reading = _Reading()
         for paths, forms in self._with_newer_segments().items():
             try:
-                reading.segments.append(self.reader.read(paths, forms))
+                reading.segments.append(share_signatures(self.reader.read(paths, forms)))
                 reading.lost_end = False
             except UNREADABLE as error:
                 reading.lost_end = True

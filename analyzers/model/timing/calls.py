@@ -5,6 +5,7 @@ An *operation* is the calls that meet: one collective on all its members, or a s
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 from hashlib import blake2b
@@ -80,6 +81,8 @@ def call_matrix(log: RankLog, times: Times, positions: Ints) -> Ints:
     matrix = np.empty((len(CallTable._fields), len(positions)), np.int64)
     matrix[:_SIGNATURE_COLUMNS] = table[:, log.calls.signature[positions]]
     calls, ordinals = CallTable(*matrix), log.seq
+    if log.sizes:
+        _add_own_sizes(log, calls, positions)
     is_message = [signature.op in ("send", "recv") for signature in log.signatures]
     if any(is_message):
         channels = table[CallTable._fields.index("channel")][log.calls.signature]
@@ -92,6 +95,15 @@ def call_matrix(log: RankLog, times: Times, positions: Ints) -> Ints:
     calls.wait[:] = times.wait[positions]
     calls.done[:] = times.done[positions]
     return matrix
+
+
+def _add_own_sizes(log: RankLog, calls: CallTable, positions: Ints) -> None:
+    """Fill in what follows from the sizes of the calls that share a signature."""
+    nbytes = log.nbytes[positions]
+    calls.nbytes[:] = np.maximum(nbytes, 0)
+    for number in log.sizes:
+        is_empty = (nbytes == 0) & (log.calls.signature[positions] == number)
+        calls.needs[is_empty] = _needs(replace(log.signatures[number], nbytes=0), log.rank)
 
 
 def joined(matrices: Sequence[Ints]) -> tuple[CallTable, Ints]:

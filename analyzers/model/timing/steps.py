@@ -128,7 +128,11 @@ def _call_codes(log: RankLog, least: _Trust) -> Ints:
         if _trust(signature) >= least:
             key = signature.op, signature.group, signature.peer, signature.stack
             table[index] = codes.setdefault(key, len(codes) + 1)
-    return table[log.calls.signature[: log.calls_before_failure]]
+    by_call = table[log.calls.signature]
+    for number, sizes in log.sizes.items():
+        if least is _Trust.PAYLOAD and lane_of(log.signatures[number].op) is Lane.COLLECTIVE:
+            by_call[sizes.positions[log.nbytes[sizes.positions] <= _SCALAR_BYTES]] = 0
+    return by_call[: log.calls_before_failure]
 
 
 def _trust(signature: Signature) -> _Trust:
@@ -138,7 +142,7 @@ def _trust(signature: Signature) -> _Trust:
         return _Trust.NEVER
     if signature.op in ("barrier", "gather") or signature.purpose == "object":
         return _Trust.OCCASIONAL
-    if lane is not Lane.COLLECTIVE:
+    if lane is not Lane.COLLECTIVE or signature.layout:  # then each call's own size decides
         return _Trust.PAYLOAD
     if signature.nbytes is None or signature.nbytes <= _SCALAR_BYTES:
         return _Trust.SCALAR
