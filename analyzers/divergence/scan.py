@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from colltrace.analyzers.divergence.splits import balance, balances
+from colltrace.analyzers.divergence.splits import OPS_WITH_SHARES, balance, balances
 from colltrace.analyzers.evidence import Survey
 from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
 from colltrace.format.ops import Lane
@@ -60,7 +60,7 @@ class _Block:
         long, short = sorted((self, other), key=lambda block: -len(block.codes))
         count = len(short.codes)
         mine, theirs = long.codes[:count], short.codes
-        if not np.array_equal(mine, theirs):
+        if mine.tobytes() != theirs.tobytes():
             known = np.where(mine == UNKNOWN, theirs, mine)
             mine[:] = np.where((theirs == UNKNOWN) | (theirs == known), known, _DISPUTED)
         long.sums[:count] += short.sums
@@ -126,7 +126,7 @@ class Consensus(Survey):
         for key, positions in log.lanes.items():
             size = len(log.groups_by_id[key.group].ranks)
             if key.lane <= Lane.CREATION and size > 1:
-                blocks = _blocks(log.seq[positions], log.variants[positions], codes, sums)
+                blocks = _blocks(log.seq.take(positions), log.variants.take(positions), codes, sums)
                 overlays.open[key] = _Overlay(size, 1, dict(blocks))
         return overlays
 
@@ -149,10 +149,12 @@ def _variant_balances(log: RankLog) -> NDArray[np.uint64]:
     """A row for each of a log's variants: its balance and 1, or two zeros if it has none."""
     rows = np.zeros((len(log.signatures), 2), np.uint64)
     for number, signature in enumerate(log.signatures):
-        if signature.group in log.groups:
+        if signature.op in OPS_WITH_SHARES and signature.group in log.groups:
             value = balance(signature, log.groups[signature.group], log.rank)
             if value is not None:
                 rows[number] = value, 1
+    if not log.sizes:
+        return rows
     parts = [rows]
     for number, table in log.sizes.items():
         signature = log.signatures[number]

@@ -62,6 +62,7 @@ _SOURCES = {
     ("scatter", True): (_Source.DIVIDED, _Source.ROOT_ONLY),
     ("scatter", False): (_Source.NOTHING, _Source.ROOT_ONLY),
 }
+OPS_WITH_SHARES = frozenset(op for op, _ in _SOURCES)
 
 
 @dataclass(frozen=True)

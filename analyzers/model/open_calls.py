@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colltrace.format.journal import Failure, Kind, Pending, Release, WaitFor
+from colltrace.format.journal import Kind, Pending, Release, WaitFor
 from colltrace.format.ops import Lane
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints, Mask
@@ -69,11 +69,12 @@ class Wait:
 def unfinished(log: RankLog) -> Mask:
     """Calls that are neither complete, refused nor abandoned."""
     pending: Mask = log.done_ns == ABSENT
-    if pending.any():
+    if log.has_events(Kind.RELEASE) and pending.any():
         releases = log.events_of(Kind.RELEASE)
         given_up = log.column(releases, releases.detail, releases.detail != Release.HANDED_OVER)
-        never_made = np.isin(log.failure, (Failure.REFUSED, Failure.WITHDRAWN))
-        pending &= ~never_made & (given_up == ABSENT)
+        pending &= given_up == ABSENT
+    if log.has_events(Kind.FAILED):
+        pending &= ~log.never_made
         pending[log.calls_before_failure :] = False
     return pending
 
@@ -83,7 +84,10 @@ def find_waits(log: RankLog, pending: Mask, active_ns: int) -> tuple[Wait, ...]:
     if not pending.any():
         return ()
     queued = log.per_call([signature.queued for signature in log.signatures])
-    waits = list(_host_waits(log, pending & ~queued, active_ns))
+    on_host = pending & ~queued
+    waits: list[Wait] = []
+    if on_host.any():
+        waits += _host_waits(log, on_host, active_ns)
     for key, calls in _by_lane(log, pending & queued):
         waits.append(_device_wait(log, key, calls, active_ns))
     return tuple(sorted(waits, key=lambda wait: wait.call.index))
@@ -91,19 +95,22 @@ def find_waits(log: RankLog, pending: Mask, active_ns: int) -> tuple[Wait, ...]:
 
 def open_messages(log: RankLog, pending: Mask) -> tuple[Call, ...]:
     """The host's sends and receives that are posted, and could still meet their other half."""
-    if not pending.any():
+    posted = [s.op in ("send", "recv") and not s.queued for s in log.signatures]
+    if not any(posted):
         return ()
-    posted = log.per_call([s.op in ("send", "recv") and not s.queued for s in log.signatures])
-    return tuple(map(log.call, np.flatnonzero(pending & posted)[-MAX_MESSAGES:]))
+    return tuple(map(log.call, np.flatnonzero(pending & log.per_call(posted))[-MAX_MESSAGES:]))
 
 
 def _by_lane(log: RankLog, chosen: Mask) -> Iterator[tuple[LaneKey, Ints]]:
     """The positions of the chosen calls in each lane. A probe waits like a receive."""
     for key, positions in log.lanes.items():
-        if chosen[positions].any():
-            yield key, positions[chosen[positions]]
-    probes = chosen & log.per_call([signature.op == "probe" for signature in log.signatures])
-    for position in np.flatnonzero(probes)[-MAX_MESSAGES:]:
+        own = positions[chosen.take(positions)]
+        if len(own):
+            yield key, own
+    probes = [signature.op == "probe" for signature in log.signatures]
+    if not any(probes):
+        return
+    for position in np.flatnonzero(chosen & log.per_call(probes))[-MAX_MESSAGES:]:
         call = log.call(position)
         if call.group:
             yield LaneKey(call.group.id, Lane.RECV, call.signature.peer), np.array([position])
@@ -151,10 +158,7 @@ def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wai
     """A device's wait at the oldest of a lane's unfinished calls; if that is unsure, the newest."""
     queued = log.per_call([signature.queued for signature in log.signatures])
     queued[log.calls_before_failure :] = False
-    asked = log.events_of(Kind.PENDING)
-    # An answer from before the host last enqueued something may be long out of date.
-    is_fresh = asked.time_ns >= log.calls.issued_ns[queued].max()
-    asked_ns = log.column(asked, asked.time_ns, is_fresh)
+    asked_ns = _asked_ns(log, queued)
     seen = calls[(asked_ns[calls] != ABSENT) | (log.failed_ns[calls] != ABSENT)]
     if not len(seen) and _silence_is_evidence(log, key, calls, active_ns):
         seen = calls
@@ -163,9 +167,7 @@ def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wai
     position = int(seen[0] if len(seen) else calls[-1])
     call = log.call(position)
     awaited = call.signature.mode != "handle" or log.wait_ns[position] != ABSENT
-    beside = queued & log.per_call([s.stream == call.signature.stream for s in log.signatures])
-    overtaken = (beside & (log.done_ns != ABSENT))[position:].any()
-    holds_stream = bool(awaited and not overtaken)
+    holds_stream = bool(awaited and not _is_overtaken(log, position, queued))
     since_ns = active_ns
     if call.failure is not None:
         since_ns = call.issued_ns
@@ -185,8 +187,31 @@ def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wai
     )
 
 
+def _is_overtaken(log: RankLog, position: int, queued: Mask) -> bool:
+    """Whether a later call on the stream of a queued call is complete."""
+    done = queued[position:] & (log.done_ns[position:] != ABSENT)
+    if not done.any():
+        return False
+    stream = log.signature_at(position).stream
+    beside = log.per_call([signature.stream == stream for signature in log.signatures])
+    return bool((done & beside[position:]).any())
+
+
+def _asked_ns(log: RankLog, queued: Mask) -> Ints:
+    """When the device was first asked about each call, since the host last enqueued something.
+
+    An earlier answer may be long out of date.
+    """
+    asked = log.events_of(Kind.PENDING)
+    if not len(asked.call):
+        return log.column(asked, asked.time_ns)
+    return log.column(asked, asked.time_ns, asked.time_ns >= log.calls.issued_ns[queued].max())
+
+
 def _is_awaited_at_once(log: RankLog, position: int) -> bool:
     """Whether a call was waited for before the next one, outside its batch, was made."""
+    if log.wait_ns[position] == ABSENT:
+        return False
     alone = log.per_call([not signature.batched for signature in log.signatures])
     later_ns = log.calls.issued_ns[position + 1 :][alone[position + 1 :]]
     return bool(ABSENT < log.wait_ns[position] <= later_ns.min(initial=log.last_ns))
@@ -207,8 +232,10 @@ def _silence_is_evidence(log: RankLog, key: LaneKey, calls: Ints, active_ns: int
 
 def _has_reached(log: RankLog, position: int) -> bool | None:
     """Whether a call's stream has come to it. None where the log does not say."""
-    if log.device_start_ns[position] != ABSENT:
+    if log.has_events(Kind.DEVICE_START) and log.device_start_ns[position] != ABSENT:
         return True
+    if not log.has_events(Kind.PENDING):
+        return None
     asked = log.events_of(Kind.PENDING)
     answers = asked.detail[asked.call == log.calls.call[position]]
     return _REACHED.get(int(answers[-1])) if len(answers) else None
@@ -250,7 +277,7 @@ def _awaited_among_others(log: RankLog, active_ns: int) -> Mask:
 
 def _wait_site(log: RankLog, call: Call) -> tuple[Frame, ...]:
     """The stack of the last wait or poll for a call."""
-    for kind in (Kind.WAIT, Kind.POLL):
+    for kind in filter(log.has_events, (Kind.WAIT, Kind.POLL)):
         events = log.events_of(kind)
         stacks = events.ref[events.call == call.index]
         if len(stacks):

@@ -22,7 +22,7 @@ LOST_PEER = re.compile(
 )
 _FRAMEWORK_ERROR = re.compile(r"RuntimeError|Dist\w*Error")
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_PROGRESS = np.isin(np.arange(256), [Kind.DONE, Kind.STEP, Kind.FORWARD, Kind.BACKWARD])
+_PROGRESS = (Kind.DONE, Kind.STEP, Kind.FORWARD, Kind.BACKWARD)
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _state(log: RankLog) -> RankState:
     last_call, finalize = _last_calls(log)
     failure, broke_ns = _first_failure(log, waits)
     away_ns, away_stack = _absence_before_failure(log, waits)
-    reached = {key: int(log.seq[calls].max()) + 1 for key, calls in log.lanes.items()}
+    reached = {key: int(log.seq.take(calls).max()) + 1 for key, calls in log.lanes.items()}
     step = last_call.step if last_call else 0
     return RankState(
         process=log.process,
@@ -239,20 +239,24 @@ def _last_open_call(log: RankLog, pending: Mask) -> Call | None:
 def _began_ns(log: RankLog) -> int:
     """The time of the first call that creates no group; if there is none, the last sign of life."""
     firsts = [calls[0] for key, calls in log.lanes.items() if key.lane is not Lane.CREATION]
-    return int(log.calls.issued_ns[firsts].min(initial=log.last_ns))
+    return min(map(log.calls.issued_ns.item, firsts), default=log.last_ns)
 
 
 def _active_ns(log: RankLog) -> int:
     """The time of the last call, completion or step, up to the first failure."""
-    times = log.events.time_ns[_PROGRESS[log.events.kind & 0xFF]]
-    times = times[times <= (log.broke_ns or log.last_ns)]
-    issued = log.calls.issued_ns[: log.calls_before_failure]
-    return int(max(times.max(initial=log.process.started_ns), issued.max(initial=0)))
+    issued_ns = log.calls.issued_ns[: log.calls_before_failure].max(initial=0)
+    latest_ns = max(int(issued_ns), log.process.started_ns)
+    for kind in filter(log.has_events, _PROGRESS):
+        times = log.events_of(kind).time_ns
+        if log.broke_ns:
+            times = times[times <= log.broke_ns]
+        latest_ns = int(times.max(initial=latest_ns))
+    return latest_ns
 
 
 def _backward_since(log: RankLog, call: Call | None) -> bool:
     """Whether a whole backward pass came after a call."""
-    if call is None:
+    if call is None or not log.has_events(Kind.BACKWARD):
         return False
     passes = int((log.events_of(Kind.BACKWARD).time_ns > call.issued_ns).sum())
     if call.signature.purpose == "gradients":  # made inside a pass, which has to end too
@@ -292,8 +296,9 @@ def _completed(log: RankLog, pending: Mask, reached: dict[LaneKey, int]) -> dict
         return reached
     completed = dict(reached)
     for key, calls in log.lanes.items():
-        if pending[calls].any():
-            completed[key] = int(log.seq[calls[np.argmax(pending[calls])]])
+        first = calls[pending.take(calls).argmax()]
+        if pending[first]:
+            completed[key] = int(log.seq[first])
     return completed
 
 
@@ -301,10 +306,11 @@ def _longest_pause_ns(log: RankLog) -> int:
     """The longest wait, or gap between calls. Start-up says nothing of the job's habits."""
     usual = log.per_call([lane_of(s.op) is not Lane.CREATION for s in log.signatures])
     usual[log.calls_before_failure :] = False
-    awaited = usual & (log.wait_ns != ABSENT) & (log.returned_ns != ABSENT)
-    waits = (log.returned_ns - log.wait_ns)[awaited]
+    # A wait that never returned comes out negative.
+    waits = (log.returned_ns - log.wait_ns)[usual & (log.wait_ns != ABSENT)]
     # On a device, waits show only as gaps: the host stops wherever it needs a result.
-    gaps = np.diff(log.calls.issued_ns[usual])
+    issued_ns = log.calls.issued_ns[usual]
+    gaps = issued_ns[1:] - issued_ns[:-1]
     return int(max(waits.max(initial=0), gaps.max(initial=0)))
 
 

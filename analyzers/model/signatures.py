@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from colltrace.format.records import Frame, Signature
 from colltrace.format.segment import Ints
 from colltrace.format.sizes import Numbers, SizeTable
 from colltrace.trace.log import RankLog
+from colltrace.trace.memo import by_identity
 
 _Number = TypeVar("_Number", int, Ints)
 Codes = NDArray[np.int32]
@@ -22,7 +23,6 @@ UNKNOWN = 0  # the code that matches any other
 
 # The names that Python gives to the threads of its pools, and to threads that it did not start.
 _ANONYMOUS_THREADS = ("Pool", "Dummy", "asyncio")
-_MAX_KNOWN_STACKS = 1 << 12
 _PRIME = 0x7FFFFFFF  # codes run from 1 to this
 _MULTIPLIER = 1_583_458_089  # below the prime, so that a product fits 64 bits
 
@@ -134,7 +134,7 @@ def _shape_codes(signature: Signature, table: SizeTable) -> Ints | None:
 _SIZE_ASPECTS = {"size": _size_codes, "shape": _shape_codes}
 
 
-@lru_cache(maxsize=1 << 14)
+@by_identity
 def aspect_codes(signature: Signature, inter: bool = False) -> tuple[int, ...]:
     """A code for each aspect; UNKNOWN for those that may differ, as on an `inter`communicator."""
     compared = set(_ALWAYS_COMPARED)
@@ -188,19 +188,7 @@ def stack_code(frames: tuple[Frame, ...]) -> int:
     return code(parts)
 
 
-# Ranks share their parsed stacks, and hashing one costs more than its code. Holding the stack
-# keeps its id from being reused.
-_site_codes: dict[int, tuple[tuple[Frame, ...], int]] = {}
-
-
-def _shared_site_code(frames: tuple[Frame, ...]) -> int:
-    """`site_code`, remembered by the stack's identity."""
-    known = _site_codes.get(id(frames))
-    if known is None:
-        if len(_site_codes) > _MAX_KNOWN_STACKS:
-            _site_codes.clear()
-        known = _site_codes[id(frames)] = frames, site_code(frames)
-    return known[1]
+_shared_site_code = by_identity(site_code)
 
 
 def signature_codes(log: RankLog) -> Codes:

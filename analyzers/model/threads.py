@@ -39,11 +39,13 @@ def find_threads(log: RankLog) -> dict[str, Thread]:
     """A rank's threads by name. The main thread is always among them."""
     threads = {MAIN: Thread()}
     called_ns = {}
+    samples = log.notes_of(Sample)
     for name in {signature.thread for signature in log.signatures}:
         threads[name] = Thread(communicates=True)
-        own = log.per_call([signature.thread == name for signature in log.signatures])
-        called_ns[name] = log.calls.issued_ns[own].max(initial=0)
-    for sample in log.notes_of(Sample):
+        if samples:
+            own = log.per_call([signature.thread == name for signature in log.signatures])
+            called_ns[name] = log.calls.issued_ns[own].max(initial=0)
+    for sample in samples:
         name, stack = sample.thread, log.frames(sample.stack)
         if sample.time_ns < called_ns.get(name, 0):
             continue

@@ -9,7 +9,7 @@ import numpy as np
 
 from colltrace.format.journal import Kind
 from colltrace.format.records import Group, Note, Process, Signature, Stack
-from colltrace.format.segment import CallColumns, Events, Mask, Segment, by_ref, parse_lines
+from colltrace.format.segment import CallColumns, Events, Ints, Segment, by_ref, parse_lines
 from colltrace.format.sizes import SizeTable, size_tables
 from colltrace.trace.log import ABSENT, RankLog
 
@@ -67,7 +67,7 @@ def _note_damage(log: RankLog, segments: Sequence[Segment], skipped: int) -> Non
     if any(segment.truncated for segment in segments):
         log.problems.append("the journal is truncated")
         log.lost_end = segments[-1].truncated
-    if damaged and not len(log.events_of(Kind.CLOSE).kind):
+    if damaged and not log.has_events(Kind.CLOSE):
         log.lost_end = True
 
 
@@ -82,8 +82,9 @@ def _join(cls: type[_Columns], parts: list[_Columns]) -> _Columns:
 
 def _in_order(calls: CallColumns) -> CallColumns:
     """The calls by their index. Threads may write them in another order than they number them."""
-    is_rising = (calls.call[1:] > calls.call[:-1]).all()
-    if is_rising and calls.call[:1].min(initial=0) >= 0:
+    if not len(calls.call):
+        return calls
+    if calls.call[0] >= 0 and (calls.call[1:] > calls.call[:-1]).all():
         return calls
     indices, order = np.unique(calls.call, return_index=True)
     return calls.select(order[indices >= 0])
@@ -91,10 +92,21 @@ def _in_order(calls: CallColumns) -> CallColumns:
 
 def _with_signature_positions(calls: CallColumns, refs: list[int]) -> CallColumns:
     """The calls with positions in `refs` in place of refs, without those whose ref is lost."""
-    table = np.array([*refs, np.iinfo(np.int64).max], np.int64)
-    positions = np.searchsorted(table, calls.signature)
-    known: Mask = (table[positions] == calls.signature) & (positions < len(refs))
-    calls = calls._replace(signature=positions)
-    if known.all():
+    positions = _positions_among(refs, calls.signature)
+    calls = CallColumns(calls.call, positions, calls.seq, calls.step, calls.issued_ns)
+    if positions.min(initial=0) != ABSENT:
         return calls
-    return calls.select(known)
+    return calls.select(positions != ABSENT)
+
+
+def _positions_among(refs: list[int], wanted: Ints) -> Ints:
+    """Where each wanted ref is in a sorted list; ABSENT if it is not."""
+    if not refs:
+        return np.full(len(wanted), ABSENT)
+    if refs[0] > 0 and refs[-1] <= len(wanted):  # the usual case, in which a table beats a search
+        table = np.full(refs[-1] + 2, ABSENT)
+        table[refs] = np.arange(len(refs))
+        return table.take(wanted, mode="clip")
+    known = np.array(refs, np.int64)
+    positions = known.searchsorted(wanted)
+    return np.where(known.take(positions, mode="clip") == wanted, positions, ABSENT)

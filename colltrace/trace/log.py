@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -159,12 +159,20 @@ class RankLog:
 
     def per_call(self, values: list[bool]) -> Mask:
         """Spread a truth about each signature over the calls."""
-        return np.array(values, bool)[self.calls.signature]
+        if not any(values):
+            return np.zeros(len(self), bool)
+        if all(values):
+            return ~np.zeros(len(self), bool)
+        return np.array(values, bool).take(self.calls.signature)
+
+    def has_events(self, kind: Kind) -> bool:
+        """Whether there is any event of a kind."""
+        return kind in self._kinds
 
     def signature_at(self, position: int) -> Signature:
         """A call's whole signature, with its own sizes."""
-        number = int(self.calls.signature[position])
-        signature = self.signatures[number]
+        number = self.calls.signature.item(position)
+        signature: Signature = self.signatures[number]
         if number not in self.sizes:
             return signature
         numbers = self.sizes[number].row_at(position)
@@ -219,13 +227,15 @@ class RankLog:
         """The events of one kind."""
         if kind not in self._kinds:
             return _NO_EVENTS
-        chosen = np.flatnonzero(self.events.kind == int(kind))
-        return Events(*(column[chosen] for column in self.events))
+        if kind not in self._events_by_kind:
+            self._events_by_kind[kind] = _rows_of(self.events, self.events.kind == int(kind))
+        return self._events_by_kind[kind]
 
     def positions_of(self, calls: Ints) -> Ints:
         """Where these call indices are; ABSENT for those that are not kept."""
         if self._positions_are_indices:
-            return np.where((calls >= 0) & (calls < len(self)), calls, ABSENT)
+            kept = calls.astype(np.uint64) < len(self)  # a negative index becomes a huge one
+            return np.where(kept, calls, ABSENT)
         found = np.searchsorted(self.calls.call, calls).clip(max=len(self) - 1)
         return np.where(self.calls.call[found] == calls, found, ABSENT)
 
@@ -234,7 +244,8 @@ class RankLog:
         calls = events.call
         if chosen is not None:
             calls, values = calls[chosen], values[chosen]
-        result = np.full(len(self) + 1, ABSENT, np.int64)  # the spare row takes ABSENT positions
+        result = np.empty(len(self) + 1, np.int64)  # the spare row takes ABSENT positions
+        result.fill(ABSENT)
         if len(calls):
             result[self.positions_of(calls)[::-1]] = values[::-1]
         return result[:-1]
@@ -243,13 +254,17 @@ class RankLog:
     def wait_ns(self) -> Ints:
         """When a thread began to wait for the call. A blocking call waits from its issue."""
         waits = self.events_of(Kind.WAIT)
-        blocking = self.per_call([signature.mode == "blocking" for signature in self.signatures])
-        return np.where(blocking, self.calls.issued_ns, self.column(waits, waits.time_ns))
+        waited_ns = self.column(waits, waits.time_ns)
+        blocking = [signature.mode == "blocking" for signature in self.signatures]
+        if any(blocking):
+            np.copyto(waited_ns, self.calls.issued_ns, where=self.per_call(blocking))
+        return waited_ns
 
     @cached_property
     def returned_ns(self) -> Ints:
         """When the host went on, be the call complete or only enqueued."""
-        return self.column(self._dones, self._dones.time_ns)
+        dones = self.events_of(Kind.DONE)
+        return self.column(dones, dones.time_ns)
 
     @cached_property
     def device_start_ns(self) -> Ints:
@@ -285,6 +300,8 @@ class RankLog:
     @cached_property
     def never_made(self) -> Mask:
         """Whether the call was refused or withdrawn before any communication."""
+        if Kind.FAILED not in self._kinds:
+            return np.zeros(len(self), bool)
         return np.isin(self.failure, (Failure.REFUSED, Failure.WITHDRAWN))
 
     @cached_property
@@ -318,8 +335,10 @@ class RankLog:
     def lanes(self) -> dict[LaneKey, Ints]:
         """The positions of each lane's calls, without those never made or after `broke_ns`."""
         numbers: dict[LaneKey | None, int] = {None: 0}
-        table = [numbers.setdefault(self.lane_key(s), len(numbers)) for s in self.signatures]
-        codes = np.array(table, np.min_scalar_type(len(numbers)))[self.calls.signature]
+        table = [numbers.setdefault(key, len(numbers)) for key in self._lane_keys]
+        if set(table) == {1} and len(self) and Kind.FAILED not in self._kinds:
+            return dict.fromkeys(filter(None, numbers), np.arange(len(self)))
+        codes = np.array(table, np.min_scalar_type(len(numbers))).take(self.calls.signature)
         if Kind.FAILED in self._kinds:
             codes[self.never_made] = 0
             codes[self.calls_before_failure :] = 0
@@ -333,12 +352,15 @@ class RankLog:
 
     def lane_key(self, signature: Signature) -> LaneKey | None:
         """The lane in which a signature's calls are numbered, if any."""
-        group, lane = self.groups.get(signature.group), lane_of(signature.op)
-        if group is None or lane is Lane.NONE:
+        group = self.groups.get(signature.group)
+        if group is None:
             return None
-        if lane >= Lane.SEND:
-            return LaneKey(group.id, lane, signature.peer)
-        return LaneKey(group.id, lane)
+        return _lane_key(group.id, signature.op, signature.peer)
+
+    @cached_property
+    def _lane_keys(self) -> list[LaneKey | None]:
+        """The lane of each signature."""
+        return list(map(self.lane_key, self.signatures))
 
     @cached_property
     def groups_by_id(self) -> dict[str, Group]:
@@ -373,18 +395,18 @@ class RankLog:
 
     def call(self, position: int) -> Call:
         """The call at this position."""
-        index = int(self.calls.call[position])
+        index = self.calls.call.item(position)
         signature = self.signature_at(position)
         call = Call(
             rank=self.rank,
             index=index,
             signature=signature,
             group=self.groups.get(signature.group),
-            seq=int(self.seq[position]),
-            step=int(self.calls.step[position]),
+            seq=self.seq.item(position),
+            step=self.calls.step.item(position),
             frames=self.frames(signature.stack),
-            issued_ns=int(self.calls.issued_ns[position]),
-            done_ns=int(self.done_ns[position]),
+            issued_ns=self.calls.issued_ns.item(position),
+            done_ns=self.done_ns.item(position),
         )
         if Kind.FAILED not in self._kinds or self.failure[position] == ABSENT:
             return call
@@ -398,7 +420,8 @@ class RankLog:
     @property
     def _positions_are_indices(self) -> bool:
         """Whether no index is left out, so that a call's row needs no search."""
-        return not len(self) or int(self.calls.call[-1]) == len(self) - 1
+        indices = self.calls.call
+        return not len(indices) or indices.item(-1) == len(indices) - 1
 
     @cached_property
     def _errors(self) -> dict[int, str]:
@@ -408,18 +431,19 @@ class RankLog:
     @cached_property
     def _kinds(self) -> frozenset[int]:
         """The kinds of event that occur."""
-        return frozenset(np.flatnonzero(np.bincount(self.events.kind & 0xFF)).tolist())
+        kinds = self.events.kind.astype(np.uint8).tobytes()
+        return frozenset(kind for kind in _KINDS if kind in kinds)
 
     @cached_property
-    def _dones(self) -> Events:
-        """The DONE events."""
-        return self.events_of(Kind.DONE)
+    def _events_by_kind(self) -> dict[Kind, Events]:
+        """The events of the kinds that have been asked for."""
+        return {}
 
     @cached_property
     def _completion(self) -> tuple[Ints, Ints]:
         """The columns `done_ns` and `done_how`. The device's own time counts before any other."""
-        dones = self._dones
-        if not (dones.detail >= int(Done.ENQUEUED)).any():
+        dones = self.events_of(Kind.DONE)
+        if dones.detail.max(initial=0) < int(Done.ENQUEUED):
             times, how = self.returned_ns.copy(), self.column(dones, dones.detail)
         else:
             real = dones.detail != Done.ENQUEUED
@@ -431,9 +455,12 @@ class RankLog:
 
     def _complete_earlier_in_queue(self, times: Ints, how: Ints) -> None:
         """Give queued calls the next completion in their lane, which a device runs in order."""
+        lacking = times == ABSENT
+        if not (lacking[:-1] > lacking[1:]).any():
+            return  # no call without a completion comes before one that has it
         queues = defaultdict(list)
-        for number, signature in enumerate(self.signatures):
-            if signature.queued and (key := self.lane_key(signature)):
+        for number, key in enumerate(self._lane_keys):
+            if key and self.signatures[number].queued:
                 queues[key].append(number)
         for numbers in queues.values():
             in_queue = np.zeros(len(self.signatures), bool)
@@ -446,5 +473,26 @@ class RankLog:
                 how[unknown] = Done.UPPER_BOUND
 
 
+def _rows_of(events: Events, chosen: Mask) -> Events:
+    """Some of the events. Those that lie together are not copied."""
+    [rows] = chosen.nonzero()
+    if len(rows) and rows[-1] - rows[0] < len(rows):
+        together = slice(rows[0], rows[-1] + 1)
+        return Events(*[column[together] for column in events])
+    return Events(*[column.take(rows) for column in events])
+
+
+@lru_cache(maxsize=1 << 12)
+def _lane_key(group: str, op: str, peer: int | None) -> LaneKey | None:
+    """The lane in which such calls on a group are numbered, if any."""
+    lane = lane_of(op)
+    if lane is Lane.NONE:
+        return None
+    if lane >= Lane.SEND:
+        return LaneKey(group, lane, peer)
+    return LaneKey(group, lane)
+
+
+_KINDS = list(map(int, Kind))
 _NO_EVENTS = Events(*(np.empty(0, np.int64) for _ in Events._fields))
 _FAILURES = {int(failure): failure for failure in Failure}

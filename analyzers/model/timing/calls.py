@@ -20,6 +20,7 @@ from colltrace.format.ops import ANY, Flow, Lane, lane_of, operation, synchroniz
 from colltrace.format.records import Signature, Stack
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
+from colltrace.trace.memo import by_identity
 
 EVERYONE, NO_ONE = -1, -2  # in `SharedTimes.awaited`
 _PER_TAG = 0x2545F4914F6CDD1D  # any large odd number keeps tags apart
@@ -103,7 +104,8 @@ def _add_own_sizes(log: RankLog, calls: CallTable, positions: Ints) -> None:
     calls.nbytes[:] = np.maximum(nbytes, 0)
     for number in log.sizes:
         is_empty = (nbytes == 0) & (log.calls.signature[positions] == number)
-        calls.needs[is_empty] = _needs(replace(log.signatures[number], nbytes=0), log.rank)
+        empty = replace(log.signatures[number], nbytes=0)
+        calls.needs[is_empty] = _needs(empty, log.rank == empty.root)
 
 
 def joined(matrices: Sequence[Ints]) -> tuple[CallTable, Ints]:
@@ -148,6 +150,7 @@ def _last_to_come(op: Ints, start: Floats, calls: Ints, deadlines: Floats) -> In
     return members[order[keys[order].searchsorted(op[calls] + 1j * deadlines, "right") - 1]]
 
 
+@by_identity
 def _site_hash(stack: Stack) -> int:
     """A hash of a stack's lines, which ranks share even where their paths differ."""
     return hash(tuple([frame.line or frame.offset for frame in stack.frames]))
@@ -157,16 +160,28 @@ def _signature_columns(
     log: RankLog, signature: Signature, sites: dict[int, int]
 ) -> tuple[int, ...]:
     """The `kind`, `channel`, `members`, `needs` and `nbytes` of the calls with a signature."""
-    group, lane = log.groups.get(signature.group), lane_of(signature.op)
-    site = sites.get(signature.stack, 0)
-    kind = hash((op_code(signature.op), site, _direction(signature, log.rank)))
-    nbytes = signature.nbytes or 0
+    rank, group = log.rank, log.groups.get(signature.group)
+    columns = _shared_columns(
+        signature,
+        sites.get(signature.stack, 0),
+        _direction(signature, rank),
+        rank == signature.root,
+    )
+    kind, lane, needs, nbytes = columns
     if group is None or lane is Lane.NONE:
         return kind, 0, 1, Needs.NOBODY, nbytes
-    needs = _needs(signature, log.rank)
     if lane < Lane.SEND:
         return kind, _text_hash(group.id) ^ lane, len(group.ranks), needs, nbytes
     return kind, 0, 2, needs, nbytes  # a message's channel may depend on how it ended
+
+
+@by_identity
+def _shared_columns(
+    signature: Signature, site: int, direction: int, is_root: bool
+) -> tuple[int, Lane, int, int]:
+    """The `kind`, lane, `needs` and `nbytes` of a signature, which hold for many ranks."""
+    kind = hash((op_code(signature.op), site, direction))
+    return kind, lane_of(signature.op), int(_needs(signature, is_root)), signature.nbytes or 0
 
 
 def _direction(signature: Signature, rank: int) -> int:
@@ -178,26 +193,26 @@ def _direction(signature: Signature, rank: int) -> int:
     return 1
 
 
-def _needs(signature: Signature, rank: int) -> Needs:
+def _needs(signature: Signature, is_root: bool) -> Needs:
     """Whom a rank waits for in a call."""
     if synchronizes(signature.op, signature.nbytes, signature.uneven):
         return Needs.ALL
     if signature.op == "recv":
         return Needs.SENDER
-    if _only_gives(signature, rank):
+    if _only_gives(signature, is_root):
         return Needs.NOBODY
     return Needs.SOME
 
 
-def _only_gives(signature: Signature, rank: int) -> bool:
+def _only_gives(signature: Signature, is_root: bool) -> bool:
     """Whether a rank may hand over its data and go on, as the root of a broadcast may."""
     if signature.op == "send":
         return signature.send_mode not in (None, "synchronous")
     if signature.root is None:
         return False
     if operation(signature.op).flow is Flow.TO_ROOT:
-        return rank != signature.root
-    return rank == signature.root
+        return not is_root
+    return is_root
 
 
 @lru_cache(maxsize=1 << 8)

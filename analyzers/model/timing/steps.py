@@ -3,15 +3,20 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.format.ops import Lane, lane_of
 from colltrace.format.records import Signature
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import RankLog
+from colltrace.trace.memo import by_identity
+
+_Codes = NDArray[np.unsignedinteger[Any]]
 
 MIN_REPEATS = 3  # what happens once or twice, as a compilation or a checkpoint, is an exception
 _MIN_STEPS = MIN_REPEATS + 1  # the first step is start-up
@@ -22,6 +27,7 @@ _MAX_CALLS_TRIED = 256  # as the mark of a loop's turns; a real loop is found by
 _MAX_MICROBATCHES = 256  # how often a step's rarest call may come in it
 _SCALAR_BYTES = 64  # a collective this small carries a loss or a flag, which not every step logs
 _SAME_COUNT = 1.34  # counts of steps differ by more than 4 to 3 only if they count other things
+_MAX_REMEMBERED_CALLS = 1 << 17  # of a rank, so that what is remembered stays small
 _MIN_LOOP_SHARE = 1 / 4  # of a rank's calls lie in its main loop; a smaller loop is set-up
 
 
@@ -113,28 +119,47 @@ def _loop_starts(log: RankLog) -> Ints:
     """The position at which each turn of a rank's main loop begins; none if it has no loop."""
     for least in (_Trust.PAYLOAD, _Trust.SCALAR, _Trust.OCCASIONAL):
         codes = _call_codes(log, least)
-        positions = np.flatnonzero(codes)
-        starts = positions[_turn_starts(codes[positions])]
+        starts = _starts_among(codes)
         if len(starts) and starts[-1] - starts[0] >= _MIN_LOOP_SHARE * len(codes):
             return starts
     return np.arange(0)
 
 
-def _call_codes(log: RankLog, least: _Trust) -> Ints:
+def _starts_among(codes: _Codes) -> Ints:
+    """The position at which each turn of a loop begins, by the calls whose code is not 0."""
+    if len(codes) <= _MAX_REMEMBERED_CALLS:
+        return _remembered_starts(codes.tobytes(), codes.dtype)
+    return _find_starts(codes)
+
+
+@lru_cache(maxsize=64)
+def _remembered_starts(codes: bytes, dtype: np.dtype[Any]) -> Ints:
+    """`_find_starts`, once for all the ranks that made the same calls in the same order."""
+    return _find_starts(np.frombuffer(codes, dtype))
+
+
+def _find_starts(codes: _Codes) -> Ints:
+    """What `_starts_among` gives."""
+    positions = np.flatnonzero(codes)
+    return positions[_turn_starts(codes[positions].astype(np.int64))]
+
+
+def _call_codes(log: RankLog, least: _Trust) -> _Codes:
     """For each call, a number that its repeats share; 0 if it is trusted less than `least`."""
     codes: dict[object, int] = {}
-    table = np.zeros(len(log.signatures), np.int64)
+    table = np.zeros(len(log.signatures), np.min_scalar_type(len(log.signatures)))
     for index, signature in enumerate(log.signatures):
         if _trust(signature) >= least:
             key = signature.op, signature.group, signature.peer, signature.stack
             table[index] = codes.setdefault(key, len(codes) + 1)
-    by_call = table[log.calls.signature]
+    by_call: _Codes = table.take(log.calls.signature)
     for number, sizes in log.sizes.items():
         if least is _Trust.PAYLOAD and lane_of(log.signatures[number].op) is Lane.COLLECTIVE:
             by_call[sizes.positions[log.nbytes[sizes.positions] <= _SCALAR_BYTES]] = 0
     return by_call[: log.calls_before_failure]
 
 
+@by_identity
 def _trust(signature: Signature) -> _Trust:
     """How well a call's repeats show the job's steps."""
     lane = lane_of(signature.op)
