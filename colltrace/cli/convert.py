@@ -11,7 +11,8 @@ from colltrace.report.text import plain
 from colltrace.trace import progress
 from colltrace.trace.catalog import find_segments
 from colltrace.trace.importers.registry import import_path
-from colltrace.trace.writer import noting, store
+from colltrace.trace.packing import store_all
+from colltrace.trace.writer import noting
 
 
 @click.command()
@@ -33,10 +34,8 @@ def command(dumps: Path, folder: Path) -> None:
             click.echo(f"colltrace: {plain(problem)}", err=True)
         if not sources:
             raise ColltraceError(f"{dumps} holds no readable Flight Recorder dump")
-        calls = 0
-        for source in progress.track(sources, "Writing ranks"):
-            imported = noting(source.in_memory(), problems)
-            store(imported, folder)
-            calls += len(imported.segment.calls.call)
+        tracked = progress.track(sources, "Writing ranks")
+        imported = (noting(source.in_memory(), problems) for source in tracked)
+        calls = store_all(imported, len(sources), folder)
     ranks = plural(len(sources), "rank")
     click.echo(f"Wrote {plural(calls, 'call')} of {ranks} to {plain(str(folder))}")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 VERSION = 1
+PACK_VERSION = 2  # of Parquet files that hold several processes; see packs.py
 MAGIC = b"colltrace journal\n"
 SLOT_SIZE = 32
 HEADER = struct.Struct("<28sI")  # MAGIC padded with zeros, VERSION

@@ -1,8 +1,4 @@
-"""A segment as two Parquet files.
-
-Arrays are built from buffers and read as buffers, because pyarrow's converters import pandas,
-which would cost a job's exit and every analysis most of a second.
-"""
+"""A segment as two Parquet files."""
 
 import errno
 import io
@@ -11,59 +7,66 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from pyarrow._parquet import ParquetReader  # pyarrow.parquet would also load every file system
 
 from colltrace.errors import DamagedFileError
-from colltrace.format.columns import SIGNATURE_COLUMNS, signature_row
 from colltrace.format.files import open_stored, retry_if_stale
-from colltrace.format.journal import VERSION, Kind
-from colltrace.format.layouts import SIZE_FIELDS
+from colltrace.format.journal import PACK_VERSION, VERSION
 from colltrace.format.lines import to_line
 from colltrace.format.paths import SegmentPaths
-from colltrace.format.records import Group, Process, Signature, Stack
+from colltrace.format.records import Process
 from colltrace.format.segment import (
     CallColumns,
     Events,
-    Ints,
     NewerFormatError,
     Segment,
     SegmentSize,
-    by_ref,
     last_process,
-    parse_lines,
 )
 from colltrace.format.sizes import (
     CallSizes,
     narrowed,
-    readable_column,
-    size_tables,
-    variant_numbers,
 )
+from colltrace.format.tables import calls_table, events_table, lines_in, to_numpy
 
 MAX_ROWS = 1 << 24
+PROCESS_KEY = b"colltrace.process"
+PACK_KEY = b"colltrace.pack"  # see packs.py
 # How a mount of an object store refuses to rename, to write a file again, or to remove it.
 UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV)
 
 _MAX_UNPACKED_BYTES = 1 << 30
 _MAX_SIZES = 1 << 25  # more than the largest journal holds
 _VERSION_KEY = b"colltrace.format"
-_PROCESS_KEY = b"colltrace.process"
 _DAMAGE_KEY = b"colltrace.lost"
 _CALLS_KEY = b"colltrace.calls"
 _SIZES_KEY = b"colltrace.sizes"  # in a calls file that has the column `sizes`
 _SIZES_LEAF = "sizes.list.element"
 _RISING = ("call", "issued_ns", "time_ns", "step", "seq")  # these are stored as differences
-_LEADING = ("run", "rank", "group", "seq", "op", "nbytes", "step", "site")
+
+
+class StoredTables(NamedTuple):
+    """The columns of a pair of files. `events` and `text` have rows for the records too."""
+
+    calls: CallColumns
+    events: Events
+    text: Any  # an Arrow column
+    sizes: CallSizes | None
+    footer: dict[bytes, bytes]  # of the events
 
 
 def write_segment(segment: Segment, process: Process, paths: SegmentPaths, mode: int) -> None:
     """Write a segment's two files, in place of any that are there."""
-    for path, data in encode(segment, process, paths).items():
+    write_files(encode(segment, process, paths), mode)
+
+
+def write_files(files: dict[Path, bytes], mode: int) -> None:
+    """Write files in order, so that each appears whole or not at all where a mount allows that."""
+    for path, data in files.items():
         path.parent.mkdir(folder_mode(mode), exist_ok=True)
         try:
             _write_by_renaming(path, data, mode)
@@ -76,7 +79,7 @@ def write_segment(segment: Segment, process: Process, paths: SegmentPaths, mode:
 def encode(segment: Segment, process: Process, paths: SegmentPaths) -> dict[Path, bytes]:
     """The contents of a segment's files, in the order of writing: the calls mark it as sealed."""
     footer = {
-        _PROCESS_KEY: to_line(process),
+        PROCESS_KEY: to_line(process),
         _DAMAGE_KEY: json.dumps([segment.damaged_slots, segment.truncated]).encode(),
         _CALLS_KEY: str(segment.size.calls).encode(),
     }
@@ -84,8 +87,8 @@ def encode(segment: Segment, process: Process, paths: SegmentPaths) -> dict[Path
     if segment.sizes is not None:
         call_footer[_SIZES_KEY] = b"1"
     return {
-        paths.events: _encode_table(_events_table(segment), footer),
-        paths.calls: _encode_table(_calls_table(segment, process), call_footer),
+        paths.events: encode_table(events_table(segment), footer),
+        paths.calls: encode_table(calls_table(segment, process), call_footer),
     }
 
 
@@ -104,30 +107,41 @@ def write_synced(fd: int, data: bytes) -> None:
 
 def read_segment(paths: SegmentPaths) -> Segment:
     """The segment in a pair of files. Raises DamagedFileError, or FileNotFoundError."""
-    with _as_damage():
-        call_reader = _open(paths.calls)
-        call_table, call_footer = _read(call_reader, paths.calls, CallColumns._fields)
-        event_table, footer = _read(_open(paths.events), paths.events, (*Events._fields, "text"))
+    with as_damage():
+        stored = read_tables(paths)
+        if PACK_KEY in stored.footer:
+            raise DamagedFileError("it holds several processes")
+        footer, text, row_count = stored.footer, stored.text, len(stored.calls.call)
         damaged_slots, truncated = json.loads(footer[_DAMAGE_KEY])
         # A copy may hold the two files of different sealings, and then shows neither's end.
-        call_count = int(footer.get(_CALLS_KEY, call_table.num_rows))
-        if call_count != call_table.num_rows:
+        call_count = int(footer.get(_CALLS_KEY, row_count))
+        if call_count != row_count:
             truncated = True
-        text = event_table["text"]
         line_count = len(text) - text.null_count
-        calls = [_to_numpy(call_table[name])[:call_count] for name in CallColumns._fields]
-        events = [_to_numpy(event_table[name])[line_count:] for name in Events._fields]
-        lines = [line.encode() for line in text.slice(0, line_count).to_pylist()]
-        sizes = None
-        if _SIZES_KEY in call_footer:
-            sizes = _read_sizes(call_reader, call_count)
-        return Segment(
-            CallColumns(*calls), Events(*events), lines, int(damaged_slots), bool(truncated), sizes
-        )
+        calls = CallColumns(*[column[:call_count] for column in stored.calls])
+        events = Events(*[column[line_count:] for column in stored.events])
+        lines = lines_in(text, 0, line_count)
+        sizes = stored.sizes and stored.sizes.of_first(call_count)
+        return Segment(calls, events, lines, int(damaged_slots), bool(truncated), sizes)
 
 
-def _read_sizes(reader: Any, call_count: int) -> CallSizes:
-    """The numbers of the first calls of a file that has the column for them."""
+def read_tables(paths: SegmentPaths) -> StoredTables:
+    """What analysis needs of a pair of files. Call it within `as_damage`."""
+    calls_path, events_path = paths.calls, paths.events
+    call_reader = _open(calls_path)
+    calls, call_footer = _read_columns(call_reader, calls_path, CallColumns._fields)
+    events, footer = _read_columns(_open(events_path), events_path, (*Events._fields, "text"))
+    text = events.pop()
+    sizes = None
+    if _SIZES_KEY in call_footer:
+        sizes = _read_sizes(call_reader)
+    return StoredTables(
+        CallColumns(*map(to_numpy, calls)), Events(*map(to_numpy, events)), text, sizes, footer
+    )
+
+
+def _read_sizes(reader: Any) -> CallSizes:
+    """The numbers of the calls in a file that has the column for them."""
     index = reader.column_name_idx(_SIZES_LEAF)
     parts = map(reader.metadata.row_group, range(reader.num_row_groups))
     if sum(abs(part.column(index).num_values) for part in parts) > _MAX_SIZES:
@@ -136,16 +150,20 @@ def _read_sizes(reader: Any, call_count: int) -> CallSizes:
     lists = column.combine_chunks()
     if not pa.types.is_list(lists.type):
         raise ValueError("a column has the wrong type")
-    offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1)[: call_count + 1]
-    numbers = _to_numpy(pa.chunked_array([lists.values]))[offsets[0] : offsets[-1]]
+    offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1)
+    numbers = to_numpy(pa.chunked_array([lists.values]))[offsets[0] : offsets[-1]]
     return CallSizes(narrowed(np.diff(offsets).astype(np.int64)), narrowed(numbers))
 
 
 def read_process(paths: SegmentPaths) -> Process | None:
     """The process that wrote a sealed segment, from the footer alone."""
-    with _as_damage():
-        footer = _footer(_open(paths.events).metadata, paths.events)
-        return last_process([footer[_PROCESS_KEY]])
+    with as_damage():
+        return last_process([read_footer(paths.events)[PROCESS_KEY]])
+
+
+def read_footer(path: Path) -> dict[bytes, bytes]:
+    """A file's keys and values. Call it within `as_damage`."""
+    return _footer(_open(path).metadata, path)
 
 
 def stored_size(paths: SegmentPaths) -> SegmentSize:
@@ -162,7 +180,7 @@ def _row_count(path: Path) -> int:
 
 
 @contextmanager
-def _as_damage() -> Iterator[None]:
+def as_damage() -> Iterator[None]:
     """Turn the many errors of a bad file into one. The system's own errors stay as they are."""
     try:
         yield
@@ -184,18 +202,21 @@ def _open(path: Path) -> Any:
     """A file's reader. ParquetFile wraps it, at a cost that shows over thousands of files."""
     with open_stored(path, buffering=0) as file:
         data = file.read()
-    reader = pq.ParquetReader()
-    with _as_damage():
+    reader = ParquetReader()
+    with as_damage():
         reader.open(pa.BufferReader(data), page_checksum_verification=True)
     return reader
 
 
-def _read(reader: Any, path: Path, names: Sequence[str]) -> tuple[Any, dict[bytes, bytes]]:
+def _read_columns(
+    reader: Any, path: Path, names: Sequence[str]
+) -> tuple[list[Any], dict[bytes, bytes]]:
     """Some columns of a file that is within the limits, and its footer."""
-    footer = _footer(reader.metadata, path)
+    metadata = reader.metadata
+    footer = _footer(metadata, path)
     rows = unpacked_bytes = 0
     for number in range(reader.num_row_groups):
-        part = reader.metadata.row_group(number)
+        part = metadata.row_group(number)
         rows += abs(part.num_rows)
         unpacked_bytes += abs(part.total_byte_size)
     if rows > MAX_ROWS:
@@ -203,9 +224,9 @@ def _read(reader: Any, path: Path, names: Sequence[str]) -> tuple[Any, dict[byte
     if unpacked_bytes > _MAX_UNPACKED_BYTES:
         raise DamagedFileError(f"it unpacks to more than {_MAX_UNPACKED_BYTES >> 30} GiB")
     table = reader.read_all(list(map(reader.column_name_idx, names)), use_threads=False)
-    if not table.num_rows == reader.metadata.num_rows == rows:
+    if not table.num_rows == metadata.num_rows == rows:
         raise DamagedFileError("it has another number of rows than it claims")
-    return table, footer
+    return table.columns, footer
 
 
 def _footer(metadata: Any, path: Path) -> dict[bytes, bytes]:
@@ -213,13 +234,15 @@ def _footer(metadata: Any, path: Path) -> dict[bytes, bytes]:
     footer: dict[bytes, bytes] = metadata.metadata or {}
     if _VERSION_KEY not in footer:
         raise DamagedFileError("colltrace did not write it")
-    if int(footer[_VERSION_KEY]) > VERSION:
+    if int(footer[_VERSION_KEY]) > PACK_VERSION:
         raise NewerFormatError(path, int(footer[_VERSION_KEY]))
     return footer
 
 
-def _encode_table(table: Any, footer: dict[bytes, bytes]) -> bytes:
+def encode_table(table: Any, footer: dict[bytes, bytes], version: int = VERSION) -> bytes:
     """A table as the bytes of a Parquet file."""
+    import pyarrow.parquet as pq
+
     rising = [name for name in table.column_names if name in _RISING]
     repeating = [name for name in table.column_names if name not in (*rising, "text")]
     output = io.BytesIO()
@@ -234,7 +257,7 @@ def _encode_table(table: Any, footer: dict[bytes, bytes]) -> bytes:
         store_schema=False,
     ) as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({_VERSION_KEY: str(VERSION).encode(), **footer})
+        writer.add_key_value_metadata({_VERSION_KEY: str(version).encode(), **footer})
     return output.getvalue()
 
 
@@ -263,114 +286,3 @@ def _write_in_place(path: Path, data: bytes, mode: int) -> None:
 def _create(path: Path, mode: int) -> int:
     """Open a file that must not exist yet."""
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-
-
-def _events_table(segment: Segment) -> Any:
-    """The table of events. The records come first, as rows of kind TEXT."""
-    count = len(segment.lines)
-    columns = {}
-    for name, values in zip(Events._fields, segment.events, strict=True):
-        filler = np.zeros(count, np.int64)
-        if name == "kind":
-            filler[:] = Kind.TEXT
-        columns[name] = _from_numpy(np.concatenate((filler, values)))
-    text = _strings([line.decode(errors="replace") for line in segment.lines])
-    columns["text"] = pa.chunked_array([text, pa.nulls(len(segment.events.kind), pa.string())])
-    return _table(columns, required=Events._fields)
-
-
-def _calls_table(segment: Segment, process: Process) -> Any:
-    """The table of calls, with each call's signature spelt out in readable columns."""
-    records, _ = parse_lines(segment.lines)
-    groups, stacks = by_ref(records, Group), by_ref(records, Stack)
-    signatures = by_ref(records, Signature)
-    refs, positions = np.unique(segment.calls.signature, return_inverse=True)
-    rows = []
-    for ref in refs.tolist():
-        signature = signatures.get(ref, Signature(ref, "unknown"))
-        rows.append(signature_row(signature, groups, stacks))
-    first = np.zeros(len(positions), np.int64)
-    columns = {
-        "run": _spread([process.run], str, first),
-        "process": _spread([process.name], str, first),
-        "meeting": _spread([process.meeting or None], str, first),
-        "rank": _spread([process.rank], int, first),
-    }
-    tables = size_tables(segment.sizes, segment.calls.signature, signatures)
-    variants = variant_numbers(positions, len(rows), list(tables.values()))
-    for name, kind in SIGNATURE_COLUMNS.items():
-        stored = [row[name] for row in rows]
-        if name not in SIZE_FIELDS:
-            columns[name] = _spread(stored, kind, positions)
-            continue
-        for ref, table in tables.items():
-            stored += readable_column(table, name, stored[refs.searchsorted(ref)])
-        columns[name] = _spread(stored, kind, variants)
-    for name, values in segment.calls._asdict().items():
-        columns[name] = _from_numpy(values)
-    if segment.sizes is not None:
-        columns["sizes"] = _lists(segment.sizes)
-    return _table(dict.fromkeys(_LEADING) | columns, required=CallColumns._fields)
-
-
-def _lists(sizes: CallSizes) -> Any:
-    """The column with each call's list of numbers."""
-    offsets = np.append(0, sizes.counts.cumsum(dtype=np.int64)).astype(np.int32)
-    buffers, numbers = [None, pa.py_buffer(offsets)], _from_numpy(sizes.numbers)
-    return pa.Array.from_buffers(
-        pa.list_(pa.int64()), len(sizes.counts), buffers, children=[numbers]
-    )
-
-
-def _table(columns: dict[str, Any], required: Sequence[str]) -> Any:
-    """Columns as a table, in which those that are not `required` may hold nulls."""
-    fields = [pa.field(name, array.type, name not in required) for name, array in columns.items()]
-    return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
-
-
-def _spread(values: list[Any], kind: type, positions: NDArray[Any]) -> Any:
-    """The column `values[positions]`, with None as null."""
-    present = np.array([value is not None for value in values], bool)[positions]
-    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
-    if kind is str:
-        return _spread_text(values, positions, validity)
-    data = np.array([value or 0 for value in values], np.int64)[positions]
-    if kind is bool:
-        bits = pa.py_buffer(np.packbits(data, bitorder="little"))
-        return pa.Array.from_buffers(pa.bool_(), len(data), [validity, bits])
-    return pa.Array.from_buffers(pa.int64(), len(data), [validity, pa.py_buffer(data)])
-
-
-def _spread_text(values: list[str | None], positions: NDArray[Any], validity: Any) -> Any:
-    """The column `values[positions]`, with each text stored once."""
-    distinct: dict[str, int] = {}
-    numbers = [distinct.setdefault(value or "", len(distinct)) for value in values]
-    codes = np.array(numbers, np.int32)[positions]
-    indices = pa.Array.from_buffers(pa.int32(), len(codes), [validity, pa.py_buffer(codes)])
-    return pa.DictionaryArray.from_arrays(indices, _strings(list(distinct)))
-
-
-def _strings(texts: list[str]) -> Any:
-    """Texts as an Arrow array."""
-    encoded = [text.encode() for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
-
-
-def _from_numpy(values: NDArray[Any]) -> Any:
-    """Integers as an Arrow array."""
-    data = pa.py_buffer(np.ascontiguousarray(values, np.int64))
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, data])
-
-
-def _to_numpy(column: Any) -> Ints:
-    """An Arrow column of integers as a numpy array."""
-    if column.type != pa.int64() or column.null_count:
-        raise ValueError("a column has the wrong type")
-    parts = []
-    for chunk in filter(len, column.chunks):
-        parts.append(np.frombuffer(chunk.buffers()[1], np.int64, len(chunk), chunk.offset * 8))
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate([np.empty(0, np.int64), *parts])

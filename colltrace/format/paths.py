@@ -32,6 +32,7 @@ class SegmentPaths:
     folder: Path
     name: str
     number: int
+    member: int = -1  # which of their processes is meant, if the files are a pack
 
     @property
     def journal(self) -> Path:

@@ -104,7 +104,7 @@ class NewerFormatError(ColltraceError):
     def __str__(self) -> str:
         return (
             f"{self.args[0]} has format version {self.args[1]}, and this colltrace reads up to "
-            f"{journal.VERSION}. Upgrade colltrace."
+            f"{journal.PACK_VERSION}. Upgrade colltrace."
         )
 
 

@@ -19,6 +19,11 @@ class CallSizes(NamedTuple):
     counts: Numbers  # for each call, how many it has
     numbers: Numbers
 
+    def of_first(self, count: int) -> "CallSizes":
+        """The numbers of the first calls."""
+        counts = self.counts[:count]
+        return CallSizes(counts, self.numbers[: counts.sum(dtype=np.int64)])
+
 
 class SizeTable(NamedTuple):
     """The sizes of the calls of one shared signature, with a row for each.

@@ -20,7 +20,7 @@ from colltrace.format.paths import (
 )
 from colltrace.format.segment import SegmentSize, process_identity
 from colltrace.trace.progress import track
-from colltrace.trace.segments import UNREADABLE, Forms, Listing, SegmentReader, read_process
+from colltrace.trace.segments import UNREADABLE, Forms, Listing, SegmentReader, read_processes
 from colltrace.trace.sources import StoredSource, unreadable
 
 MAX_DEPTH = 3  # enough for a folder per node inside a folder per job
@@ -98,12 +98,17 @@ def _add_process(catalog: Catalog, own: Listing, reader: SegmentReader) -> None:
     problems = []
     for paths, forms in reversed(own.items()):
         try:
-            process = read_process(paths, forms)
+            processes = read_processes(paths, forms)
         except UNREADABLE as error:
             problems.append(unreadable(paths, forms, error))
-        else:
-            catalog.sources.append(StoredSource(process, own, reader))
+            continue
+        if len(processes) == 1:
+            catalog.sources.append(StoredSource(processes[0], own, reader))
             return
+        for number, process in enumerate(processes):
+            member = SegmentPaths(paths.folder, paths.name, paths.number, number)
+            catalog.sources.append(StoredSource(process, {member: forms}, reader))
+        return
     catalog.problems += problems
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colltrace.errors import DamagedFileError
-from colltrace.format import parquet
+from colltrace.format import packs, parquet
 from colltrace.format.journal import SLOT_SIZE
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.records import Process
@@ -30,6 +30,12 @@ Listing = dict[SegmentPaths, Forms]
 
 class SegmentReader:
     """Reads segments from their files."""
+
+    def __init__(self) -> None:
+        self._pack: packs.Pack | None = None  # the last one read: its members are read in turn
+
+    def __reduce__(self) -> tuple[type["SegmentReader"], tuple[()]]:
+        return SegmentReader, ()  # what it remembers stays in this process
 
     def read(self, paths: SegmentPaths, forms: Forms) -> Segment:
         """A segment, from the form that holds more of it. Raises one of UNREADABLE."""
@@ -82,20 +88,23 @@ class SegmentReader:
 
     def _read_sealed(self, paths: SegmentPaths) -> Segment:
         """The segment in the Parquet files."""
-        return parquet.read_segment(paths)
+        if paths.member < 0:
+            return parquet.read_segment(paths)
+        pack = self._pack
+        if pack is None or not pack.holds(paths):
+            pack = self._pack = packs.Pack(paths)
+        return pack.segment(paths.member)
 
 
 class FollowingReader(SegmentReader):
     """Reads only what is new since its last read, as far as its memory reaches."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._settled: dict[SegmentPaths, bytes] = {}  # slots that can no longer change
         self._sealed: dict[SegmentPaths, Segment] = {}
         self._sizes: dict[SegmentPaths, int] = {}
         self._room = _FOLLOW_BYTES
-
-    def __reduce__(self) -> tuple[type[SegmentReader], tuple[()]]:
-        return SegmentReader, ()  # what it remembers stays in this process
 
     def keep_only(self, present: set[SegmentPaths]) -> None:
         """Forget the segments that have been dropped."""
@@ -147,6 +156,13 @@ def _settled_bytes(data: bytes) -> int:
     first_empty = int(np.argmin(np.append(checks, 0)))
     # The slot before it may have been read in mid-write.
     return max(0, first_empty - 1) * SLOT_SIZE
+
+
+def read_processes(paths: SegmentPaths, forms: Forms) -> list[Process]:
+    """Who wrote a segment, or all the members of a pack. Raises one of UNREADABLE."""
+    if forms.journal:
+        return [read_process(paths, forms)]
+    return list(map(_known, packs.read_members(paths)))
 
 
 def read_process(paths: SegmentPaths, forms: Forms) -> Process:

@@ -90,7 +90,8 @@ class StoredSource:
         log = assemble(process, reading.segments)
         log.problems += reading.problems
         log.lost_end |= reading.lost_end
-        self._add_ending(log, reading, probe)
+        if process.pid:  # else it was imported, and nothing beside its segment tells of it
+            self._add_ending(log, reading, probe)
         return log
 
     def _read_segments(self) -> _Reading:

@@ -18,7 +18,7 @@ from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.sources import MemorySource
 from colltrace.trace.windows import WRITER_CAPTURE
 
-_PRIVATE = 0o600
+PRIVATE = 0o600
 _MAX_NOTED = 8  # skipped files: every rank's header repeats them
 
 
@@ -32,11 +32,18 @@ def noting(source: MemorySource, problems: list[str]) -> MemorySource:
 
 def store(source: MemorySource, folder: Path) -> None:
     """Write a whole process as one sealed segment, over nothing that is there."""
-    paths = SegmentPaths(folder, re.sub(r"[^\w-]", "_", source.process.name), 0)
+    write_segment(
+        source.segment, source.process, new_segment_paths(source.process, folder), PRIVATE
+    )
+
+
+def new_segment_paths(process: Process, folder: Path) -> SegmentPaths:
+    """The files for a whole process, which must not exist, in a folder that is made if need be."""
+    paths = SegmentPaths(folder, re.sub(r"[^\w-]", "_", process.name), 0)
     if paths.calls.exists() or paths.journal.exists():
         raise ColltraceError(f"{folder} already holds {paths.name}. Choose another folder or run.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_segment(source.segment, source.process, paths, _PRIVATE)
+    return paths
 
 
 def _plain(number: int | None) -> int | None:

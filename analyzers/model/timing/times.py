@@ -57,6 +57,9 @@ class Times(NamedTuple):
 def times_of(log: RankLog) -> Times:
     """The times of all of a rank's calls."""
     start, done = log.calls.issued_ns, log.done_ns
+    if not log.has_events(Kind.DEVICE_START) and queued_calls(log).all():
+        unknown = np.full(len(log), ABSENT)
+        return Times(start, unknown, unknown, untimed=np.ones(len(log), bool))
     wait, untimed = start, np.zeros(len(log), bool)
     if any(signature.mode != "blocking" for signature in log.signatures):
         wait, untimed = _host_waits(log), _awaited_unseen(log)
@@ -110,7 +113,11 @@ def reached_ns(log: RankLog, what: Reached) -> Ints:
 
 def _device_times(log: RankLog, host_wait: Ints) -> Times:
     """The times of a rank with queued calls. Those need a start on the device and their own end."""
-    queued, reached = queued_calls(log), reached_ns(log, Reached.CALL)
+    queued = queued_calls(log)
+    if not log.has_events(Kind.DEVICE_START):
+        done = np.where(queued, ABSENT, log.done_ns)
+        return Times(log.calls.issued_ns, np.minimum(host_wait, done), done, queued)
+    reached = reached_ns(log, Reached.CALL)
     started, ended = queued & (reached != ABSENT), _own_ends(log)
     untimed = queued & ~(started & (ended != ABSENT))
     start = np.where(started, reached, log.calls.issued_ns)
