@@ -103,8 +103,8 @@ class NewerFormatError(ColltraceError):
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0]} has format version {self.args[1]}, and this colltrace reads up to "
-            f"{journal.PACK_VERSION}. Upgrade colltrace."
+            f"{self.args[0]} has format version {self.args[1]}, which is newer than this "
+            "colltrace. Upgrade colltrace."
         )
 
 

@@ -124,6 +124,7 @@ def line_up(run: Run) -> Run:
 
 def _windows(log: RankLog, tokens: dict[tuple[object, ...], int]) -> Iterator[_Window]:
     """A rank's window in each of its lanes. `tokens` numbers the arguments seen on any rank."""
+    log = log.spelt_out()
     numbers, synchronizing = [], []
     for signature in log.signatures:
         numbers.append(tokens.setdefault(_arguments(signature), len(tokens)))
