@@ -151,7 +151,7 @@ class _AlikeRanks:
         camp = self.camps.get(log.rank), log.rank in self.apart
         sizes = np.zeros(len(positions), np.int64)
         for column in np.flatnonzero(positions != ABSENT):
-            sizes[column] = _sizes_code(log.signatures[log.calls.signature[positions[column]]])
+            sizes[column] = _sizes_code(log.signature_at(positions[column]))
         return {(*calls, *camp): _Alike([log.rank], sizes, np.zeros(len(sizes), bool))}
 
     def merge(self, left: _RanksByCalls, right: _RanksByCalls) -> _RanksByCalls:

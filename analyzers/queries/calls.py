@@ -103,7 +103,7 @@ def flat_calls(evidence: Evidence, ranks: Sequence[int], max_calls: int) -> Flat
     for rank in ranks:
         if count >= max_calls:
             break
-        log = evidence.trace.log(rank)
+        log = evidence.trace.log(rank).spelt_out()
         codes = []
         for signature in log.signatures:
             codes.append(descriptions.setdefault(_description(log, signature), len(descriptions)))

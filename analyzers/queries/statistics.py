@@ -123,6 +123,7 @@ class _Latencies:
         """The tallies of one rank's calls."""
         if not log.calls_before_failure:
             return {}
+        log = log.spelt_out()
         keys: dict[_Key, int] = {}
         table = []
         for signature in log.signatures:
