@@ -3,6 +3,7 @@
 import functools
 import sys
 import weakref
+from collections import Counter
 from typing import Any
 
 import torch
@@ -17,6 +18,10 @@ from colltrace.record.torch.session import Session
 _PACKAGE = "torch.distributed.fsdp"
 _ROOT = "root"
 _handle_names: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+# Layers that are sharded without a sharded parent are all roots. The order in which they were made
+# on their process group tells them apart, whichever of them a rank runs.
+_root_names: "weakref.WeakKeyDictionary[Any, Scope]" = weakref.WeakKeyDictionary()
+_made_on: "weakref.WeakKeyDictionary[Any, Counter[Any]]" = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
@@ -29,6 +34,8 @@ def _patch() -> None:
     gathering = functools.partial(_layer, "parameters")
     reducing = functools.partial(_layer, "gradients")
     patches = (
+        ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "__init__", _construct_group),
+        ("_flat_param", "FlatParamHandle", "__init__", _construct_handle),
         ("_fully_shard._fsdp_state", "FSDPState", "_root_pre_forward", _state_forward),
         ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "unshard", gathering),
         ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "post_backward", reducing),
@@ -50,9 +57,39 @@ def _layer(purpose: str, session: Session, holder: Any, /, *_: Any, **__: Any) -
     name = getattr(holder, "_module_fqn", None)
     if name is None:
         name = _handle_names.get(holder)
-    if name is not None:
-        name = name or _ROOT
+    if name:
         yield from within(session, Scope(name, name, purpose))
+    elif name is not None:
+        root = _root_names.get(holder, Scope(_ROOT))
+        yield from within(session, root._replace(purpose=purpose))
+
+
+def _construct_group(session: Session, group: Any, *_: Any, **__: Any) -> Observation:
+    """Observe the making of a parameter group in FSDP2."""
+    yield
+    mesh_info = getattr(group, "mesh_info", None)
+    pg = getattr(mesh_info, "shard_process_group", None)
+    if mesh_info is not None and pg is not None and getattr(group, "modules", None):
+        _number(group, group.modules[0], pg, mesh_info.mesh.ndim)
+
+
+def _construct_handle(session: Session, handle: Any, *_: Any, **__: Any) -> Observation:
+    """Observe the making of a handle in FSDP1."""
+    yield
+    module = getattr(handle, "_fully_sharded_module", None)
+    pg = getattr(handle, "process_group", None)
+    if module is not None and pg is not None:
+        _number(handle, module, pg, getattr(handle, "_sharding_strategy", None))
+
+
+def _number(holder: Any, module: Any, pg: Any, layout: Any) -> None:
+    """Name a layer for the case that it is a root: for people, after its class."""
+    made, name = _made_on.setdefault(pg, Counter()), type(module).__name__
+    made.update([layout, (layout, name)])
+    number = made[layout, name]
+    if number > 1:
+        name = f"{name}#{number}"
+    _root_names[holder] = Scope(name, f"{_ROOT} {made[layout]}")
 
 
 def _reduce_handle(session: Session, state: Any, handle: Any) -> Observation:
