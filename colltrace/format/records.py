@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from colltrace.format.ranks import MAX_RANKS, Ranges, check_ranges, from_ranges
-from colltrace.format.secrets import mask_message, mask_source, stored_value
+from colltrace.format.secrets import mask_message, mask_source, stored_subject, stored_value
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -223,8 +223,10 @@ class Signature:
     owner_key: str | None = None  # the same, as all ranks of the group must name it
     purpose: str | None = None  # "gradients", "buffers", "parameters", "setup" or "object"
     in_handler: bool = False  # made while its thread handled an exception; see Handling
+    subject: str | None = None  # the name by which the program knows the data, such as "loss"
 
     def __post_init__(self) -> None:
+        _mask(self, "subject", stored_subject)
         check_ranges(self.members or ())
 
 

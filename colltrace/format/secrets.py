@@ -75,6 +75,10 @@ _QUOTED = re.compile(r"(['\"]).*?(?:\1|$)")
 # Long enough to be a key, and neither part of a path nor a mangled C++ name.
 _LONG_WORD = re.compile(r"(?<![\w/+.-])[A-Za-z\d][A-Za-z\d+/]{31,}={0,2}(?![\w/+-]|\.\w)")
 _MIN_DIGIT_RUNS = 3  # random text has many; a name has one or two
+# Short words and small numbers, as in "val/top5_acc" or "layers.0.weight". Keys, addresses and
+# sentences do not fit.
+_NAME_PART = r"(?:[A-Za-z]{1,20}(?:@?[0-9]{1,3})?|[0-9]{1,3})"
+_PLAIN_NAME = re.compile(rf"_*{_NAME_PART}(?:[_./-]+{_NAME_PART}){{0,11}}_*")
 
 
 @lru_cache(maxsize=1 << 12)
@@ -89,6 +93,22 @@ def stored_value(name: str, value: str) -> str:
     if _DIGEST.fullmatch(value) or _is_harmless(name, value):
         return value
     return DIGEST_FORMAT % binascii.crc_hqx(value.encode(errors="surrogateescape"), 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def stored_subject(subject: str) -> str:
+    """A call's subject if it reads like a name in a program, else a digest that still compares.
+
+    >>> stored_subject("val/top5_acc")
+    'val/top5_acc'
+    >>> stored_subject("ada@example.org")[:8]
+    '<hidden '
+    """
+    if _DIGEST.fullmatch(subject):
+        return subject
+    if _PLAIN_NAME.fullmatch(subject) and mask_message(subject) == subject:
+        return subject
+    return DIGEST_FORMAT % binascii.crc_hqx(subject.encode(errors="backslashreplace"), 0)
 
 
 def _is_harmless(name: str, value: str) -> bool:

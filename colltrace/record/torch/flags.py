@@ -42,6 +42,7 @@ class Site(NamedTuple):
     counter: int = 0  # the counter that gives it its seq
     flags: int = 0  # the low bits of its call id
     awaiter: int = 0  # the key of the scope or backward pass by whose end C++ has waited for it
+    has_subject: bool = False  # each call's own signature comes from `Session.subjects`
 
 
 def index_of(call_id: int) -> int:

@@ -155,8 +155,10 @@ class _Operator:
             return _UNRECORDED
         if site.flags & IN_HANDLER:
             session.note_handling()
-        issued = kernels.issued
-        call_id = session.writer.issue(site.signature, site.counter) << INDEX_SHIFT | site.flags
+        issued, signature = kernels.issued, site.signature
+        if site.has_subject:
+            signature = session.with_subject(signature, frame)
+        call_id = session.writer.issue(signature, site.counter) << INDEX_SHIFT | site.flags
         issued.latest = call_id
         if call_id & (USES_EVENTS | USES_FUTURE):
             call_id = issued.latest = kernels.markers.before_call(call_id, site.counter)

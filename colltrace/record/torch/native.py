@@ -33,6 +33,13 @@ class Callbacks:
         """The site of a call that the kernel has not seen before."""
         return sites.describe(name, args, sys._getframe().f_back, in_method)
 
+    def with_subject(self, ref: int) -> int:
+        """The ref of a site's signature with the subject of this thread's call."""
+        session = live.session
+        if session is None:
+            return ref
+        return attempt(session.with_subject, ref, sys._getframe().f_back) or ref
+
     def note_handling(self) -> None:
         """Record the exception that this thread is handling."""
         if session := live.session:

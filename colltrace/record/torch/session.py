@@ -19,6 +19,7 @@ from colltrace.record.guard import is_the_jobs, with_headroom
 from colltrace.record.handling import is_handling
 from colltrace.record.recording import RankInfo, Recording
 from colltrace.record.stacks import Places, places_from
+from colltrace.record.subjects import SubjectSignatures
 from colltrace.record.torch.context import Origin, Scope, thread
 from colltrace.record.torch.device.markers import Markers, Point
 from colltrace.record.torch.device.monitor import DeviceMonitor
@@ -101,6 +102,7 @@ class Session:
         self.handles: dict[int, Any] = {}  # by the id of their Work
         self.lost_handles: deque[Any] = deque()  # those whose Work has died
         self.unawaited: dict[int, int] = {}  # functional collectives' ids, by their storage
+        self.subjects: dict[int, SubjectSignatures] = {}  # by the ref of a site's signature
         self._refs = itertools.count(1)
         self._signatures: dict[Signature, int] = {}
         self.recording.tasks += [self.make_space, self.release_lost_handles]
@@ -137,12 +139,24 @@ class Session:
                 self._signatures[key] = ref
             return self._signatures[key]
 
+    @property
+    def signature_count(self) -> int:
+        """How many signatures are defined."""
+        return len(self._signatures)
+
+    def with_subject(self, ref: int, frame: FrameType | None) -> int:
+        """The ref of a site's signature with the subject of the call that a frame makes."""
+        subjects = self.subjects.get(ref)
+        if subjects is None:
+            return ref
+        return subjects.ref_for(frame) or ref
+
     def make_space(self) -> None:
         """Forget all definitions, if there are too many to repeat in each segment."""
         with self.journal.lock:
             if self.journal.crowded:
                 self.journal.retire_definitions()
-                self._signatures = {}
+                self._signatures, self.subjects = {}, {}
                 self.stacks.forget()
                 self.kernels.forget()
 

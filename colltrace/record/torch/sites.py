@@ -1,8 +1,9 @@
 """What a call means. Either kind of kernel asks here, the first time that it meets a call."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +11,11 @@ from torch.distributed import ProcessGroup, c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
 from colltrace.format.ops import ANY
-from colltrace.format.records import Signature
+from colltrace.format.records import Group, Signature
 from colltrace.record.handling import is_handling
 from colltrace.record.packages import is_library
 from colltrace.record.stacks import Places, frames_from, is_own
+from colltrace.record.subjects import SubjectSignatures, subject_variables
 from colltrace.record.torch import compiled, ddp, flags
 from colltrace.record.torch.context import Scope, thread
 from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
@@ -26,7 +28,11 @@ from colltrace.record.torch.work import is_method_patch
 from colltrace.record.warning import message_of
 
 _C10D_FILES = (c10d.__file__, c10d_logger.__file__)
+_PLUMBING_FILES = (*_C10D_FILES, torch._ops.__file__)
 _ALWAYS_BLOCKING = {"send", "recv", "monitored_barrier"}
+# These combine or copy the same data of all ranks. In the others, each rank has a part of its own.
+_WITH_SUBJECT = {"all_reduce", "reduce", "reduce_scatter", "all_gather", "gather", "broadcast"}
+_MAX_SIGNATURES_FOR_SUBJECTS = 2048  # half of what makes a session forget all its definitions
 _BATCHING = {"batch_isend_irecv", "_coalescing_manager"}
 
 
@@ -90,8 +96,32 @@ def _describe(
     if signature.queued:
         site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
-    ref = session.intern(signature, carrier.group, compiled.with_traced_lines(places))
-    return Site(ref, counter, site_flags, awaiter), places
+    shown = compiled.with_traced_lines(places)
+    ref = session.intern(signature, carrier.group, shown)
+    if ref not in session.subjects:
+        _look_for_subject(session, replace(signature, ref=ref), carrier.group, shown, frame)
+    return Site(ref, counter, site_flags, awaiter, ref in session.subjects), places
+
+
+def _look_for_subject(
+    session: Session, call: Signature, group: Group, places: Places, frame: FrameType | None
+) -> None:
+    """Add a site to the session's `subjects`, if variables on its stack name its data."""
+    if call.op not in _WITH_SUBJECT or call.owner or call.purpose:
+        return
+
+    def define(subject: str) -> int:
+        if session.signature_count >= _MAX_SIGNATURES_FOR_SUBJECTS:
+            return 0
+        return session.intern(replace(call, ref=0, subject=subject), group, places)
+
+    if variables := subject_variables(frame, _is_plumbing):
+        session.subjects[call.ref] = SubjectSignatures(variables, define)
+
+
+def _is_plumbing(code: CodeType) -> bool:
+    """Whether some code only passes a call on, from its maker to the kernel."""
+    return is_own(code) or code.co_filename in _PLUMBING_FILES
 
 
 @cache

@@ -107,6 +107,7 @@ class Collective : public c10::OperatorKernel {
       site = kernels.find(name_, digest_of(keys, arguments), arguments, in_method);
       if (!site.signature) return 0;
       if (site.flags & kInHandler) kernels.tell("note_handling");
+      if (site.has_subject) site.signature = kernels.with_subject(site.signature);
       uint64_t index = kernels.writer->issue(site.signature, site.counter);
       uint64_t call_id = index << kIndexShift | site.flags;
       if (call_id & (kUsesEvents | kUsesFuture)) {

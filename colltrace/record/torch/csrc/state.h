@@ -31,6 +31,7 @@ struct Site {
   uint32_t signature;
   uint64_t counter, flags;
   int64_t awaiter;
+  bool has_subject;
 };
 
 inline std::atomic<uint64_t> threads{0};
@@ -84,12 +85,17 @@ struct Kernels {
     py::list values;
     for (const IValue& argument : arguments) values.append(torch::jit::toPyObject(argument));
     py::tuple answer = python.attr("describe")(name, values, in_method);
-    using Fields = std::tuple<uint32_t, uint64_t, uint64_t, int64_t>;
-    auto [signature, counter, flags, awaiter] = answer[0].cast<Fields>();
+    using Fields = std::tuple<uint32_t, uint64_t, uint64_t, int64_t, bool>;
+    auto [signature, counter, flags, awaiter, has_subject] = answer[0].cast<Fields>();
     current.on_torch_thread = flags & kOnTorchThread;
     pinned.append(answer[1]);
     std::lock_guard lock(mutex);
-    return sites[key_of(call)] = {signature, counter, flags, awaiter};
+    return sites[key_of(call)] = {signature, counter, flags, awaiter, has_subject};
+  }
+
+  uint32_t with_subject(uint32_t signature) {
+    py::gil_scoped_acquire gil;
+    return python.attr("with_subject")(signature).cast<uint32_t>();
   }
 
   void forget() {

@@ -1,0 +1,62 @@
+"""Reading one variable of a running frame, without changing anything for the job.
+
+Before Python 3.13, `frame.f_locals` copies all variables into a dict that the frame keeps. That
+would keep deleted tensors alive, and rewrite a dict that the job got from `locals()`.
+"""
+
+import ctypes
+import inspect
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+Reader = Callable[[FrameType], object]  # gives None for a variable that has no value
+
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+# CPython 3.11 and 3.12: a frame object ends in six words of its own and the head of an interpreter
+# frame, which the variables follow. Its fourth word points to the interpreter frame in use.
+_INTERPRETER_FRAME_AT = 3 * _WORD
+_VARIABLES_AT = FrameType.__basicsize__ - 6 * _WORD
+_address_at, _object_at = ctypes.c_size_t.from_address, ctypes.py_object.from_address
+
+
+def reader_of(code: CodeType, name: str) -> Reader | None:
+    """The reader of a variable in frames of this code, and of no other; None if it has none."""
+    is_function = code.co_flags & inspect.CO_OPTIMIZED
+    if not is_function and name not in code.co_varnames:
+        return lambda frame: frame.f_globals.get(name)
+    cells = code.co_cellvars + code.co_freevars
+    if name not in code.co_varnames + cells:
+        return None
+    if sys.version_info >= (3, 13):
+        return lambda frame: frame.f_locals.get(name)
+    if sys.implementation.name != "cpython" or hasattr(sys, "getobjects"):
+        return None  # its objects have another layout
+    return _slot_reader(_slot_of(code, name) * _WORD, name in cells)
+
+
+def _slot_of(code: CodeType, name: str) -> int:
+    """The index of a variable among a frame's."""
+    cells = code.co_cellvars + code.co_freevars
+    if sys.version_info < (3, 11) and name in cells:
+        return code.co_nlocals + cells.index(name)
+    own = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars))
+    return (own + code.co_freevars).index(name)
+
+
+def _slot_reader(offset: int, is_cell: bool) -> Reader:
+    """The reader of the variable at an offset from a frame's first."""
+
+    def read(frame: FrameType) -> object:
+        if sys.version_info >= (3, 11):
+            first = _address_at(id(frame) + _INTERPRETER_FRAME_AT).value + _VARIABLES_AT
+        else:
+            first = id(frame) + FrameType.__basicsize__ - _WORD
+        try:
+            value: Any = _object_at(first + offset).value
+            return value.cell_contents if is_cell else value
+        except (ValueError, AttributeError):
+            return None
+
+    return read
