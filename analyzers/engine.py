@@ -15,6 +15,7 @@ from colltrace.analyzers.hangs import (
     cleanup,
     deadlock,
     device,
+    lost_host,
     stalled_call,
     standstill,
 )
@@ -39,6 +40,7 @@ ANALYZERS: list[Analyzer] = [
     skipped.ANALYZER,
     device.ANALYZER,
     crossed_order.ANALYZER,
+    lost_host.ANALYZER,
     absent_rank.ANALYZER,
     deadlock.ANALYZER,
     settings.ANALYZER,

@@ -50,6 +50,13 @@ class Evidence:
         result: _T = self._results[function]
         return result
 
+    def over(self, trace: Trace, kept: Iterable[object]) -> "Evidence":
+        """Evidence on another reading of this run, with these names and the `kept` results."""
+        other = Evidence(trace, self.options)
+        other.names = self.names
+        other._results = {key: self._results[key] for key in kept}
+        return other
+
 
 class Survey:
     """A fold over all ranks that takes no parameters. Its class is the name of its result."""

@@ -8,6 +8,7 @@ from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.model.open_calls import MAX_MESSAGES
 from colltrace.analyzers.model.rank_state import RankState, RankStates
 
+OLDER_CALLS_LOST = "older calls were dropped or lost, so only the newest are compared"
 _MAX_LINES = 12  # more would bury the verdict
 
 
@@ -46,7 +47,7 @@ def _gaps(state: RankState) -> Iterator[str]:
     if state.why_unknown and not state.problems:
         yield state.why_unknown
     if not state.complete:
-        yield "older calls were dropped or lost, so only the newest are compared"
+        yield OLDER_CALLS_LOST
     if state.ignored_calls > 1:  # one is the usual finalize
         yield "calls made after communication had failed are not compared"
     if len(state.open_messages) == MAX_MESSAGES:

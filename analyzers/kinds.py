@@ -31,6 +31,8 @@ KINDS = {
     "rank_failed": FindingKind(view="waits"),
     "rank_stuck": FindingKind(view="waits"),
     "device_stalled": FindingKind("host", view="waits"),
+    "host_lost": FindingKind("host", view="waits"),
+    "host_silent": FindingKind(),
     "call_stalled": FindingKind(view="waits"),
     "rank_late": FindingKind(view="waits", undecided=True, only_alone=True),
     "standstill": FindingKind(view="waits", undecided=True, only_alone=True),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from colltrace.errors import ColltraceError
 from colltrace.format.paths import PARTS
+from colltrace.live.hosts import Hosts
 from colltrace.trace.catalog import find_segments
 from colltrace.trace.loading import load
 
@@ -105,6 +106,46 @@ class TraceFolder:
         listed = find_traces(self._path, set(self._listed.values()))
         self._ever_listed |= listed
         self._listed = listed
+
+
+class HostWatch:
+    """A FileWatch for hosts, whose files can be seen only by asking for their news."""
+
+    def remember(self) -> None:
+        """Nothing: the monitor knows how far it has read."""
+
+    def differs(self) -> bool:
+        """False, since a monitor that has been asking has missed nothing."""
+        return False
+
+    def has_changed(self) -> bool:
+        """True, so that the monitor goes on asking."""
+        return True
+
+
+class ServedTrace:
+    """A TraceFolder for hosts, which serve one trace."""
+
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self.names = [str(hosts)]
+
+    def is_empty(self) -> bool:
+        """False: the hosts must serve a trace when the dashboard starts."""
+        return False
+
+    def resolve(self, name: str) -> str:
+        """The name of the trace, which is all that a request can mean."""
+        if name and name not in self.names:
+            raise ColltraceError(f"there is no trace named {name} here.")
+        return self.names[0]
+
+    def path_of(self, name: str) -> Hosts:
+        """The hosts."""
+        return self._hosts
+
+    def refresh(self) -> None:
+        """Nothing: no other trace can come."""
 
 
 def find_traces(path: Path, known: set[Path]) -> dict[str, Path]:

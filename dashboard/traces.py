@@ -11,8 +11,9 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Report
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.queries.delays import precompute_timing
-from colltrace.dashboard.folders import FileWatch, TraceFolder
+from colltrace.dashboard.folders import FileWatch, HostWatch, ServedTrace, TraceFolder
 from colltrace.errors import ColltraceError
+from colltrace.live.hosts import Hosts
 from colltrace.live.monitor import Monitor
 from colltrace.trace.trace import Trace
 
@@ -45,10 +46,10 @@ class FollowedRun:
     Without a name, it takes the run that is newest at its first reading, and stays with that.
     """
 
-    def __init__(self, path: Path, run: str, options: Options) -> None:
+    def __init__(self, path: Path | Hosts, run: str, options: Options) -> None:
         self._path, self._run, self._options = path, run, options
         self._monitor = Monitor(path, options, run or None)
-        self._files = FileWatch(path)
+        self._files = HostWatch() if isinstance(path, Hosts) else FileWatch(path)
         self._lock = threading.Lock()  # held while reading
         self._next_reading = 0.0
         self.latest: Analysis | None = None
@@ -118,7 +119,7 @@ class FollowedRun:
         if not self._run:
             self._run = snapshot.report.run
             self._monitor = Monitor(self._path, self._options, self._run)
-        self.latest, self.error = Analysis(snapshot.evidence, snapshot.report), ""
+        self.latest, self.error = Analysis(snapshot.whole, snapshot.report), ""
         return self.latest
 
 
@@ -136,8 +137,8 @@ class TraceCache:
     A request chooses among them by name. It never gives a path.
     """
 
-    def __init__(self, path: Path, options: Options) -> None:
-        self.folder = TraceFolder(path)
+    def __init__(self, path: Path | Hosts, options: Options) -> None:
+        self.folder = ServedTrace(path) if isinstance(path, Hosts) else TraceFolder(path)
         self._options = options
         self._open: OrderedDict[RunKey, FollowedRun] = OrderedDict()
         self._lock = threading.Lock()

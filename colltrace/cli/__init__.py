@@ -20,6 +20,8 @@ COMMANDS = {
     "show": "Print the ranks' calls side by side.",
     "run": "Launch a job with recording on, and print its verdict.",
     "watch": "Follow a running job.",
+    "serve": "Serve this host's trace to a monitor.",
+    "gather": "Copy a trace from the hosts that serve it.",
     "dashboard": "Explore a trace in the browser.",
     "stats": "Tabulate latency, waiting and bandwidth.",
     "export": "Write a trace as one HTML page, or for Perfetto.",

@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from colltrace.analyzers.options import Options
-from colltrace.cli.common import analysis_options, path_argument, progress_bar, run_option, say
+from colltrace.cli.common import analysis_options, progress_bar, run_option, say
+from colltrace.cli.following import chosen_source, source_options
 from colltrace.errors import ColltraceError
 
 
 @click.command()
-@path_argument
+@source_options
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -26,9 +27,15 @@ from colltrace.errors import ColltraceError
 @run_option
 @analysis_options
 def command(
-    path: Path, port: int | None, host: str, public_url: str | None, run: str | None, **options: Any
+    path: Path | None,
+    hosts: str | None,
+    port: int | None,
+    host: str,
+    public_url: str | None,
+    run: str | None,
+    **options: Any,
 ) -> None:
-    """Explore a trace, or a folder of traces, in the browser.
+    """Explore a trace, a folder of traces, or the job on --hosts, in the browser.
 
     Prints the address to open. It holds a token, without which nothing is served.
     """
@@ -42,7 +49,7 @@ def command(
             public = PublicUrl.parse(public_url, listener.getsockname()[1])
         # The first trace is judged now, so that bad input ends the command with its message.
         with progress_bar():
-            traces = TraceCache(path, Options(**options))
+            traces = TraceCache(chosen_source(path, hosts), Options(**options))
             was_empty = traces.folder.is_empty()
             try:
                 traces.open(RunKey(run=run or ""))

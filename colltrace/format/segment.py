@@ -24,7 +24,7 @@ Mask = NDArray[np.bool_]
 _Definition = TypeVar("_Definition", Group, Stack, Signature)
 
 _MAX_CACHED_LINE = 1 << 15  # bytes: more than a trainer's deep stack, and the cache stays small
-_SLOT = np.dtype(
+SLOT = np.dtype(
     [
         ("time_ns", "<i8"),
         ("call", "<i8"),
@@ -188,7 +188,7 @@ def read_journal(path: Path) -> Segment:
 def decode(data: bytes) -> Segment:
     """The segment in a journal's slots, from every slot that is whole."""
     count = len(data) // journal.SLOT_SIZE
-    slots = _up_to_last_written(np.frombuffer(data, _SLOT, count))
+    slots = _up_to_last_written(np.frombuffer(data, SLOT, count))
     whole = _whole(slots)
     damaged = int((~whole[:-1]).sum())  # a kill may tear the last one, before its call was made
     # Writers keep zeros ahead of them until they close, so a full, open journal has lost its end.

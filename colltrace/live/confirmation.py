@@ -7,6 +7,7 @@ seen as it was seconds ago, and a launcher that is about to restart its ranks le
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.hangs.should_kill import is_hopeless
 from colltrace.live.monitor import Snapshot
 from colltrace.trace.liveness import Liveness
@@ -52,12 +53,22 @@ class _Standstill:
 class HangConfirmation:
     """Is shown each snapshot of a job, and says when the job may be ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, grace_s: float = 0) -> None:
+        self._grace_s = grace_s  # for which the job must have looked hopeless
         self._standstill: _Standstill | None = None
+        self._evidence: Evidence | None = None
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether the job looked hopeless in the last snapshot."""
+        return self._standstill is not None
 
     def confirms(self, snapshot: Snapshot, now_s: float) -> bool:
         """Whether the job has looked hopeless without a break, and nothing unseen can save it."""
         evidence, report = snapshot.evidence, snapshot.report
+        if evidence is self._evidence:  # the monitor has not judged again
+            return False
+        self._evidence = evidence
         if not is_hopeless(evidence, report):
             self._standstill = None
             return False
@@ -66,6 +77,8 @@ class HangConfirmation:
         first = self._standstill
         if first is None or first.progress != progress:
             self._standstill = _Standstill(progress, statuses, now_s)
+            return False
+        if now_s - first.since_s < self._grace_s:
             return False
         has_failure = any(status.has_failed for status in statuses.values())
         if has_failure and now_s - first.since_s < LAUNCHER_GRACE_S:

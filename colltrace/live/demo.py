@@ -12,6 +12,7 @@ from typing import IO
 
 from colltrace.analyzers.options import Options
 from colltrace.errors import ColltraceError
+from colltrace.live.ending import HangHandler, HangPolicy
 from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
 from colltrace.live.monitor import Snapshot
@@ -55,10 +56,12 @@ def run_demo(name: str, folder: Path) -> tuple[Snapshot, bool]:
                     _start_mpi(job, program, env, output)
                 else:
                     _start_torch(job, program, env, output)
-                outcome = supervisor.supervise(job, kill_on_hang=True, on_snapshot=lambda _: None)
+                outcome = supervisor.supervise(
+                    job, HangHandler(HangPolicy(), print), lambda _: None
+                )
         finally:
             job.end()
-        snapshot = outcome.hung or supervisor.snapshot()
+        snapshot = outcome.hung or supervisor.snapshot(whole=True)
         if snapshot is None:
             output.seek(0)
             said = output.read().decode(errors="replace").strip().rpartition("\n")[2]

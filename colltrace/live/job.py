@@ -1,4 +1,4 @@
-"""The processes that colltrace launched, and all that they launch in turn."""
+"""Starting and ending a job's processes on this host."""
 
 import ctypes
 import os
@@ -6,13 +6,15 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
 import psutil
 
 from colltrace.errors import ColltraceError
+from colltrace.format.records import Process
+from colltrace.trace.liveness import has_pid_here
 
 _PASSED_ON = (
     signal.SIGINT,
@@ -26,6 +28,8 @@ _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PR_SET_CHILD_SUBREAPER = 36
 _AFTER_SIGNAL = 128  # a shell adds the signal's number to this
 _GRACE_S = 5  # after each signal
+_POLL_S = 0.05
+_BIRTH_SLACK_S = 2  # the kernel dates a process from its boot time, which it rounds to seconds
 _KILL_ROUNDS = 5  # a launcher may start new processes while the old are being killed
 
 
@@ -69,10 +73,7 @@ class Job:
         """SIGTERM to every process, then SIGKILL. Workers may be in sessions of their own."""
         for signum in (signal.SIGTERM, *[signal.SIGKILL] * _KILL_ROUNDS):
             processes = psutil.Process().children(recursive=True)
-            for process in processes:
-                with suppress(psutil.Error):
-                    process.send_signal(signum)
-                    process.resume()
+            _send(signum, processes)
             psutil.wait_procs(processes, _GRACE_S)
 
     @contextmanager
@@ -95,6 +96,48 @@ class Job:
             return
         for child in self._children:
             child.send_signal(signum)
+
+
+def end_recorded(recorded: Iterable[Process]) -> int:
+    """SIGTERM to those of these processes that run here, then SIGKILL. Gives their number."""
+    processes = list(filter(None, map(_find, recorded)))
+    _send(signal.SIGTERM, processes)
+    # Not wait_procs: reaping a worker would take its exit status from whoever launched it.
+    deadline = time.monotonic() + _GRACE_S
+    while any(map(_runs, processes)) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    _send(signal.SIGKILL, processes)
+    return len(processes)
+
+
+def _find(recorded: Process) -> psutil.Process | None:
+    """The process that wrote a record, if it runs here. A later one with its pid is not it."""
+    if recorded.pid <= 1 or not has_pid_here(recorded):
+        return None
+    try:
+        process = psutil.Process(recorded.pid)
+        born_s = process.create_time()
+    except psutil.Error:
+        return None
+    if born_s > recorded.started_wall_ns / 1e9 + _BIRTH_SLACK_S:
+        return None
+    return process
+
+
+def _runs(process: psutil.Process) -> bool:
+    """Whether a process has yet to exit."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _send(signum: int, processes: Iterable[psutil.Process]) -> None:
+    """Signal each process that is still there, and wake it if it is stopped."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(signum)
+            process.resume()
 
 
 def _is_in_foreground() -> bool:

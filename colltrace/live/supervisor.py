@@ -7,7 +7,7 @@ from pathlib import Path
 
 from colltrace.analyzers.options import Options
 from colltrace.errors import ColltraceError
-from colltrace.live.confirmation import HangConfirmation
+from colltrace.live.ending import HangHandler
 from colltrace.live.job import Job
 from colltrace.live.monitor import Monitor, Snapshot
 from colltrace.trace.loading import load
@@ -35,10 +35,11 @@ class Supervisor:
         except (ColltraceError, OSError):
             self._older = set()
 
-    def snapshot(self) -> Snapshot | None:
-        """The job as it is now; None while it has recorded nothing."""
+    def snapshot(self, *, whole: bool = False) -> Snapshot | None:
+        """The job as it is now, or from its whole trace; None while it has recorded nothing."""
+        take = self._monitor.read_whole if whole else self._monitor.snapshot
         try:
-            snapshot = self._monitor.snapshot()
+            snapshot = take()
         except (ColltraceError, OSError):
             return None
         if _process_names(snapshot.evidence.trace) <= self._older:
@@ -46,16 +47,15 @@ class Supervisor:
         return snapshot
 
     def supervise(
-        self, job: Job, *, kill_on_hang: bool, on_snapshot: Callable[[Snapshot], None]
+        self, job: Job, handler: HangHandler | None, on_snapshot: Callable[[Snapshot], None]
     ) -> JobEnd:
         """Take snapshots until the job ends, or until it is ended for hanging."""
-        confirmation = HangConfirmation()
         while (status := job.wait(self._monitor.pause_s)) is None:
             snapshot = self.snapshot()
             if snapshot is None:
                 continue
             on_snapshot(snapshot)
-            if kill_on_hang and confirmation.confirms(snapshot, time.monotonic()):
+            if handler and handler.wants_end(snapshot, time.monotonic()):
                 job.end()
                 return JobEnd(None, snapshot)
         return JobEnd(status)

@@ -37,7 +37,7 @@ class Catalog:
 def find_segments(root: Path) -> Listing:
     """Each segment under a folder, with the forms that it has."""
     found: Listing = {}
-    for folder in _trace_folders(root):
+    for folder in trace_folders(root):
         # Journals are listed first, so that a segment being sealed is in at least one listing.
         journals = _segments_in(folder, JOURNAL)
         sealed = _segments_in(folder, CALLS)
@@ -65,7 +65,7 @@ def missing_folders(root: Path, segments: Listing) -> list[str]:
     for paths, forms in segments.items():
         by_folder[paths.folder][paths] = forms
     missing = []
-    for folder in _trace_folders(root):
+    for folder in trace_folders(root):
         for part in _missing_parts(folder, by_folder[folder]):
             missing.append(f"{(folder / part).relative_to(root)}/")
     return missing
@@ -141,7 +141,7 @@ def _segments_in(folder: Path, part: str) -> set[SegmentPaths]:
     return set(filter(None, found))
 
 
-def _trace_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
+def trace_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
     """A folder and those below it, down to some depth, that have a trace's subfolders."""
     try:
         children = _subfolders(folder)
@@ -154,7 +154,7 @@ def _trace_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
         return
     for name in sorted(children.difference(PARTS)):
         if not name.startswith("."):
-            yield from _trace_folders(folder / name, depth - 1)
+            yield from trace_folders(folder / name, depth - 1)
 
 
 @retry_if_stale

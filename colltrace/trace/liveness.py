@@ -84,9 +84,12 @@ def probe(process: Process, claim: Path) -> Probe:
 
 def has_exited(process: Process) -> bool:
     """Whether this kernel's table of processes proves that the process can write no more."""
-    if not _ran_on_this_kernel(process):
-        return False
-    return _shares_pids(process) and not _pid_is_in_use(process)
+    return has_pid_here(process) and not _pid_is_in_use(process)
+
+
+def has_pid_here(process: Process) -> bool:
+    """Whether the process's pid is one of this kernel, and of this process's namespace."""
+    return _ran_on_this_kernel(process) and _shares_pids(process)
 
 
 def try_lock(claim: Path) -> LockState:

@@ -8,7 +8,7 @@ from typing import Protocol
 from colltrace.format.exits import read_reaped
 from colltrace.format.paths import JOURNAL, SegmentPaths, claim_path
 from colltrace.format.pieces import has_pieces
-from colltrace.format.records import Cut, End, Process, Stack
+from colltrace.format.records import Cut, End, Frame, Process, Stack
 from colltrace.format.segment import Segment, last_process
 from colltrace.format.sharing import share_signatures
 from colltrace.trace import liveness
@@ -121,37 +121,24 @@ class StoredSource:
     def _add_ending(self, log: RankLog, reading: _Reading, probe: Probe | None) -> None:
         """Add what others know of the process's end, unless it has said that all went well."""
         end = log.end
-        if end is None or not _is_plain_exit(end, log):
-            self._add_sigterm(log)
+        if not has_ended_well(log):
+            add_sigterm(log, sigterm_frames(self.claim))
             self._add_liveness(log, reading, probe)
         if end is None:
             self._note_missing_end(log, reading)
-        elif (end.how, end.code) == ("exit", 0):
+        elif has_exited_with_0(log):
             return
         reaped = read_reaped(self._folder, log.process)
         if reaped and not log.surely_alive:  # it may outlive a script that its launcher stopped
             log.add_reaped(reaped)
 
-    def _add_sigterm(self, log: RankLog) -> None:
-        """Note the SIGTERM that the process got, if its claim file shows one."""
-        frames = sigterm_frames(self.claim)
-        if frames is not None:
-            log.stacks[_SIGTERM_STACK] = Stack(_SIGTERM_STACK, frames)
-            log.sigterm = End(log.last_ns, "signal", "SIGTERM", stack=_SIGTERM_STACK)
-
     def _add_liveness(self, log: RankLog, reading: _Reading, probe: Probe | None) -> None:
-        """Say whether the process lives, and whether its program still runs."""
-        has_ended = bool(log.notes_of(End))
-        if has_ended and reading.ends_closed:
+        """Say whether the process lives, unless it has closed its log after its end."""
+        if log.notes_of(End) and reading.ends_closed:
             return
         probe = probe or liveness.probe(self.process, self.claim)
-        if probe.is_gone:
-            return
-        log.silent_ns = liveness.time_since_ns(log.process, log.last_ns)
-        log.liveness = probe.liveness(log.silent_ns)
-        log.surely_alive = probe.lock is LockState.HELD
-        if not has_ended:
-            log.running = probe.may_be_running(log.silent_ns, got_sigterm=log.sigterm is not None)
+        if not probe.is_gone:
+            add_liveness(log, probe, liveness.time_since_ns(log.process, log.last_ns))
 
     def _note_missing_end(self, log: RankLog, reading: _Reading) -> None:
         """Say so if a process has no End record because its last records did not get here."""
@@ -165,9 +152,32 @@ class StoredSource:
             log.problems.append("its last seconds may not have reached the object store")
 
 
-def _is_plain_exit(end: End, log: RankLog) -> bool:
+def has_ended_well(log: RankLog) -> bool:
     """Whether the process said that it exits, and none of its calls had failed."""
-    return end.how == "exit" and log.broke_ns is None
+    end = log.end
+    return end is not None and end.how == "exit" and log.broke_ns is None
+
+
+def has_exited_with_0(log: RankLog) -> bool:
+    """Whether the process said that it exits with status 0."""
+    end = log.end
+    return end is not None and (end.how, end.code) == ("exit", 0)
+
+
+def add_sigterm(log: RankLog, frames: tuple[Frame, ...] | None) -> None:
+    """Note the SIGTERM that a process got, if its claim file shows a stack for one."""
+    if frames is not None:
+        log.stacks[_SIGTERM_STACK] = Stack(_SIGTERM_STACK, frames)
+        log.sigterm = End(log.last_ns, "signal", "SIGTERM", stack=_SIGTERM_STACK)
+
+
+def add_liveness(log: RankLog, probe: Probe, silent_ns: int) -> None:
+    """Say whether a process that is not proven gone lives, and whether its program still runs."""
+    log.silent_ns = silent_ns
+    log.liveness = probe.liveness(silent_ns)
+    log.surely_alive = probe.lock is LockState.HELD
+    if not log.notes_of(End):
+        log.running = probe.may_be_running(silent_ns, got_sigterm=log.sigterm is not None)
 
 
 def _exists(paths: SegmentPaths) -> bool:

@@ -1,7 +1,5 @@
 import signal
-import subprocess
 import sys
-from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -11,8 +9,8 @@ from colltrace.analyzers.hangs.should_kill import is_hopeless
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.options import Options
 from colltrace.live.monitor import Monitor
-from support.cli import COLLTRACE
-from support.launch import DEADLINE_S, Job, free_port, job_environment, wait_until, write_script
+from support.cli import started
+from support.launch import DEADLINE_S, Job, free_port, wait_until, write_script
 
 pytestmark = pytest.mark.job
 
@@ -38,21 +36,6 @@ dist.barrier(side) if rank else threading.Thread(target=save).start()
 dist.all_reduce(x)
 """,
 }
-
-
-@contextmanager
-def started(*arguments):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        [COLLTRACE, *map(str, arguments)], env=job_environment(None), **pipes
-    ) as command:
-        try:
-            yield command
-        finally:
-            with suppress(psutil.Error):
-                for child in psutil.Process(command.pid).children(recursive=True):
-                    child.kill()
-            command.kill()
 
 
 def test_a_desynced_torchrun_job_ends_with_its_verdict_and_leaves_no_process(tmp_path):

@@ -1,13 +1,18 @@
 """Running the command line in this process, and writing traces for it to read."""
 
+import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from colltrace.format import journal
 from colltrace.format.journal import Kind
 from colltrace.format.paths import SegmentPaths
 from colltrace.trace.writer import store
+from support.launch import job_environment
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "sample_traces"
@@ -19,6 +24,22 @@ class Ran:
     status: int
     out: str
     err: str
+
+
+@contextmanager
+def started(*arguments, **variables):
+    """A colltrace command in a process of its own, which is killed with its children on leaving."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [COLLTRACE, *map(str, arguments)], env=job_environment(None, **variables), **pipes
+    ) as command:
+        try:
+            yield command
+        finally:
+            with suppress(psutil.Error):
+                for child in psutil.Process(command.pid).children(recursive=True):
+                    child.kill()
+            command.kill()
 
 
 def write_sealed(folder, builders):

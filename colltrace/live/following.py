@@ -1,0 +1,205 @@
+"""Following one run: a tail for each of its processes, and the comparison of their new calls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from colltrace.format.records import Process
+from colltrace.format.segment import process_identity
+from colltrace.live.agreement import MAX_LEAD, Agreement
+from colltrace.live.news import Feed, Roster
+from colltrace.live.tail import Tail
+from colltrace.trace.attempts import earlier_attempts
+from colltrace.trace.folding import fold_sources
+from colltrace.trace.loading import NoTraceError
+from colltrace.trace.runs import Run, choose_run, find_runs, twin_of
+from colltrace.trace.sources import Source
+from colltrace.trace.trace import Trace
+
+# Each rank keeps its share of so many calls, within the two bounds.
+CALLS_IN_ALL_WINDOWS = 1 << 20
+MIN_WINDOW, MAX_WINDOW = 64, 8192
+MAX_HELD_BYTES = 1 << 29  # beyond this, calls are dropped although the checks have not seen them
+_BATCH_BYTES = 1 << 23  # of new slots that are compared at once
+_SILENT_AFTER_S = 3  # a host that is late for one look is not yet reported
+_SECOND = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The run that is followed, among those that a feed has."""
+
+    run: Run
+    names: list[str]  # of all runs
+    earlier: list[Run]
+    twin: str | None
+    keys: dict[int, str]  # of its processes, by rank
+
+
+class FollowedJob:
+    """The newest run of a feed, or the one with a name. A restart begins it anew."""
+
+    def __init__(self, feed: Feed, path: Path, wanted: str | None) -> None:
+        self._feed, self._path, self._wanted = feed, path, wanted
+        self._roster = Roster(version=-1)
+        self._choice: _Choice | None = None
+        self.agreement = Agreement()
+        self._silences: dict[str, float] = {}
+        self.tails: dict[int, Tail] = {}  # by rank
+        self.generation = 0  # counts the runs that have been followed
+        self.skipped_calls = 0  # dropped for want of memory, before the checks had seen them
+
+    @property
+    def keys(self) -> list[str]:
+        """The feed's names for the run's processes."""
+        return list(self._chosen.keys.values())
+
+    @property
+    def window(self) -> int:
+        """How many of its newest calls each rank keeps."""
+        share = CALLS_IN_ALL_WINDOWS // self._chosen.run.world_size
+        return min(max(share, MIN_WINDOW), MAX_WINDOW)
+
+    @property
+    def has_silent_host(self) -> bool:
+        """Whether some host did not answer the last look."""
+        return any(self._silences.values())
+
+    def look(self) -> bool:
+        """Read what is new. True if that calls for the checks. Raises NoTraceError before any."""
+        is_suspicious = self._update_roster()
+        by_key = {key: self.tails[rank] for rank, key in self._chosen.keys.items()}
+        held = sum(tail.size for tail in self.tails.values())
+        batch = _Batch(self.agreement)
+        for news in self._feed.news({key: tail.cursor for key, tail in by_key.items()}):
+            tail = by_key[news.key]
+            size, calls = tail.size, tail.calls
+            is_suspicious |= tail.advance(news)
+            is_suspicious |= tail.calls - calls > MAX_LEAD  # too many to be sure of comparing
+            is_suspicious |= batch.add(tail, news.slots)
+            if held > MAX_HELD_BYTES:
+                self._skip(tail)
+            held += tail.size - size
+        self._silences = self._feed.silences()
+        return batch.compare() or is_suspicious
+
+    def trim(self) -> None:
+        """Drop the old calls of the ranks that have gathered enough of them."""
+        window = self.window
+        for tail in self.tails.values():
+            if tail.is_due_for_trimming(window):
+                tail.trim(window)
+
+    def windows(self) -> Trace:
+        """The run as its tails hold it now."""
+        sources = {rank: self._window(tail) for rank, tail in self.tails.items()}
+        return self._trace(sources)
+
+    def whole(self) -> Trace:
+        """The run with whole logs, read on demand; of a silent host, with what is held."""
+        sources = {}
+        for rank, tail in self.tails.items():
+            sources[rank] = self._chosen.run.sources[rank]
+            if self._silences.get(tail.process.host):
+                sources[rank] = self._window(tail)
+        return self._in_place(self._trace(sources))
+
+    @property
+    def _chosen(self) -> _Choice:
+        """The run that is followed."""
+        if self._choice is None:
+            raise NoTraceError(f"no recorded process was found: {self._path}. Is the job running?")
+        return self._choice
+
+    def _window(self, tail: Tail) -> Source:
+        """What one tail holds, with the silence of its host."""
+        return tail.window(int(self._silences.get(tail.process.host, 0) * _SECOND))
+
+    def _trace(self, sources: dict[int, Source]) -> Trace:
+        """The run with these sources."""
+        choice = self._chosen
+        run = replace(choice.run, sources=sources)
+        trace = Trace(self._path, run, choice.names, self._roster.problems)
+        trace.twin = choice.twin
+        trace.earlier_attempts = [self._in_place(Trace(self._path, one)) for one in choice.earlier]
+        trace.host_answers = {
+            host: silent_s < _SILENT_AFTER_S for host, silent_s in self._silences.items()
+        }
+        return trace
+
+    def _in_place(self, trace: Trace) -> Trace:
+        """A trace of whole logs, which only this process reads if they come over connections."""
+        if self._silences:
+            trace.runner = fold_sources
+        return trace
+
+    def _skip(self, tail: Tail) -> None:
+        """Trim a tail at once, and count what it loses."""
+        if tail.is_due_for_trimming(self.window):
+            before = tail.dropped_calls
+            tail.trim(self.window)
+            self.skipped_calls += tail.dropped_calls - before
+
+    def _update_roster(self) -> bool:
+        """Choose the run again if the processes have changed, and say whether they have."""
+        roster = self._feed.roster()
+        if roster.version == self._roster.version or not roster.processes:
+            return False
+        choice = _choose({key: self._feed.whole(key) for key in roster.processes}, self._wanted)
+        self._roster, self._choice = roster, choice
+        processes = {rank: source.process for rank, source in choice.run.sources.items()}
+        if not self._continues(processes):
+            self.agreement, self.tails, self.skipped_calls = Agreement(), {}, 0
+            self.generation += 1
+        tails = {}
+        for rank, process in processes.items():
+            tails[rank] = self.tails.get(rank) or Tail(process, self.agreement)
+            tails[rank].process = process
+        self.tails = tails
+        return True
+
+    def _continues(self, processes: Mapping[int, Process]) -> bool:
+        """Whether each tail's process is among these, under the same rank."""
+        for rank, tail in self.tails.items():
+            process = processes.get(rank)
+            if process is None or process_identity(process) != process_identity(tail.process):
+                return False
+        return True
+
+
+class _Batch:
+    """New slots that wait to be compared, since that costs far less for many ranks at once."""
+
+    def __init__(self, agreement: Agreement) -> None:
+        self._agreement = agreement
+        self._tails: list[Tail] = []
+        self._chunks: list[bytes] = []
+        self._size = 0
+
+    def add(self, tail: Tail, slots: bytes) -> bool:
+        """Add a tail's slots, and compare if the batch is full. True on a new dispute."""
+        self._tails.append(tail)
+        self._chunks.append(slots)
+        self._size += len(slots)
+        return self._size > _BATCH_BYTES and self.compare()
+
+    def compare(self) -> bool:
+        """Compare what has been added, and begin again. True on a new dispute."""
+        tails, chunks = self._tails, self._chunks
+        self._tails, self._chunks, self._size = [], [], 0
+        return self._agreement.compare(tails, chunks)
+
+
+def _choose(sources: Mapping[str, Source], wanted: str | None) -> _Choice:
+    """The run to follow among these processes."""
+    runs: Sequence[Run] = find_runs(list(sources.values()))
+    run = choose_run(runs, wanted)
+    key_of = {process_identity(source.process): key for key, source in sources.items()}
+    twin = twin_of(run, runs)
+    return _Choice(
+        run=run,
+        names=[one.name for one in runs],
+        earlier=earlier_attempts(run, runs),
+        twin=twin.name if twin else None,
+        keys={rank: key_of[process_identity(one.process)] for rank, one in run.sources.items()},
+    )

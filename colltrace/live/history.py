@@ -1,0 +1,85 @@
+"""The findings whose calls a monitor has dropped, and that would otherwise leave its report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.live.following import FollowedJob
+from colltrace.live.tail import Tail
+
+_MAX_FINDINGS = 64  # far more than a report shows
+# These say what ranks did. The others say where ranks are, and are found anew at each look.
+_OF_THE_PAST = (Precedence.INVALID, Precedence.GROUPS, Precedence.DIVERGENCE, Precedence.LEAK)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A finding, and how many calls each of its parties had made and dropped at the time."""
+
+    finding: Finding
+    counts: dict[int, tuple[int, int]]
+
+    def is_outlived(self, tails: Mapping[int, Tail]) -> bool:
+        """Whether all its parties have gone on since, and one has dropped calls."""
+        has_dropped = False
+        for rank, (calls, dropped_calls) in self.counts.items():
+            if tails[rank].calls == calls:
+                return False
+            has_dropped |= tails[rank].dropped_calls > dropped_calls
+        return has_dropped
+
+
+class FindingHistory:
+    """One run's faults that the job got through, as they were told while their calls were kept."""
+
+    def __init__(self, job: FollowedJob) -> None:
+        self._job = job
+        self._lasting: list[Finding] = []
+        self._last: list[_Entry] = []
+
+    def begin(self, found: list[Finding]) -> list[Finding]:
+        """The findings in whole logs. They last from the start, as their calls may not be kept."""
+        self._lasting = [one for one in found if one.precedence in _OF_THE_PAST]
+        return self.complete(found)
+
+    def complete(self, found: list[Finding]) -> list[Finding]:
+        """The lasting findings, and those of this look that do not repeat one of them."""
+        tails = self._job.tails
+        for entry in self._last:
+            if entry.is_outlived(tails) or self._is_half_dropped(entry.finding):
+                self._lasting.append(entry.finding)
+        del self._lasting[_MAX_FINDINGS:]
+        new = [one for one in found if not self._repeats(one) and not self._is_half_dropped(one)]
+        self._last = [_entry(one, tails) for one in new if one.precedence in _OF_THE_PAST]
+        return self._lasting + new
+
+    def _is_half_dropped(self, finding: Finding) -> bool:
+        """Whether a fault that all got through is at a place that only some ranks still hold."""
+        if finding.precedence not in _OF_THE_PAST or finding.can_stop_a_job:
+            return False
+        if finding.group is None or finding.seq is None:
+            return False
+        return self._job.agreement.is_dropped((finding.group, finding.lane), finding.seq)
+
+    def _repeats(self, finding: Finding) -> bool:
+        """Whether a finding is at the place of a lasting one, or is the same fault once more."""
+        if finding.precedence not in _OF_THE_PAST:
+            return False
+        for old in self._lasting:
+            if finding.lane_key and (finding.lane_key, finding.seq) == (old.lane_key, old.seq):
+                return True
+            if _fault(finding) == _fault(old):
+                return True
+        return False
+
+
+def _entry(finding: Finding, tails: Mapping[int, Tail]) -> _Entry:
+    """A finding with its parties' present counts."""
+    parties = finding.parties & tails.keys()
+    return _Entry(finding, {n: (tails[n].calls, tails[n].dropped_calls) for n in parties})
+
+
+def _fault(finding: Finding) -> tuple[object, ...]:
+    """What stays the same when a fault recurs in a later step."""
+    stacks = {side.stack for side in finding.sides}
+    return finding.kind, finding.group, finding.culprits, finding.can_stop_a_job, stacks

@@ -1,0 +1,77 @@
+"""Running the checks on what a monitor holds of a run."""
+
+from dataclasses import replace
+
+from colltrace.analyzers.divergence import crossed_order
+from colltrace.analyzers.engine import ANALYZERS, judge
+from colltrace.analyzers.evidence import Analyzer, Evidence
+from colltrace.analyzers.finding import Finding, Report
+from colltrace.analyzers.gaps import OLDER_CALLS_LOST
+from colltrace.analyzers.model.rank_state import RankStates
+from colltrace.analyzers.options import Options
+from colltrace.analyzers.stragglers import find as stragglers
+from colltrace.live.following import FollowedJob
+from colltrace.live.history import FindingHistory
+
+# On more ranks, the checks that give only advice would delay a hang's verdict by many seconds.
+MAX_RANKS_FOR_ADVICE = 2048
+_ADVICE = (stragglers.ANALYZER, crossed_order.ANALYZER)
+
+
+class RunJudge:
+    """Judges one run again and again, and keeps the findings whose calls are dropped meanwhile."""
+
+    def __init__(self, job: FollowedJob, options: Options) -> None:
+        self._job, self._options = job, options
+        self._history = FindingHistory(job)
+        self._covered_calls: int | None = None  # of those skipped, by a reading of whole logs
+
+    def judge(self) -> tuple[Evidence, Report]:
+        """The evidence and the report. A monitor that came too late to keep up reads all once."""
+        job = self._job
+        is_whole = self._covered_calls is None and job.skipped_calls > 0
+        if self._covered_calls is None:
+            self._covered_calls = job.skipped_calls
+        evidence = Evidence(job.whole() if is_whole else job.windows(), self._options)
+        analyzers = self._analyzers(evidence)
+        surveys = [survey for analyzer in analyzers for survey in analyzer.surveys]
+        evidence.gather([RankStates, *surveys])
+        if not is_whole:
+            self._count_dropped_calls(evidence)
+        if skipped := job.skipped_calls - self._covered_calls:
+            evidence.unchecked.append(f"{skipped:,} calls came faster than they could be checked")
+
+        def find(evidence: Evidence) -> list[Finding]:
+            """What all checks find, and found in calls that are gone."""
+            found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]
+            if is_whole:
+                return self._history.begin(found)
+            return self._history.complete(found)
+
+        report = judge(evidence, [Analyzer(find)])
+        return evidence, self._without_own_gaps(report)
+
+    def _analyzers(self, evidence: Evidence) -> list[Analyzer]:
+        """The checks that a run of this size gets while it is followed."""
+        if evidence.trace.world_size <= MAX_RANKS_FOR_ADVICE:
+            return ANALYZERS
+        evidence.unchecked.append(
+            f"stragglers and crossed orders, while more than {MAX_RANKS_FOR_ADVICE:,} ranks run; "
+            "`colltrace analyze` looks for them"
+        )
+        return [analyzer for analyzer in ANALYZERS if analyzer not in _ADVICE]
+
+    def _count_dropped_calls(self, evidence: Evidence) -> None:
+        """Give the ranks' states what their dropped calls add, and no pause where those were."""
+        states = evidence.survey(RankStates)
+        for rank, tail in self._job.tails.items():
+            if tail.dropped_calls:
+                pause_ns = tail.longest_pause_ns()
+                states[rank] = replace(states[rank], calls=tail.calls, longest_pause_ns=pause_ns)
+
+    def _without_own_gaps(self, report: Report) -> Report:
+        """The report without the line about lost calls, if the monitor has seen them all."""
+        if any(tail.lacks_start for tail in self._job.tails.values()):
+            return report
+        lines = [line for line in report.unchecked if not line.endswith(OLDER_CALLS_LOST)]
+        return replace(report, unchecked=lines)

@@ -1,0 +1,72 @@
+"""A journal's slots as plain bytes, which cost little for the few that one look brings."""
+
+from pathlib import Path
+
+import numpy as np
+
+from colltrace.format import journal
+from colltrace.format.journal import CHECK_MODULUS, SLOT_SIZE, TEXT_SIZE, Kind
+from colltrace.format.segment import SLOT, Segment, read_slots
+from colltrace.live.news import Cursor
+
+_FIRST_READ_BYTES = 1 << 13  # seconds of a usual job; a journal has far more zeros ahead of it
+_GROWTH = 16  # of each further read
+_WORDS = SLOT_SIZE // 2
+
+
+def kinds_of(slots: bytes) -> bytes:
+    """The kind of each slot, a byte each; 0 for one that is not written."""
+    return slots[TEXT_SIZE::SLOT_SIZE]
+
+
+def read_written(path: Path, offset: int) -> bytes:
+    """A growing journal's slots from an offset, up to the last that is whole."""
+    slots = _up_to_zeros(path, offset)
+    if _are_whole(slots):
+        return slots
+    # A writer that overtakes the reader leaves what looks like damage. What stays so is damage.
+    again = _up_to_zeros(path, offset)
+    if len(again) > len(slots) or _are_whole(again[-SLOT_SIZE:]):
+        return again[: len(slots)]
+    return again[:-SLOT_SIZE]
+
+
+def _up_to_zeros(path: Path, offset: int) -> bytes:
+    """A journal's slots from an offset, without the empty ones that follow them."""
+    limit = _FIRST_READ_BYTES
+    while True:
+        data = read_slots(path, offset, limit)
+        data = data[: len(data) - len(data) % SLOT_SIZE]
+        size = len(kinds_of(data).rstrip(b"\0")) * SLOT_SIZE
+        if size < limit:
+            return data[:size]
+        limit *= _GROWTH
+
+
+def _are_whole(slots: bytes) -> bool:
+    """Whether the slots pass their checks, taken together."""
+    # As a number, bytes equal the sum of their words under this modulus: each slot is 2 check - 1.
+    checks = memoryview(slots).cast("H")[_WORDS - 1 :: _WORDS]
+    expected = 2 * sum(checks) - len(checks)
+    return (int.from_bytes(slots, "little") - expected) % CHECK_MODULUS == 0
+
+
+def after(segment: Segment, cursor: Cursor) -> bytes:
+    """Slots for what a sealed segment holds beyond a cursor: its lines, then the rest by time."""
+    text = b"".join(map(journal.text, segment.lines[cursor.lines :]))
+    calls = np.zeros(len(segment.calls.call), SLOT)
+    calls["kind"], calls["time_ns"] = Kind.CALL, segment.calls.issued_ns
+    calls["call"], calls["ref"] = segment.calls.call, segment.calls.signature
+    calls["value"] = segment.calls.seq + 1
+    events = np.zeros(len(segment.events.kind), SLOT)
+    for name, column in segment.events._asdict().items():
+        events[name] = column
+    calls, events = calls[cursor.calls :], events[cursor.events :]
+    # A device's events are dated before they are written, and must keep their order.
+    written_ns = np.concatenate((np.maximum.accumulate(events["time_ns"]), calls["time_ns"]))
+    is_step = np.concatenate((events["kind"] == Kind.STEP, np.zeros(len(calls), bool)))
+    is_call = np.arange(len(written_ns)) >= len(events)
+    rows = np.concatenate((events, calls))[np.lexsort((~is_call, ~is_step, written_ns))]
+    words = rows.view("<u2").reshape(-1, _WORDS)
+    rows["check"] = words.sum(axis=1, dtype=np.uint32) % CHECK_MODULUS + 1
+    return text + rows.tobytes()

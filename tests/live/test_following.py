@@ -1,0 +1,166 @@
+"""A monitor that keeps only a few calls of each rank says what `analyze` says of them all."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+import colltrace
+from colltrace.analyzers.options import Options
+from colltrace.format import journal
+from colltrace.format.journal import Kind
+from colltrace.format.paths import SegmentPaths
+from colltrace.format.seal import seal_segment
+from colltrace.live import following, judging, monitor
+from colltrace.live.monitor import Monitor
+from support import programs as p
+from support.growing import GrowingTrace
+
+WINDOW, STEPS = 16, 60
+OPTIONS = {"stall_limit": 5, "ignore": ["straggler"]}
+
+
+@pytest.fixture(autouse=True)
+def _small_windows_and_no_routine(monkeypatch):
+    """The checks then run only when the tails call for them."""
+    monkeypatch.setattr(following, "MIN_WINDOW", WINDOW)
+    monkeypatch.setattr(following, "MAX_WINDOW", WINDOW)
+    monkeypatch.setattr(monitor, "MAX_ROUTINE_S", 0)
+
+
+def one_step(rank):
+    pair = (rank - rank % 2, rank - rank % 2 + 1)
+    message = p.recv(13, pair[0]) if rank % 2 else p.send(12, pair[1])
+    return [p.STEP, p.all_reduce(10, 8), p.all_reduce(11, 16, pair), message, p.all_reduce(14, 32)]
+
+
+def _everywhere_after(ops, at):
+    ops[at:] = [op.but(reduce_op="max") if op.line == 10 else op for op in ops[at:]]
+
+
+# Each is given one rank's calls, and the place of a step's first call among them.
+FAULTS = {
+    "none": lambda ops, at: None,
+    "another operation": lambda ops, at: ops.__setitem__(at, p.barrier(20)),
+    "another size": lambda ops, at: ops.__setitem__(at, p.all_reduce(10, 9)),
+    "a skipped call": lambda ops, at: ops.pop(at),
+    "a skipped message": lambda ops, at: ops.pop(at + 2),
+    "a silent mismatch": lambda ops, at: ops.__setitem__(at, ops[at].but(reduce_op="max")),
+    "a silent mismatch in every step": _everywhere_after,
+    "a cycle": lambda ops, at: ops.insert(at, ops.pop(at + 1)),
+    "a stuck rank": lambda ops, at: ops.insert(at, p.stuck(30)),
+    "an exception": lambda ops, at: ops.insert(at, p.raises(31)),
+}
+
+
+def played(fault, chance, queued=None):
+    size = chance.choice([4, 6])
+    seldom = [p.barrier(5, group=tuple(range(size)))]  # a group that start-up alone uses
+    programs = [seldom + one_step(rank) * STEPS + [p.stuck(40)] for rank in range(size)]
+    FAULTS[fault](chance.choice(programs), 2 + 5 * chance.randrange(20, STEPS - 20))
+    return p.play(programs, ending=20, queued=queued)
+
+
+def verdict(report):
+    told = [(f.kind, f.culprits, f.group, f.seq, f.step, f.sides) for f in report.alarms]
+    return report.status, report.action, report.calls, told
+
+
+def follow(trace, chance, **options):
+    """The last snapshot of a monitor that looks each time the trace has grown a little."""
+    watcher = Monitor(trace.folder, Options(**OPTIONS | options), clock=lambda: 0)
+    while trace.grow(chance.randint(1, 12) * p.MS):
+        watcher.snapshot()
+    return watcher.snapshot()
+
+
+@pytest.mark.parametrize("queued", [None, p.Queued()], ids=["blocking", "queued"])
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("seed", range(2))
+def test_the_verdict_is_that_of_analyze(tmp_path, fault, queued, seed):
+    chance = random.Random(f"{fault}{seed}")
+    snapshot = follow(GrowingTrace(tmp_path, played(fault, chance, queued)), chance)
+    whole = colltrace.analyze(tmp_path, **OPTIONS)
+    assert verdict(snapshot.report) == verdict(whole)
+    assert snapshot.report.unchecked == whole.unchecked
+    assert whole.alarms[0].kind != "standstill" or fault == "none"
+    assert len(snapshot.evidence.trace.log(0)) < len(snapshot.whole.trace.log(0))
+
+
+def test_a_healthy_job_is_judged_once_and_takes_no_more_memory_with_age(tmp_path, monkeypatch):
+    judged = []
+    judge = judging.judge
+    monkeypatch.setattr(judging, "judge", lambda *args: judged.append(1) or judge(*args))
+    trace = GrowingTrace(tmp_path, p.play([one_step(rank) * 300 for rank in range(4)]))
+    watcher, sizes = Monitor(tmp_path, Options()), []
+    for _ in range(100):
+        trace.grow(10 * p.MS)
+        report = watcher.snapshot().report
+        sizes.append(sum(tail.size for tail in watcher._job.tails.values()))
+    assert (report.status, len(judged)) == ("ok", 1)
+    assert report.calls > 3900
+    assert max(sizes[50:]) <= 1.2 * max(sizes[:20])
+
+
+def test_dropped_calls_do_not_count_as_a_pause_that_lengthens_the_limit(tmp_path):
+    programs = [[p.barrier(5, group=(0, 1))] + [p.all_reduce(10)] * 200 for _ in range(2)]
+    programs[0].append(p.stuck(30))
+    programs[1].append(p.all_reduce(10))
+    trace = GrowingTrace(tmp_path, p.play(programs, ending=0.15), slowed=1000)  # a call a second
+    watcher = Monitor(tmp_path, Options(), clock=lambda: 0)
+    while trace.grow(10 * p.SECOND):
+        watcher.snapshot()
+    assert p.only_alarm(watcher.snapshot().report).kind == "rank_stuck"
+
+
+def test_a_monitor_that_starts_late_finds_an_old_fault_and_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "MAX_HELD_BYTES", 0)
+    chance = random.Random(0)
+    trace = GrowingTrace(tmp_path, played("a silent mismatch", chance))
+    trace.grow(4 * (STEPS - 8) * p.MS)
+    found = follow(trace, chance).report
+    assert verdict(found) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
+    assert found.alarms[0].kind == "argument_mismatch"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_segments_that_are_sealed_between_two_looks_lose_and_repeat_nothing(tmp_path, seed):
+    chance = random.Random(seed)
+    trace = GrowingTrace(tmp_path, played("another size", chance))
+    watcher = Monitor(tmp_path, Options(**OPTIONS), clock=lambda: 0)
+    while trace.grow(chance.randint(1, 12) * p.MS):
+        if chance.random() < 0.3:
+            seal_segment(trace.rotate(chance.randrange(4)), ended=False)
+        else:
+            watcher.snapshot()
+    assert verdict(watcher.snapshot().report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
+
+
+def test_a_slot_is_not_taken_until_it_is_whole(tmp_path):
+    trace = GrowingTrace(tmp_path, p.play([[p.barrier()] * 20]))
+    trace.grow(5 * p.MS)
+    watcher = Monitor(tmp_path, Options())
+    calls = watcher.snapshot().report.calls
+    path = SegmentPaths(tmp_path, "job-r0", 0).journal
+    before = path.read_bytes()
+    torn = bytes(8) + journal.event(Kind.CALL, 77, calls, calls + 1, 3)[8:]
+    end = -(-len(before.rstrip(b"\0")) // 32) * 32
+    path.write_bytes(before[:end] + torn + bytes(64))
+    assert watcher.snapshot().report.calls == calls
+    trace.grow(5 * p.MS)
+    report = watcher.snapshot().report
+    assert (report.calls, report.unchecked) == (colltrace.analyze(tmp_path).calls, [])
+
+
+def test_a_restart_is_followed_without_the_faults_of_the_attempt_before(tmp_path):
+    chance = random.Random(0)
+    first = GrowingTrace(tmp_path, played("a silent mismatch", chance))
+    watcher = Monitor(tmp_path, Options(**OPTIONS), clock=lambda: 0)
+    while first.grow(10 * p.MS):
+        old = watcher.snapshot().report
+    again = p.play([[p.barrier()] * 20] * 4)
+    for builder in again:
+        builder.process = replace(builder.process, name=f"again-{builder.process.rank}", run="b")
+    GrowingTrace(tmp_path, again).grow(5 * p.MS)
+    new = watcher.snapshot().report
+    assert (old.status, new.status, new.run) == ("fault", "ok", "b")
