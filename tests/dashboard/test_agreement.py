@@ -253,9 +253,8 @@ def timeline(analysis, report):
         if finding.step and has_calls:
             page = tab(analysis, "timeline", finding=key, step=str(finding.step))
             steps = figure(page, "timeline")["layout"]["xaxis2"]["ticktext"]
-            top_row = trace.log(rows[0]).calls.step
             assert not having(page, "problem")
-            assert f"step {finding.step:,}" in steps or finding.step not in top_row
+            assert f"step {finding.step:,}" in steps
 
 
 def stragglers(analysis, report):

@@ -67,7 +67,7 @@ def draw(analysis: Analysis, address: Address) -> Node:
         about.append(
             f"Only each rank's first {_MAX_CALLS_PER_RANK:,} calls in this range are drawn."
         )
-    rows = TimelineRows(evidence.trace, spans, steps, shown)
+    rows = TimelineRows(evidence.trace, spans, steps, shown, whole_number(address.step))
     figure = timeline_figure(rows, blamed_ranks(report), finding)
     return card("Timeline", " ".join(about), controls, figure)
 

@@ -67,11 +67,12 @@ class TimelineRows(NamedTuple):
     spans: Mapping[int, Spans]
     steps: Mapping[int, StepTimes]
     shown: TimeRange
+    step: int | None  # the one that the user asked for
 
 
 def timeline_figure(rows: TimelineRows, culprits: set[int], finding: Finding | None) -> Node:
     """The figure with its legend. The calls at which `finding` begins get a mark."""
-    trace, spans, _, shown = rows
+    trace, spans, shown = rows.trace, rows.spans, rows.shown
     count = sum(len(own.position) for own in spans.values())
     data, phases, note = [], [], ""
     if count > _MAX_BARS:
@@ -123,17 +124,22 @@ def _rank_axis(ranks: list[int], culprits: set[int]) -> dict[str, Any]:
 
 
 def _step_axis(rows: TimelineRows) -> dict[str, Any]:
-    """The axis at the top, which numbers some of the steps of the first row that has any."""
-    labels = next(filter(None, (_step_labels(own, rows.shown) for own in rows.steps.values())), {})
+    """The axis at the top. It numbers the first row with the step asked for, or else with any."""
+    labels: dict[float, str] = {}
+    for own in sorted(rows.steps.values(), key=lambda own: rows.step not in own.numbers):
+        labels = _step_labels(own, rows.shown, rows.step)
+        if labels:
+            break
     ticks = {"tickvals": list(labels), "ticktext": list(labels.values()), "ticks": ""}
     place = {"overlaying": "x", "matches": "x", "side": "top", "fixedrange": False}
     return axis("", range=list(rows.shown), showgrid=False, **ticks, **place)
 
 
-def _step_labels(steps: StepTimes, shown: TimeRange) -> dict[float, str]:
-    """Labels by the second, in the middles of steps. Where room is short, of the longest."""
+def _step_labels(steps: StepTimes, shown: TimeRange, wanted: int | None) -> dict[float, str]:
+    """Labels by the second, in the middles of steps: the `wanted` one, and the longest that fit."""
     edges = steps.edges.clip(*shown)
     middles, lengths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    lengths[steps.numbers == wanted] = np.inf
     inside = np.flatnonzero(lengths > 0)
     labels: dict[float, str] = {}
     while len(inside):
@@ -176,7 +182,7 @@ def _finding_marks(
 
 def _call_bars(rows: TimelineRows) -> dict[str, list[_Bar]]:
     """A bar for each phase of each call, by phase. Calls that overlap share their row's height."""
-    trace, spans, steps, shown = rows
+    trace, spans, steps, shown, _ = rows
     bars: dict[str, list[_Bar]] = {phase: [] for phase in _MEANINGS}
     min_length = shown.length * _MIN_BAR_SHARE
     for row, (rank, own) in enumerate(spans.items()):
