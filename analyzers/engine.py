@@ -15,6 +15,7 @@ from colltrace.analyzers.hangs import (
     cleanup,
     deadlock,
     device,
+    logged_errors,
     lost_host,
     stalled_call,
     standstill,
@@ -77,6 +78,8 @@ def examine(evidence: Evidence, scheduler: str | None) -> Report:
 
 def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Report:
     """Run the checks, and put what they find in order."""
+    if not all(process.shows.history for process in evidence.trace.processes.values()):
+        analyzers = [logged_errors.ANALYZER]  # every other check compares the ranks' calls
     evidence.gather([RankStates, *(survey for one in analyzers for survey in one.surveys)])
     evidence.names.learn_groups(evidence.derive(all_groups).values())
     found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]

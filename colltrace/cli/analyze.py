@@ -32,7 +32,9 @@ def command(
     scheduler: str | None,
     **options: Any,
 ) -> None:
-    """Say what went wrong in the trace, or the Flight Recorder dumps, at PATH.
+    """Say what went wrong in the trace, dumps, profiles or job's log at PATH.
+
+    With - as PATH, standard input is read.
 
     Exits with 0 if there is no error or warning, 1 if there is, and 2 if nothing can be analyzed.
     """

@@ -2,7 +2,9 @@
 
 import codecs
 import io
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,13 +18,28 @@ from colltrace.report.text import plain
 from colltrace.trace import progress
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_PIPES = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")  # as `<(kubectl logs ...)` gives
 _QUIET_S = 1.0  # shorter work shows no progress bar
 _REDRAW_S = 0.1
 _ASCII_FORMS = {"µ": "u", "…": "~"}  # of our own signs and rich's; as wide, so tables stay aligned
 _SPELL_OUT = "colltrace-spell-out"  # the name of a handler of encoding errors
 _UNDECODED_BYTES = range(0xDC80, 0xDD00)  # how Python holds those of a file name
 
-path_argument = click.argument("path", type=click.Path(path_type=Path))
+
+def _stored(context: click.Context, _: click.Parameter, path: Path) -> Path:
+    """The path that was given; for "-" or a shell's pipe, a temporary copy of what comes."""
+    is_pipe = str(path).startswith(_PIPES) and path.is_fifo()
+    if str(path) != "-" and not is_pipe:
+        return path
+    copy = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="colltrace-")), "input")
+    with click.open_file(path, "rb") as source, open(copy, "wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
+
+
+path_argument = click.argument(
+    "path", type=click.Path(path_type=Path, allow_dash=True), callback=_stored
+)
 run_option = click.option("--run", metavar="NAME", help="This run, in place of the newest.")
 
 # One for each field of analyzers.options.Options, and named as it is.

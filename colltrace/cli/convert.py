@@ -19,7 +19,7 @@ from colltrace.trace.writer import noting
 @click.argument("dumps", type=click.Path(path_type=Path))
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def command(dumps: Path, folder: Path) -> None:
-    """Write Flight Recorder dumps as a trace in DIR, which pandas can open.
+    """Write dumps, profiles or a job's log as a trace in DIR, which pandas can open.
 
     DUMPS is a folder, an archive or one file. Other commands read it directly too, but a
     converted trace opens faster.
@@ -33,7 +33,7 @@ def command(dumps: Path, folder: Path) -> None:
         for problem in problems:
             click.echo(f"colltrace: {plain(problem)}", err=True)
         if not sources:
-            raise ColltraceError(f"{dumps} holds no readable Flight Recorder dump")
+            raise ColltraceError(f"{dumps} holds no readable Flight Recorder dump, profile or log")
         tracked = progress.track(sources, "Writing ranks")
         imported = (noting(source.in_memory(), problems) for source in tracked)
         calls = store_all(imported, len(sources), folder)

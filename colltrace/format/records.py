@@ -24,14 +24,16 @@ def _mask(record: object, name: str, mask: Callable[[str], str]) -> None:
 class Capabilities:
     """What a source of calls can show. Analyzers ask this, and never what the source is.
 
-    The defaults are a recorder's. A Flight Recorder dump lacks all four, so a rank whose dump just
-    stops has not died, and one with an open call may be blocked in it or running on.
+    The defaults are a recorder's. A Flight Recorder dump lacks `ending` and `waits`, so a rank
+    whose dump just stops has not died, and one with an open call may be blocked or running on.
     """
 
     heartbeats: bool = True  # it watched the process live, so that silence means a stop
     waits: bool = True  # which calls a thread is blocked in
     ending: bool = True  # how the process ended, so that a log without an end means a kill
     exact_times: bool = True  # False: a call's times are moments at which somebody looked
+    history: bool = True  # False: only the calls that failed, and the number of the last other
+    numbered: bool = True  # False: a rank's calls may be counted from the start of its window
     noun: str = "trace"  # what people call one rank's file
     timing_remedy: str = "on GPUs, record with COLLTRACE_DEVICE_TIMING=1"  # for missing times
 
@@ -44,7 +46,7 @@ DUMP_CAPABILITIES = Capabilities(
     noun="dump",
     timing_remedy="on NCCL, run the job with TORCH_NCCL_ENABLE_TIMING=1",
 )
-WRITER_CAPABILITIES = Capabilities(heartbeats=False)
+WRITER_CAPABILITIES = Capabilities(heartbeats=False, numbered=False)
 _RECORDER_CAPABILITIES = Capabilities()
 # For stored traces that name only their `framework`.
 _IMPLIED_CAPABILITIES = {"flight_recorder": DUMP_CAPABILITIES, "imported": WRITER_CAPABILITIES}

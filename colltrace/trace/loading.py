@@ -9,7 +9,7 @@ from colltrace.errors import ColltraceError
 from colltrace.format.paths import CALLS, EVENTS, JOURNAL, PARTS
 from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.catalog import MAX_DEPTH, find_segments, missing_folders, read_catalog
-from colltrace.trace.importers.registry import import_path
+from colltrace.trace.importers.registry import FOLLOWED, IMPORTERS, Importer, import_path
 from colltrace.trace.runs import choose_run, find_runs, twin_of
 from colltrace.trace.segments import FollowingReader, Listing, SegmentReader
 from colltrace.trace.sources import Source
@@ -38,7 +38,7 @@ class _Contents:
 def load(path: str | os.PathLike[str], *, run: str | None = None) -> Trace:
     """Open a trace or an importer's files, loose or packed. Takes the newest run by default."""
     root = _root(Path(path))
-    return _open(root, find_segments(root), run, SegmentReader())
+    return _open(root, find_segments(root), run, SegmentReader(), IMPORTERS)
 
 
 class Follower:
@@ -53,7 +53,7 @@ class Follower:
         root = _root(self._path)
         segments = find_segments(root)
         self._reader.keep_only(set(segments))
-        return _open(root, segments, self._run, self._reader)
+        return _open(root, segments, self._run, self._reader, FOLLOWED)
 
 
 def _root(path: Path) -> Path:
@@ -66,9 +66,15 @@ def _root(path: Path) -> Path:
     return root
 
 
-def _open(root: Path, segments: Listing, run: str | None, reader: SegmentReader) -> Trace:
+def _open(
+    root: Path,
+    segments: Listing,
+    run: str | None,
+    reader: SegmentReader,
+    importers: Sequence[Importer],
+) -> Trace:
     """One run of what a path holds, given the segments that lie loose under it."""
-    contents = _read_folder(root, segments, reader) if segments else _search(root)
+    contents = _read_folder(root, segments, reader) if segments else _search(root, importers)
     if not contents.sources:
         raise NoTraceError(_why_nothing(root, contents))
     problems = contents.problems
@@ -90,10 +96,10 @@ def _read_folder(root: Path, segments: Listing, reader: SegmentReader) -> _Conte
     return _Contents(catalog.sources, catalog.problems, missing_folders(root, segments))
 
 
-def _search(root: Path) -> _Contents:
+def _search(root: Path, importers: Sequence[Importer]) -> _Contents:
     """A packed trace or else other tools' files, where no segment lies loose."""
     unpacked = UnpackedTrace()
-    imported, problems = import_path(root, unpacked)
+    imported, problems = import_path(root, unpacked, importers)
     if imported:
         return _Contents(imported, problems)
     if unpacked.folder is None:
@@ -133,8 +139,11 @@ def _why_nothing(root: Path, contents: _Contents) -> str:
             f"{MAX_DEPTH} levels above it."
         )
     if not root.is_dir():
-        return f"{root} is not a trace. Give the folder that COLLTRACE_DIR named."
+        return (
+            f"{root} is not a trace, a dump or a profile, nor a log in which a rank fails. A log "
+            "shows a hang only from its timeout on. Give the folder that COLLTRACE_DIR named."
+        )
     advice = "If a job should have recorded here, run `colltrace doctor`."
     if os.listdir(root):
-        return f"{root} holds no trace and no Flight Recorder dump. {advice}"
+        return f"{root} holds no trace, and no dump, profile or failed job's log. {advice}"
     return f"{root} is empty. {advice}"

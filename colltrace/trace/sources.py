@@ -43,6 +43,10 @@ class MemorySource:
         """The segment as a log."""
         return assemble(self.process, [share_signatures(self.segment)])
 
+    def in_memory(self) -> "MemorySource":
+        """This source, as every importer's gives one."""
+        return self
+
 
 @dataclass
 class _Reading:

@@ -1,7 +1,7 @@
 """Lining up ranks whose imported calls are windows that start and end a few calls apart.
 
-A recorder numbers each call as it is made. `TraceWriter` is given only each rank's calls in order,
-and a profiler seldom starts or stops between the same two calls on every rank.
+A recorder numbers each call as it is made. `TraceWriter` and most profiles have only each rank's
+calls in order, and a profiler seldom starts or stops between the same two calls on every rank.
 
 At the start, each lane is tried at several offsets, and the simplest account wins: the one that
 needs the fewest faults, where an offset that the clocks do not suggest counts as part of one. At
@@ -23,8 +23,6 @@ from colltrace.trace.log import ABSENT, LaneKey, RankLog
 from colltrace.trace.runs import Run
 from colltrace.trace.sources import Source
 
-WRITER_CAPTURE = "writer"  # the `capture` of the processes that TraceWriter stores
-
 _MAX_OFFSET = 16  # tried each way, beside the offsets that the clocks and the lengths suggest
 _MIN_OVERLAP = 4  # with fewer calls, swapped ones look like windows that are shifted at both ends
 
@@ -43,6 +41,7 @@ class _Window:
     rank: int
     key: LaneKey
     clock: str
+    is_numbered: bool  # its seqs are the library's own, since they do not count from 0
     tokens: Ints  # equal for calls whose arguments are equal
     synchronizing: Mask  # it cannot end before its partners have begun
     steps: Ints
@@ -101,8 +100,8 @@ class _PlacedSource:
 
 
 def line_up(run: Run) -> Run:
-    """The run with its ranks' windows lined up, if `TraceWriter` wrote it; else as it is."""
-    if any(source.process.capture != WRITER_CAPTURE for source in run.sources.values()):
+    """The run with its ranks' windows lined up, unless their calls are numbered already."""
+    if any(source.process.shows.numbered for source in run.sources.values()):
         return run
     windows: dict[tuple[int, LaneKey], _Window] = {}
     members: dict[str, tuple[int, ...]] = {}
@@ -138,6 +137,7 @@ def _windows(log: RankLog, tokens: dict[tuple[object, ...], int]) -> Iterator[_W
             rank=log.rank,
             key=key,
             clock=log.process.clock,
+            is_numbered=bool(log.calls.seq[rows[-1]] >= len(rows)),
             tokens=call_tokens[rows],
             synchronizing=call_synchronizes[rows],
             steps=log.calls.step[rows],
@@ -164,6 +164,8 @@ def _place_collectives(
         if window.key.lane <= Lane.CREATION:
             lanes[window.key].append(window)
     for key, parties in lanes.items():
+        if any(window.is_numbered for window in parties):
+            continue
         completed = _place(parties, placings)
         absent = set(members.get(key.group, ())) - {window.rank for window in parties}
         if completed:

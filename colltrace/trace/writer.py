@@ -16,7 +16,6 @@ from colltrace.format.ranks import MAX_RANKS
 from colltrace.format.records import WRITER_CAPABILITIES, End, Frame, Process
 from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.sources import MemorySource
-from colltrace.trace.windows import WRITER_CAPTURE
 
 PRIVATE = 0o600
 _MAX_NOTED = 8  # skipped files: every rank's header repeats them
@@ -174,7 +173,7 @@ class TraceWriter:
                 world_size=self._world_size,
                 host=host,
                 clock=host,
-                capture=WRITER_CAPTURE,
+                capture="writer",
                 capabilities=WRITER_CAPABILITIES,
             )
             self._builders[rank] = SegmentBuilder(process)

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from colltrace.trace.importers.flight_recorder import find_dumps
+from colltrace.trace.importers.job_logs import find_logs
+from colltrace.trace.importers.profiles import find_profiles
 from colltrace.trace.importers.search import SEARCH_ENDED
 from colltrace.trace.sources import MemorySource, Source
 from colltrace.trace.unpacking import UnpackedTrace
@@ -21,7 +23,9 @@ Imported = tuple[Sequence[ImportedSource], list[str]]  # the ranks, and what had
 Importer = Callable[[Path, UnpackedTrace | None], Imported]
 
 # The best evidence first: where a path holds several kinds of file, only the first is read.
-IMPORTERS: tuple[Importer, ...] = (find_dumps,)
+IMPORTERS: tuple[Importer, ...] = (find_dumps, find_profiles, find_logs)
+# While a job is followed, a log or a profile in its folder is no reason not to wait for its trace.
+FOLLOWED: tuple[Importer, ...] = (find_dumps,)
 
 
 def import_path(

@@ -52,6 +52,12 @@ class PeekedStream:
     def close(self) -> None:
         """Leave the source open: it belongs to whoever opened it."""
 
+    def peek(self, size: int) -> bytes:
+        """The next `size` bytes, which are left to be read."""
+        data = self.read(size)
+        self._unread = data + self._unread
+        return data
+
     def read(self, size: int) -> bytes:
         """The next `size` bytes, or fewer at the end."""
         parts = [self._unread[:size]]
@@ -96,7 +102,8 @@ class Search(Generic[T]):
     """One search of a file or a folder. Nothing is written into it.
 
     `read` makes a result of a file, or gives None for a file of another kind. The files of a trace
-    that lie in an archive go to `trace` instead, if there is one.
+    that lie in an archive go to `trace` instead, if there is one. `is_wanted` picks the files for
+    `read` by a peek at their start, for files so large that reading one would end the search.
     """
 
     def __init__(
@@ -104,10 +111,12 @@ class Search(Generic[T]):
         path: Path,
         read: Callable[[FoundFile], T | None],
         trace: UnpackedTrace | None = None,
+        is_wanted: Callable[[FoundFile], bool] | None = None,
     ) -> None:
         self.problems: list[str] = []
         self.budget = SearchBudget()
         self._path, self._read, self._trace = path, read, trace
+        self._is_wanted = is_wanted
         self._is_folder = path.is_dir()
         self._has_found = False
         self._unpacked = self._allowed = 0  # bytes, of the file that is being read
@@ -201,12 +210,20 @@ class Search(Generic[T]):
             if self._trace.has_segments:
                 self._note_found(origin.name)
             return
-        result = self._read(FoundFile(origin.name, stream, origin.modified_ns))
+        result = self._result_of(FoundFile(origin.name, stream, origin.modified_ns))
         if result is None:
             self.budget.add_foreign(origin.name)
             return
         self._note_found(origin.name)
         yield result
+
+    def _result_of(self, file: FoundFile) -> T | None:
+        """What `read` makes of a file; None for one of another kind."""
+        if self._is_wanted is not None:
+            if not self._is_wanted(file):
+                return None
+            self._note_found(file.name)
+        return self._read(file)
 
     def _in_tar(self, origin: _Origin, stream: Any) -> Iterator[T]:
         """Search a tar archive, in one pass."""

@@ -11,6 +11,7 @@ MAX_DUMP_BYTES = 256 << 20
 _MARKED_WITHIN = 1 << 16  # bytes from the start, in which a dump shows one of its keys
 _PICKLE_OR_JSON = re.compile(rb"\x80[\x02-\x05]|(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
 _MARK = re.compile(rb"pg_config|pg_status|profiling_name|collective_seq_id|nccl_comm_state")
+_PROFILE_MARK = b'"distributedInfo"'  # torch.profiler's traces have a pg_config too
 
 
 class DumpFile(NamedTuple):
@@ -26,7 +27,8 @@ def read_dump_file(file: FoundFile) -> DumpFile | None:
     if not _PICKLE_OR_JSON.match(file.stream.head):
         return None
     start = file.stream.read(_MARKED_WITHIN)
-    if not _MARK.search(start.replace(b"\0", b"")):  # UTF-16 has zeros between the letters
+    letters = start.replace(b"\0", b"")  # UTF-16 has zeros between them
+    if not _MARK.search(letters) or _PROFILE_MARK in letters:
         return None
     rest = file.stream.read(MAX_DUMP_BYTES + 1 - len(start))
     if len(start) + len(rest) > MAX_DUMP_BYTES:
