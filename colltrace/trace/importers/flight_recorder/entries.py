@@ -3,8 +3,8 @@
 import marshal
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import repeat
-from operator import itemgetter
+from itertools import compress, repeat
+from operator import itemgetter, ne
 from typing import Any
 
 import numpy as np
@@ -141,16 +141,29 @@ def _kind_column(entries: list[Entry], table: _KindTable) -> Ints:
     """The number of each entry's kind. The table sees one entry of each, the newest kind first."""
     if not entries:
         return np.empty(0, np.int64)
-    fields = itemgetter(*filter(entries[0].__contains__, _FIELDS_OF_A_KIND))
-    facts = map(marshal.dumps, map(fields, entries), repeat(2))  # version 2 writes equals alike
     stacks = [tuple(map(id, frames or ())) for frames in _values(entries, "frames")]
-    first_rows: dict[tuple[bytes, _StackKey], int] = {}
-    keys = zip(facts, stacks, strict=True)
-    first_row_of = list(map(first_rows.setdefault, keys, range(len(entries))))
+    first_row_of = _first_rows_alike(entries, stacks)
     numbers = np.zeros(len(entries), np.int64)
-    for (_, stack), row in reversed(first_rows.items()):
-        numbers[row] = table.number(entries[row], stack)
+    for row in sorted(set(first_row_of), reverse=True):
+        numbers[row] = table.number(entries[row], stacks[row])
     return numbers[first_row_of]
+
+
+def _first_rows_alike(entries: list[Entry], stacks: list[_StackKey]) -> list[int]:
+    """For each entry, the row of the first with the same stack and fields of a kind.
+
+    The fields hold lists, which are cheap to compare and dear to make a key of. So only an entry
+    that differs from the first of its stack gets a key.
+    """
+    rows = range(len(entries))
+    facts = list(map(itemgetter(*filter(entries[0].__contains__, _FIELDS_OF_A_KIND)), entries))
+    by_stack: dict[_StackKey, int] = {}
+    firsts = list(map(by_stack.setdefault, stacks, rows))
+    by_facts: dict[tuple[int, bytes], int] = {}
+    for row in compress(rows, map(ne, facts, map(facts.__getitem__, firsts))):
+        key = firsts[row], marshal.dumps(facts[row], 2)  # version 2 writes equals alike
+        firsts[row] = by_facts.setdefault(key, row)
+    return firsts
 
 
 def _note_counters(
