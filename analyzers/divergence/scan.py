@@ -6,6 +6,7 @@ even that up once all its members have been seen.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -15,14 +16,16 @@ from colltrace.analyzers.divergence.splits import OPS_WITH_SHARES, balance, bala
 from colltrace.analyzers.evidence import Survey
 from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
 from colltrace.format.ops import Lane
-from colltrace.format.segment import Ints
+from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import LaneKey, RankLog
 
 _Number = TypeVar("_Number", np.int32, np.uint64)
+_Sums = NDArray[np.uint64]
 
 MAX_POSITIONS = 1 << 16  # of each kind of difference in a lane, so that memory stays bounded
 _DISPUTED = -1  # in place of a code on which ranks differ
 _BLOCK = 4096  # positions; ranks whose histories were cut far apart then cost nothing in between
+_MAX_SHARED_VARIANTS = 256  # so that a byte numbers them
 _MAX_GAPS = 64  # in one rank's numbers; only damage makes more, and the reader reports that
 
 
@@ -52,19 +55,40 @@ class Differences:
 class _Block:
     """A row for each of up to `_BLOCK` consecutive positions, merged over some ranks."""
 
-    codes: Codes
-    sums: NDArray[np.uint64]  # the sum of the ranks' balances, and how many ranks have one
+    codes: Codes  # never changed: ranks that made the same calls share one array
+    sums: _Sums | None  # the sum of the ranks' balances, and how many have one; None for zeros
+    last_absorbed: Codes | None = None  # to absorb these again would change nothing
 
     def absorb(self, other: "_Block") -> "_Block":
         """The merger of two blocks, made in the longer one."""
-        long, short = sorted((self, other), key=lambda block: -len(block.codes))
-        count = len(short.codes)
-        mine, theirs = long.codes[:count], short.codes
-        if mine.tobytes() != theirs.tobytes():
-            known = np.where(mine == UNKNOWN, theirs, mine)
-            mine[:] = np.where((theirs == UNKNOWN) | (theirs == known), known, _DISPUTED)
-        long.sums[:count] += short.sums
+        long, short = self, other
+        if len(short.codes) > len(long.codes):
+            long, short = short, long
+        if short.codes is not long.codes and short.codes is not long.last_absorbed:
+            long.codes = _overlaid(long.codes, short.codes)
+            long.last_absorbed = short.codes
+        if short.sums is not None:
+            if long.sums is None:
+                long.sums = np.zeros((len(long.codes), 2), np.uint64)
+            long.sums[: len(short.sums)] += short.sums
         return long
+
+    def unbalanced(self, size: int) -> Mask:
+        """The positions at which all of a group's ranks have a balance, and those do not cancel."""
+        if self.sums is None:
+            return np.zeros(len(self.codes), bool)
+        unbalanced: Mask = (self.sums[:, 0] != 0) & (self.sums[:, 1] == size)
+        return unbalanced
+
+
+def _overlaid(long: Codes, short: Codes) -> Codes:
+    """The codes of two blocks as one: what either knows, and `_DISPUTED` where they differ."""
+    shared = long[: len(short)]
+    if np.array_equal(shared, short):
+        return long
+    known = np.where(shared == UNKNOWN, short, shared)
+    merged = np.where((short == UNKNOWN) | (short == known), known, _DISPUTED)
+    return np.concatenate((merged, long[len(short) :]))
 
 
 @dataclass
@@ -87,7 +111,7 @@ class _Overlay:
         """Where the ranks seen so far differ; None if nowhere."""
         found: list[list[Ints]] = [[], [], []]
         for number, block in sorted(self.blocks.items()):
-            unbalanced = (block.sums[:, 0] != 0) & (block.sums[:, 1] == self.size)
+            unbalanced = block.unbalanced(self.size)
             if unbalanced.any() or block.codes.min() == _DISPUTED:
                 calls = (block.codes[:, :SITE] == _DISPUTED).any(axis=1)
                 sites = block.codes[:, SITE] == _DISPUTED
@@ -145,11 +169,13 @@ class Consensus(Survey):
         return left
 
 
-def _variant_balances(log: RankLog) -> NDArray[np.uint64]:
-    """A row for each of a log's variants: its balance and 1, or two zeros if it has none."""
+def _variant_balances(log: RankLog) -> _Sums | None:
+    """A row for each of a log's variants: its balance and 1, or two zeros. None if all are zero."""
+    if not any(signature.op in OPS_WITH_SHARES for signature in log.signatures):
+        return None
     rows = np.zeros((len(log.signatures), 2), np.uint64)
     for number, signature in enumerate(log.signatures):
-        if signature.op in OPS_WITH_SHARES and signature.group in log.groups:
+        if signature.group in log.groups:
             value = balance(signature, log.groups[signature.group], log.rank)
             if value is not None:
                 rows[number] = value, 1
@@ -163,7 +189,7 @@ def _variant_balances(log: RankLog) -> NDArray[np.uint64]:
 
 
 def _blocks(
-    seq: Ints, variants: Ints, codes: Codes, sums: NDArray[np.uint64]
+    seq: Ints, variants: Ints, codes: Codes, sums: _Sums | None
 ) -> Iterator[tuple[int, _Block]]:
     """One rank's calls in one lane, as numbered blocks."""
     if seq[0] < 0 or not (seq[1:] > seq[:-1]).all():
@@ -177,9 +203,25 @@ def _blocks(
         number = int(seq[end - 1]) // _BLOCK
         start = int(np.searchsorted(seq, number * _BLOCK))
         offsets, own = seq[start:end] - number * _BLOCK, variants[start:end]
-        block = _Block(_placed(codes.take(own, 0), offsets), _placed(sums.take(own, 0), offsets))
+        block = _Block(_placed(_rows(codes, own), offsets), None)
+        if sums is not None:
+            block.sums = _placed(sums.take(own, 0), offsets)
         yield number, block
         end = start
+
+
+def _rows(codes: Codes, variants: Ints) -> Codes:
+    """The codes of some calls, as the array that an earlier rank with the same calls got."""
+    if len(codes) > _MAX_SHARED_VARIANTS:
+        return codes.take(variants, 0)
+    return _shared_rows(codes.tobytes(), codes.shape[1], variants.astype(np.uint8).tobytes())
+
+
+@lru_cache(maxsize=64)
+def _shared_rows(codes: bytes, width: int, variants: bytes) -> Codes:
+    """What `_rows` gives, from its arguments as bytes."""
+    table = np.frombuffer(codes, np.int32).reshape(-1, width)
+    return table.take(np.frombuffer(variants, np.uint8), 0)
 
 
 def _placed(rows: NDArray[_Number], offsets: Ints) -> NDArray[_Number]:

@@ -1,5 +1,6 @@
 """The `colltrace` command. Each subcommand is the `command` of the module of its name."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -49,6 +50,7 @@ class _Commands(click.Group):
             # BLAS's idle threads cost CPU time, and start when the subcommand imports numpy.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        gc.freeze()  # modules last, so no collection need look at them again
         command: click.Command = module.command
         return command
 
@@ -71,6 +73,7 @@ def main() -> None:
     """Run the command line. An error that the user can mend is one message and exit status 2."""
     tolerate_any_encoding()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # spares the last collections, which only free memory
     try:
         cli(prog_name="colltrace")
     except (ColltraceError, OSError) as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from colltrace.format.records import Process
-from colltrace.trace import folding, progress, workers
+from colltrace.trace import cores, folding, progress
 from colltrace.trace.folding import Fold, Runner, T
 from colltrace.trace.log import RankLog
 from colltrace.trace.runs import Run
@@ -101,9 +101,11 @@ class Trace:
         # A cluster's workers do not see the folder into which this host has unpacked a trace.
         if self.runner is not None and self.unpacked is None:
             return self.runner
-        if min(len(ranks), workers.worker_count()) < 2:
+        if min(len(ranks), cores.usable_cores()) < 2:
             return None
         work = len(ranks) * (len(self.log(ranks[0])) + _CALLS_PER_RANK_READ)
         if work > _CALLS_WORTH_CORES:
-            return workers.fold_on_cores
+            from colltrace.trace.workers import fold_on_cores  # multiprocessing is slow to import
+
+            return fold_on_cores
         return None

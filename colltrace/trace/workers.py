@@ -20,7 +20,7 @@ from functools import partial
 from typing import IO, Any
 
 from colltrace.errors import ColltraceError
-from colltrace.trace.cores import usable_cores
+from colltrace.trace import cores
 from colltrace.trace.folding import Fold, T, chunked, fold_sources, merge_all, tracked
 from colltrace.trace.sources import Source
 
@@ -32,7 +32,7 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 def worker_count() -> int:
     """How many workers a fold gets."""
-    return min(usable_cores(), _MAX_WORKERS)
+    return min(cores.usable_cores(), _MAX_WORKERS)
 
 
 def fold_on_cores(fold: Fold[T], sources: Sequence[Source]) -> T:

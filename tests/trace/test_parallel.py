@@ -49,13 +49,13 @@ def test_all_cores(folder, tmp_path, threads):
     """A script that has no `__main__` guard runs once, and its threads cost it no cores."""
     source = """
         import sys, threading, colltrace, psutil
-        from colltrace.trace import trace, workers
+        from colltrace.trace import cores, trace
         print("started")
         for _ in range(int(sys.argv[2])):
             threading.Thread(target=threading.Event().wait, daemon=True).start()
         alone = colltrace.analyze(sys.argv[1])
         assert not psutil.Process().cpu_times().children_user
-        trace._CALLS_WORTH_CORES, workers.usable_cores = 0, lambda: 2
+        trace._CALLS_WORTH_CORES, cores.usable_cores = 0, lambda: 2
         assert colltrace.analyze(sys.argv[1]) == alone and len(alone.alarms) == 2
         assert psutil.Process().cpu_times().children_user and not psutil.Process().children()
     """

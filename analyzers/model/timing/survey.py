@@ -138,7 +138,9 @@ class TimingSurvey:
         times, on_device = _pace_setting_times(log, own_times)
         moments, untimed = times.work_begins(bounds), _lacks_times(times, bounds)
         known = ~untimed & (bounds[1:] > bounds[:-1])
-        work, waiting = _work_and_waiting(times, moments)
+        work = waiting = np.zeros(len(known), np.float32)
+        if known.any():
+            work, waiting = _work_and_waiting(times, moments)
         busy = overlapped = None
         if on_device.any():
             busy = self._by_column(device.busy_ns(log, times, on_device, moments), known)
@@ -190,6 +192,8 @@ def _pace_setting_times(log: RankLog, times: Times) -> tuple[Times, Mask]:
 
 def _lacks_times(times: Times, bounds: Ints) -> Mask:
     """Which steps have an untimed call, or follow one, so that their beginning is unknown."""
+    if times.untimed.all():
+        return bounds[1:] > bounds[:-1]
     untimed = np.flatnonzero(times.untimed)
     count = untimed.searchsorted(bounds[1:]) - untimed.searchsorted(bounds[:-1] - 1)
     return (count > 0) & (bounds[1:] > bounds[:-1])

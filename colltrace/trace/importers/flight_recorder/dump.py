@@ -116,7 +116,10 @@ class PackedCalls:
         """The calls as they were given, in new arrays."""
         columns = []
         for lowest, offsets in self._columns:
-            columns.append(np.full(self._count, lowest, np.int64) + offsets.astype(np.int64))
+            column = np.empty(self._count, np.int64)
+            column[:] = offsets
+            column += lowest
+            columns.append(column)
         return DumpCalls(*columns)
 
 

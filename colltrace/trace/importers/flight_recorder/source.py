@@ -9,9 +9,8 @@ from colltrace.format.journal import Done, Failure, Kind
 from colltrace.format.lines import to_line
 from colltrace.format.ops import ANY
 from colltrace.format.ranks import Ranges, from_ranges
-from colltrace.format.records import Group, Process
+from colltrace.format.records import Frame, Group, Process, Signature, Stack
 from colltrace.format.segment import CallColumns, Events, Ints, Mask, Segment
-from colltrace.trace.builder import SegmentBuilder
 from colltrace.trace.importers.flight_recorder.counters import StatusFacts
 from colltrace.trace.importers.flight_recorder.dump import (
     UNFINISHED,
@@ -22,6 +21,7 @@ from colltrace.trace.importers.flight_recorder.dump import (
 )
 from colltrace.trace.importers.flight_recorder.moment import DumpMoment
 from colltrace.trace.log import RankLog
+from colltrace.trace.memo import by_identity
 from colltrace.trace.sources import MemorySource
 
 _NEVER = np.iinfo(np.int64).max
@@ -54,39 +54,31 @@ class DumpSource:
     def in_memory(self) -> MemorySource:
         """The segment that a recorder would have written of these calls."""
         calls, kinds = self._with_counted_calls()
-        builder = SegmentBuilder(self.process)
         refs = {name: ref for ref, name in enumerate(self.groups, 1)}
-        signatures = calls.per_call([self._signature(builder, kind, refs) for kind in kinds])
         seq = calls.seq
         if self.numbers_messages:
             seq = _with_message_numbers(calls, kinds)
-        columns = CallColumns(calls.call, signatures, seq, np.zeros_like(seq), calls.issued_ns)
-        lines = builder.source().segment.lines
+        columns = CallColumns(calls.call, calls.kind + 1, seq, np.zeros_like(seq), calls.issued_ns)
+        lines = [to_line(self.process), *self._definitions(kinds, refs)]
         for name, own in self.groups.items():
             group = Group(refs[name], own.id, own.members, own.name, self.dump.backend)
             lines.append(to_line(group))
         return MemorySource(self.process, Segment(columns, self._events(calls, kinds), lines))
 
-    def _signature(self, builder: SegmentBuilder, kind: CallKind, refs: dict[str, int]) -> int:
-        """Define the signature of a kind of call, and give its ref."""
-        group, peer = refs.get(kind.group, 0), self._global_peer(kind)
-        if kind.is_message and peer is None:
-            group = 0
-        sizes = dict(kind.sizes)
-        if kind.is_message and not self.dump.queued:
-            sizes = {}  # tags let it overtake others, so its size would be held against theirs
-        return builder.signature(
-            kind.op,
-            group=group,
-            stack=builder.stack(kind.frames),
-            api=kind.api,
-            mode="managed",  # a dump does not show who waits for a call, or when
-            queued=self.dump.queued,
-            backend=self.dump.backend,
-            peer=peer,
-            batched=kind.batched,
-            **sizes,
-        )
+    def _definitions(self, kinds: list[CallKind], groups: dict[str, int]) -> list[bytes]:
+        """The records of a signature for each kind, with refs from 1, and of their stacks."""
+        stacks: dict[int, int] = {}  # by identity: equal stacks are one object
+        lines = []
+        for ref, kind in enumerate(kinds, 1):
+            if kind.frames and id(kind.frames) not in stacks:
+                stacks[id(kind.frames)] = len(stacks) + 1
+                lines.append(_stack_line(kind.frames, len(stacks)))
+            group, peer = groups.get(kind.group, 0), self._global_peer(kind)
+            if kind.is_message and peer is None:
+                group = 0
+            facts = group, stacks.get(id(kind.frames), 0), peer, self.dump.queued, self.dump.backend
+            lines.append(_signature_line(kind, ref, *facts))
+        return lines
 
     def _global_peer(self, kind: CallKind) -> int | None:
         """A message's peer as a global rank; None where its group's members do not settle that."""
@@ -155,6 +147,36 @@ class DumpSource:
         by_peers = _by_group(calls, kinds, self.moment.settled_to, UNKNOWN)
         settled: Mask = (calls.seq >= 0) & (calls.seq <= np.maximum(by_status, by_peers))
         return settled
+
+
+@by_identity
+def _stack_line(frames: tuple[Frame, ...], ref: int) -> bytes:
+    """The record of a stack."""
+    return to_line(Stack(ref, frames))
+
+
+@by_identity
+def _signature_line(
+    kind: CallKind, ref: int, group: int, stack: int, peer: int | None, queued: bool, backend: str
+) -> bytes:
+    """The record of the signature for a kind of call."""
+    sizes = dict(kind.sizes)
+    if kind.is_message and not queued:
+        sizes = {}  # tags let it overtake others, so its size would be held against theirs
+    signature = Signature(
+        ref,
+        kind.op,
+        group=group,
+        stack=stack,
+        api=kind.api,
+        mode="managed",  # a dump does not show who waits for a call, or when
+        queued=queued,
+        backend=backend,
+        peer=peer,
+        batched=kind.batched,
+        **sizes,
+    )
+    return to_line(signature)
 
 
 def _by_group(
