@@ -49,12 +49,11 @@ def cause_of(finding: Finding) -> Cause:
 
 
 def failing_hosts(evidence: Evidence, attempts: Iterable[Attempt]) -> list[str]:
-    """The hosts on which several attempts failed. In a job of one host that shows nothing."""
-    if len({process.host for process in evidence.trace.processes.values()}) < 2:
-        return []
+    """The hosts on which several attempts failed. A failure on most hosts shows nothing."""
+    hosts = len({process.host for process in evidence.trace.processes.values()})
     failures: Counter[str] = Counter()
     for attempt in attempts:
-        if attempt.cause != "program":
+        if attempt.cause != "program" and 2 * len(attempt.hosts) <= hosts:
             failures.update(attempt.hosts)
     return sorted(host for host, count in failures.items() if count >= _REPEATEDLY)
 

@@ -60,6 +60,12 @@ _ELSEWHERE = _Absence(
     "only slow, raise the group's timeout, or --stall-limit here.",
 )
 _CAME_TOO_LATE = replace(_ELSEWHERE, summary="{who} stayed{at} until the others had timed out")
+_BUSY = _Absence(
+    "rank_stuck",
+    "{who} went on with other calls{at}, while {others}",
+    "It never came to the call that they wait in. Look for a condition around that call; or, if it "
+    "only comes late, raise the group's timeout, or --stall-limit here.",
+)
 _NOT_IN_NEW_GROUP = replace(
     _ELSEWHERE,
     hint=_ELSEWHERE.hint + " If it never means to call new_group, it must: every rank has to.",
@@ -125,10 +131,9 @@ def _absences(evidence: Evidence, graph: WaitGraph) -> dict[int, _Absence]:
 
 def _absence_of_awaited(graph: WaitGraph, root: Executor) -> _Absence | None:
     """How a thread that others wait for is absent. None if it is only a victim."""
-    state, waits = root.state, graph.waits_for([root])
-    if not waits:
+    state, wait = root.state, root.longest_awaited
+    if wait is None:
         return None
-    wait = longest(waits)
     if graph.patience.came_too_late(state):
         return _CAME_TOO_LATE
     # A side thread may lose its connection once those who awaited the main one have given up.
@@ -151,11 +156,23 @@ def _absence_by_life(graph: WaitGraph, state: RankState, wait: Wait) -> _Absence
         return _DIED
     if is_alive and _skipped_gradients(state, wait) and graph.is_overdue(wait):
         return _NO_GRADIENTS
+    if is_alive and 2 * state.idle_ns < wait.age_ns:
+        return _absence_of_busy(graph, wait)
     if not graph.is_overdue(wait, _limit_s(state)):
         return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
     if not is_alive:
         return _SILENT
     return _NOT_IN_NEW_GROUP if wait.call.signature.op == "new_group" else _ELSEWHERE
+
+
+def _absence_of_busy(graph: WaitGraph, wait: Wait) -> _Absence | None:
+    """How a rank is absent that made other calls during a wait for it, and so is not stuck."""
+    if wait.call.signature.thread and wait.call.failure is None:
+        return None  # a thread may listen for as long as the job runs
+    is_limited = graph.patience.stall_limit_s is not None or graph.patience.first_timeout
+    if is_limited and graph.is_overdue(wait):
+        return _BUSY
+    return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
 
 
 def _limit_s(state: RankState) -> float:

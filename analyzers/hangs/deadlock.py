@@ -119,7 +119,7 @@ def _summary(evidence: Evidence, waits: dict[int, Wait], where: str) -> str:
 
 
 def _route(evidence: Evidence, cycle: Cycle) -> str:
-    """One way round, with the ranks at each gate named together."""
+    """A cycle as text, such as "rank 0 -> ranks 1,2 -> rank 0"."""
     route: dict[Gate, int] = {}
     gate = cycle.gates[min(cycle.gates)]
     while gate not in route:
@@ -141,7 +141,7 @@ def _near_miss(evidence: Evidence, waits: dict[int, Wait]) -> list[str]:
 
 
 def _departure(evidence: Evidence, waits: dict[int, Wait]) -> list[str]:
-    """A line on the one of two sides that changed its ways. All members stay to blame."""
+    """A line on which of two sides made a call that it did not make there in earlier steps."""
     by_site = defaultdict(list)
     for rank, call in awaited_calls(evidence, waits).items():
         by_site[call.signature.op, call.frames].append(rank)

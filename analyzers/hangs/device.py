@@ -24,7 +24,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if root.stalled_at and graph.is_overdue(root.stalled_at):
             known = oldest.get(root.rank, root.stalled_at)
             oldest[root.rank] = min(known, root.stalled_at, key=lambda wait: wait.call.index)
-    behind = {rank: wait for rank, wait in oldest.items() if _peers_past(graph, wait)}
+    calls = {(wait.key, wait.call.seq): wait for wait in oldest.values()}
+    passed = {call for call, wait in calls.items() if _peers_past(graph, wait)}
+    behind = {rank: wait for rank, wait in oldest.items() if (wait.key, wait.call.seq) in passed}
     if behind:
         yield _finding(evidence, behind, "completed")
     if unbegun := {rank: wait for rank, wait in oldest.items() if rank not in behind}:
@@ -42,7 +44,8 @@ def _peers_past(graph: WaitGraph, wait: Wait) -> list[int]:
 def _finding(evidence: Evidence, waits: dict[int, Wait], peers_have: str) -> Finding:
     """The finding for devices that have not done what their peers have."""
     graph, ranks = evidence.derive(wait_graph), tuple(waits)
-    peers = {peer for wait in waits.values() for peer in _peers_past(graph, wait)}
+    calls = {(wait.key, wait.call.seq): wait for wait in waits.values()}
+    peers = {peer for wait in calls.values() for peer in _peers_past(graph, wait)}
     if not peers:
         peers.update(graph.waits_for(queue for rank in ranks for queue in graph.executors[rank]))
     sides = sides_of(

@@ -19,13 +19,14 @@ def is_hopeless(evidence: Evidence, report: Report) -> bool:
     """
     graph = evidence.derive(wait_graph)
     running = [state for state in graph.states.values() if state.running]
-    if not running or not _stand_still(running):
+    if not running or not _stand_still(running, _STILL_NS):
         return False
     if any(state.failure is not None for state in running):
         return False  # it has caught the error, and may be saving its work
     waits = waits_at(graph.gates).values()
     stopping = [finding for finding in report.alarms if finding.can_stop_a_job]
-    if graph.patience.stall_limit_s is not None and stopping:
+    limit_s = graph.patience.stall_limit_s
+    if limit_s is not None and stopping and _stand_still(running, int(limit_s * SECOND)):
         if any(map(graph.is_overdue, waits)):
             return True
         if not waits and not any(state.is_moving for state in running):
@@ -36,14 +37,16 @@ def is_hopeless(evidence: Evidence, report: Report) -> bool:
         return False
     # An old fault does not explain a wait elsewhere, which may only be a long transfer.
     groups = {finding.group for finding in stopping if finding.precedence <= Precedence.CYCLE}
-    return bool(groups) and any(gate.needs or gate.key.group in groups for gate in graph.gates)
+    if groups and (graph.roots() or evidence.derive(cycles)):
+        return True
+    return any(gate.key.group in groups for gate in graph.gates if not gate.needs)
 
 
-def _stand_still(running: list[RankState]) -> bool:
-    """Whether none has made progress lately. One that holds the GIL has no heartbeat to go by."""
+def _stand_still(running: list[RankState], for_ns: int) -> bool:
+    """Whether none has made progress for so long. One that holds the GIL has no heartbeat."""
     newest_ns = max(state.wall_ns(state.last_ns) for state in running)
     for state in running:
-        if max(state.idle_ns, newest_ns - state.wall_ns(state.active_ns)) < _STILL_NS:
+        if max(state.idle_ns, newest_ns - state.wall_ns(state.active_ns)) < for_ns:
             return False
     return True
 

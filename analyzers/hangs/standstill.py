@@ -12,6 +12,7 @@ from colltrace.analyzers.model.open_calls import SECOND
 from colltrace.analyzers.model.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.threads import MAIN
 from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.text import duration, verb
 from colltrace.analyzers.wording.calls import describe, located, place, sides_of
@@ -33,32 +34,44 @@ _UNSEEN = "Look below the calls: a device, the network, or NCCL's own log (NCCL_
 def find(evidence: Evidence) -> Iterator[Finding]:
     """One finding, if every rank that has not left has been idle for longer than it ever was."""
     graph = evidence.derive(wait_graph)
-    states = [state for state in graph.states.values() if not _has_left(state)]
-    if not states or any(state.why_unknown or state.failure is not None for state in states):
+    known = [state for state in graph.states.values() if not state.why_unknown]
+    states = [state for state in known if not _has_left(state)]
+    if not states or any(state.failure is not None for state in states):
         return
     if any(not root.is_queue for root in graph.roots()):
         return
-    idle_ns = min(state.idle_ns for state in states)
-    usual_ns = max(state.longest_pause_ns for state in states)
-    is_unusual = idle_ns >= max(CALL_LIMIT_S * SECOND, usual_ns)
     if not states[0].process.shows.waits:  # only its open calls can be seen to stand still
         if states[0].process.may_be_moving and waits_at(graph.gates):
             yield _in_call(evidence, states, is_fault=False)
         return
+    yield from _of_recorded(evidence, states, all_known=len(known) == len(graph.states))
+
+
+def _of_recorded(evidence: Evidence, states: list[RankState], all_known: bool) -> Iterator[Finding]:
+    """The finding for ranks whose threads were watched."""
+    graph = evidence.derive(wait_graph)
+    usual_ns = max(state.longest_pause_ns for state in states)
+    is_unusual = min(state.idle_ns for state in states) >= max(CALL_LIMIT_S * SECOND, usual_ns)
+    finding, limit_s = _outside_calls, LONGEST_LIMIT_S
     if all(state.finalize for state in states):
-        is_fault = _is_too_long(graph, states, CALL_LIMIT_S)
-        finding = _in_finalize
+        finding, limit_s = _in_finalize, CALL_LIMIT_S
     elif waits_at(graph.gates):
-        is_fault = _is_too_long(graph, states, LONGEST_LIMIT_S)
         finding = _in_call
     else:
         states = [state for state in states if not state.finalize]
-        is_fault = _is_too_long(graph, states, LONGEST_LIMIT_S)
-        finding = _outside_calls
-        if graph.patience.stall_limit_s is None and any(state.is_moving for state in states):
+    # A rank whose recording stopped may be at work.
+    is_fault = all_known and _is_too_long(graph, states, limit_s)
+    if finding is _outside_calls and graph.patience.stall_limit_s is None:
+        if all(state.is_moving for state in states) and any(map(_main_moves, states)):
             return  # they work, and need not communicate
+        is_fault = is_fault and not any(state.is_moving for state in states)
     if is_fault or is_unusual:
         yield finding(evidence, states, is_fault)
+
+
+def _main_moves(state: RankState) -> bool:
+    """Whether the main thread went from line to line in the later half of the rank's idle time."""
+    return state.threads[MAIN].moved_ns > state.active_ns + state.idle_ns // 2
 
 
 def _has_left(state: RankState) -> bool:

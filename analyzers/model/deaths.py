@@ -18,7 +18,8 @@ def died_first(evidence: Evidence) -> set[int]:
     graph = evidence.derive(wait_graph)
     states = list(graph.states.values())
     killed = [state for state in states if _was_killed(graph, state)]
-    if reaped := {state.rank for state in killed if _launcher_saw_it_die(graph, state)}:
+    any_crashed = any(state.crashed for state in states)
+    if reaped := {state.rank for state in killed if _launcher_saw_it_die(state, any_crashed)}:
         return reaped
     signalled = [state for state in states if state.interrupted]
     if signalled:
@@ -57,13 +58,11 @@ def _was_killed(graph: WaitGraph, state: RankState) -> bool:
     return not was_aborted_waiting(graph, state)
 
 
-def _launcher_saw_it_die(graph: WaitGraph, state: RankState) -> bool:
+def _launcher_saw_it_die(state: RankState, any_crashed: bool) -> bool:
     """Whether a launcher found a rank dead. A library may abort over a peer's crash, though."""
     if state.reaped is None:
         return False
-    if state.reaped.signal == "SIGABRT":
-        return not any(other.crashed for other in graph.states.values())
-    return True
+    return state.reaped.signal != "SIGABRT" or not any_crashed
 
 
 def _was_swept_away(state: RankState) -> bool:

@@ -34,8 +34,6 @@ class Delivery:
                 return True
         if state.failure is not None:  # the other half may have come too late to count
             return False
-        if len(state.waits) < 2:  # a call that is awaited alone would have returned
-            return False
         if call.signature.tag != ANY:
             return self._is_paired(call) is True
         # Receives of any tag take a channel's spare messages in order.

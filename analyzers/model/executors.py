@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.threads import MAIN
 from colltrace.format.columns import user_frames
+from colltrace.format.journal import Failure
 from colltrace.trace.log import LaneKey
 
 
@@ -45,6 +47,12 @@ class Executor:
         """The rank that it belongs to."""
         return self.state.rank
 
+    @property
+    def longest_awaited(self) -> Wait | None:
+        """The longest of the waits that need it."""
+        waits = [gate.longest for gate in self.needed_at if gate.longest]
+        return longest_wait(waits) if waits else None
+
 
 @dataclass(eq=False)
 class Gate:
@@ -59,6 +67,11 @@ class Gate:
     waits: dict[int, Wait]  # by rank
     needs: list[Executor] = field(default_factory=list)
     one_of: bool = False  # any one of the needed would open it
+
+    @cached_property
+    def longest(self) -> Wait | None:
+        """The wait that timed out, or else that lasted longest. Ask once the graph is built."""
+        return longest_wait(self.waits.values()) if self.waits else None
 
     @property
     def missing(self) -> tuple[int, ...]:
@@ -123,6 +136,11 @@ class RankExecutors:
             if wait.holds_stream:
                 self.threads.get(signature.thread, self.threads[MAIN]).follows.append(queue)
                 self._held_streams.setdefault(stream, queue)
+
+
+def longest_wait(waits: Iterable[Wait]) -> Wait:
+    """The wait that timed out, or else that lasted longest."""
+    return max(waits, key=lambda wait: (wait.call.failure is Failure.TIMEOUT, wait.age_ns))
 
 
 def _is_one_batch(first: Wait, second: Wait) -> bool:

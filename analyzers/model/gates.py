@@ -161,12 +161,14 @@ class Wiring:
         if not wait.call.signature.queued:
             return []
         waiters = [rank for rank, own in gate.waits.items() if not own.presumed]
+        unreached = [rank for rank in waiters if gate.waits[rank].reached is False]
+        if 0 < len(unreached) < len(waiters):
+            return unreached
         lead = self._most_completed[wait.key] - wait.last_seq
         if not wait.is_message and lead > 0:
             # A failure in mid-call also leaves the ranks after it in the ring one call short.
             are_few = len(waiters) == 1 or 2 * len(waiters) < len(gate.peers)
             return waiters if lead > 1 or are_few else []
-        unreached = [rank for rank in waiters if gate.waits[rank].reached is False]
         if wait.is_message:
             return unreached
         if not self._known[wait.call.rank].process.shows.heartbeats:  # every start, or else none

@@ -14,7 +14,7 @@ _HARDWARE = re.compile(
 )
 # Errors of files, networks and devices, which the next attempt may well not meet.
 _SURROUNDINGS = re.compile(
-    r"(OS|IO|Connection\w*|BrokenPipe|\w*Timeout|HTTP|URL|SSL|Dist\w*|Accelerator)Error"
+    r"^(OS|IO|Dist\w*|Accelerator)Error$|Timeout|[Cc]onnect|BrokenPipe|HTTP|URL|SSL|gaierror"
 )
 _DEVICE_ERROR = re.compile(r"CUDA error|NCCL error|is killed by signal")
 
@@ -23,7 +23,7 @@ def cause_of_error(name: str, message: str) -> Cause:
     """Where the fault behind an exception lies, by its type and its message."""
     if _HARDWARE.search(message):
         return "host"
-    if _SURROUNDINGS.fullmatch(name) or _DEVICE_ERROR.search(message):
+    if _SURROUNDINGS.search(name) or _DEVICE_ERROR.search(message):
         return "undecided"
     return "program"
 

@@ -81,7 +81,7 @@ class WaitGraph:
         waits = [gate.waits[thread.rank] for gate in thread.gates]
         if not thread.state.process.shows.waits:  # it may wait for a member that is not listed
             return bool(waits)
-        longest_ns = max((wait.age_ns for wait in self.waits_for([thread]).values()), default=0)
+        longest_ns = thread.longest_awaited.age_ns if thread.longest_awaited else 0
         for wait in waits:
             if wait.call.failure is not None:
                 return True

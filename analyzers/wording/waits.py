@@ -5,6 +5,7 @@ from typing import Any
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Side
+from colltrace.analyzers.model.executors import longest_wait
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.wait_graph import wait_graph
@@ -57,7 +58,7 @@ def _first_missed(evidence: Evidence, wait: Wait) -> Call:
 
 def longest(waits: Mapping[int, Wait]) -> Wait:
     """The wait that timed out, or else that lasted longest."""
-    return max(waits.values(), key=lambda wait: (wait.call.failure is Failure.TIMEOUT, wait.age_ns))
+    return longest_wait(waits.values())
 
 
 def outcome(evidence: Evidence, waits: Mapping[int, Wait]) -> str:

@@ -3,9 +3,9 @@
 import pytest
 
 import colltrace
-from colltrace.format.journal import Done, Kind
+from colltrace.format.journal import Done, Kind, Pending
 from colltrace.format.ranks import to_ranges
-from colltrace.format.records import End, Frame, Reaped, Sample
+from colltrace.format.records import Cut, End, Frame, Reaped, Sample
 from support import programs as p
 from support.programs import MS, SECOND, only_alarm
 
@@ -25,7 +25,7 @@ class Rank:
 
     def call(self, time_ns=5 * MS, op="all_reduce", line=7, **fields):
         stack = self.builder.stack(p.frames_at(line))
-        queued = self.queued and op == "all_reduce"
+        queued = self.queued and op in ("all_reduce", "broadcast")
         signature = self.builder.signature(
             op, group=self.group, stack=stack, queued=queued, **fields
         )
@@ -84,6 +84,42 @@ def test_a_thread_that_no_other_can_wake_is_stuck_at_once(helper, status):
     assert report_of(ranks).status == status
 
 
+@pytest.mark.parametrize(("thread", "status"), [("", "undecided"), ("listener", "ok")])
+def test_a_rank_that_keeps_making_other_calls_is_not_stuck(thread, status):
+    ranks = [Rank(rank, 2) for rank in range(2)]
+    ranks[1].call(op="recv", peer=0, tag=0, thread=thread)
+    ranks[0].group = ranks[0].builder.group("own", [0])
+    for second in range(1, 700):
+        ranks[0].builder.event(Kind.DONE, second * SECOND, ranks[0].call(second * SECOND))
+    ranks[1].lives(700)
+    assert report_of(ranks).status == status
+    assert bool(report_of(ranks, stall_limit=60).alarms) == (not thread)
+
+
+def test_a_message_that_is_still_on_its_way_is_no_deadlock():
+    ranks = [Rank(rank, 2) for rank in range(2)]
+    ranks[0].builder.event(Kind.DONE, 6 * MS, ranks[0].call(op="send", peer=1, tag=0))
+    ranks[0].call(7 * MS, "barrier")
+    ranks[1].call(op="recv", peer=0, tag=0)
+    for rank in ranks:
+        rank.lives(4)
+    assert report_of(ranks).alarms == []
+
+
+@pytest.mark.parametrize("stalled", [2, 6])
+def test_a_device_that_never_reached_a_broadcast_is_blamed_without_those_after_it(stalled):
+    ranks = [Rank(rank, 8, queued=True) for rank in range(8)]
+    for number, rank in enumerate(ranks):
+        call = rank.call(op="broadcast", root=0)
+        if number < stalled:
+            rank.builder.event(Kind.DONE, 6 * MS, call, detail=Done.UPPER_BOUND)
+        else:
+            detail = Pending.UNREACHED if number == stalled else Pending.REACHED
+            rank.builder.event(Kind.PENDING, SECOND, call, detail=detail)
+        rank.lives(200)
+    assert only_alarm(report_of(ranks)).culprits == (stalled,)
+
+
 def all_idle(seconds):
     ranks = [Rank(rank, 3) for rank in range(3)]
     for rank in ranks:
@@ -99,6 +135,16 @@ def test_ranks_that_are_all_stuck_outside_any_call():
         finding = only_alarm(report)
         assert (finding.kind, finding.culprits) == ("rank_stuck", ())
         assert finding.summary == "all 3 ranks are stuck at job.py:5"
+
+
+def test_neither_a_busy_side_thread_nor_a_cut_log_makes_a_standstill_ok():
+    ranks = all_idle(7200)
+    for second in range(100, 7200, 100):
+        ranks[0].seen_at(p.frames_at(second), second, "metrics")
+    assert report_of(ranks).status == "undecided"
+    ranks = all_idle(7200)
+    ranks[2].builder.note(Cut(6 * MS, "the disk is full"))
+    assert report_of(ranks).status == "undecided"
 
 
 def test_ranks_that_all_work_without_communicating_are_healthy():

@@ -93,6 +93,7 @@ def test_a_rank_alone_on_its_host_needs_the_host_to_be_silent_too():
         (End(3 * MS, "exception", "ValueError", "no label"), ("program", ())),
         (End(3 * MS, "exception", "ConnectionResetError", "by peer"), ("undecided", ())),
         (End(3 * MS, "exception", "AcceleratorError", "CUDA error: illegal"), ("undecided", ())),
+        (End(3 * MS, "exception", "ReadTimeout", "of a download"), ("undecided", ())),
         (End(3 * MS, "exception", "AcceleratorError", ECC), ("host", ("b",))),
         (Reaped(3 * MS, "SIGKILL"), ("undecided", ())),
         (Reaped(3 * MS, "SIGKILL", oom_kills=1), ("program", ())),
@@ -104,16 +105,25 @@ def test_hardware_is_blamed_only_on_evidence(end, expected):
     assert action_of(builders) == expected
 
 
-def test_a_host_that_fails_repeatedly_is_named(tmp_path):
+def after_kills(tmp_path, *attempts):
     sources = []
-    for attempt, rank in enumerate([3, 0, 2]):
-        builders = hung_job("aabb", [rank], attempt)
-        builders[rank].note(Reaped(3 * MS, "SIGKILL"))
+    for attempt, killed in enumerate(attempts):
+        builders = hung_job("aabb", killed, attempt)
+        for rank in killed:
+            builders[rank].note(Reaped(3 * MS, "SIGKILL"))
         sources += [builder.source() for builder in builders]
     runs = find_runs(sources)
     trace = Trace(tmp_path, runs[-1])
     trace.earlier_attempts = [Trace(tmp_path, run) for run in earlier_attempts(runs[-1], runs)]
-    report = colltrace.analyze(trace)
+    return colltrace.analyze(trace)
+
+
+def test_failures_on_all_hosts_exclude_none(tmp_path):
+    assert after_kills(tmp_path / "all", [0, 3], [0, 3]).action.exclude_hosts == ()
+
+
+def test_a_host_that_fails_repeatedly_is_named(tmp_path):
+    report = after_kills(tmp_path, [3], [0], [2])
     assert (report.action.cause, report.action.exclude_hosts) == ("host", ("b",))
     assert [(a.culprits, a.hosts, a.last_step, a.lost_s) for a in report.attempts] == [
         ((3,), ("b",), 40, 700),
