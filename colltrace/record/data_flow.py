@@ -14,6 +14,7 @@ methods and conversions, and not into the arguments of other functions.
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import re
 from collections.abc import Iterable, Iterator
@@ -70,6 +71,8 @@ def keys_at(file: str, code: CodeType, line: int, inner: Flow) -> tuple[tuple[Ke
         return (), _NO_FLOW
     scope = _Scope(tree, line)
     calls = scope.calls_of(inner.function)
+    if _only_passes_on(code, calls):
+        return (), inner
     operands = [operand for call in calls for operand in _operands(call, inner)]
     for operand in operands:
         scope.follow_back(operand)
@@ -82,6 +85,15 @@ def keys_at(file: str, code: CodeType, line: int, inner: Flow) -> tuple[tuple[Ke
     parameters = code.co_varnames[: code.co_argcount]
     carriers, in_place = frozenset(scope.carriers), not results.isdisjoint(scope.carriers)
     return scope.keys(), Flow(code.co_name, parameters, carriers, returned, in_place)
+
+
+def _only_passes_on(code: CodeType, calls: list[ast.Call]) -> bool:
+    """Whether a function is a wrapper, which makes one of these calls with its own `*args`."""
+    if not code.co_flags & inspect.CO_VARARGS:
+        return False
+    if code.co_varnames[: code.co_argcount] not in ((), ("self",), ("cls",)):
+        return False
+    return any(isinstance(one, ast.Starred) for call in calls for one in call.args)
 
 
 class _Scope:
@@ -182,6 +194,8 @@ class _Scope:
             for target, _ in _assignments(node):
                 self._kept += _keys_within(target)
                 results = results | _assigned(target)
+                if isinstance(target, ast.Attribute):
+                    self.follow_back(target.value)  # what selects the object that keeps it
         return returned
 
 

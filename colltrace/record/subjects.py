@@ -70,15 +70,24 @@ def subject_variables(
 
 def _is_a_name(key: Key, value: object) -> bool:
     """Whether a key, by its first value, names something that all ranks should have in common."""
-    if _OWN_VARIABLES.search(key.name) or _OWN_THINGS.search(f"{key.name} {key.origin}"):
+    if _OWN_VARIABLES.search(key.name):
         return False
-    if key.name != "key" and re.search(SECRET_NAME, key.name.removesuffix("_key"), re.IGNORECASE):
+    if _OWN_THINGS.search(f"{key.name} {key.origin}"):
+        return False
+    if _may_hold_a_secret(key.name):
         return False
     if key.only_reported and not _REPORTED_THINGS.search(key.name):
         return False
     if type(value) is int:
         return bool(_NUMBERED_THINGS.search(key.name)) and not key.origin.startswith(_COUNTING)
     return _text_of(value) is not None
+
+
+def _may_hold_a_secret(name: str) -> bool:
+    """Whether a variable's name suggests a credential. `key` and `metric_key` are a dict's."""
+    if re.fullmatch(r"((metric|log|loss|task)_)?key", name):
+        return False
+    return re.search(SECRET_NAME, name, re.IGNORECASE) is not None
 
 
 def _text_of(value: object) -> str | None:
