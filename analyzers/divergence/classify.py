@@ -26,6 +26,7 @@ class Edit(Enum):
     """What the deviant side did, as seen from the usual one."""
 
     ARGUMENT = auto()  # made the same call with another argument
+    SUBJECT = auto()  # made the same call with data of another name
     SWAP = auto()
     SKIP = auto()
     EXTRA = auto()

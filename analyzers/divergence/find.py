@@ -13,6 +13,7 @@ from colltrace.analyzers.divergence.lane_calls import side_by_side
 from colltrace.analyzers.divergence.mismatch import examine_mismatch
 from colltrace.analyzers.divergence.scan import MAX_POSITIONS, Consensus, Differences
 from colltrace.analyzers.divergence.splits import examine_splits
+from colltrace.analyzers.divergence.subjects import find_mixed_subjects
 from colltrace.analyzers.divergence.swaps import find_swap
 from colltrace.analyzers.divergence.wording import finding_for
 from colltrace.analyzers.evidence import Analyzer, Evidence
@@ -37,6 +38,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         found = _while_in_step(evidence, key, found, own)
         if key.lane is Lane.COLLECTIVE:
             own += filter(None, [find_swap(evidence, key, found.sites)])
+        if not any(dispute.silent for dispute in own):  # else it is one fault, seen twice
+            mixed = find_mixed_subjects(evidence, key, found.subjects, swaps_only=bool(own))
+            own += filter(None, [mixed])
         if len(found.splits):
             yield from filter(None, [examine_splits(evidence, key, int(found.splits[0]))])
         disputes += own

@@ -43,6 +43,11 @@ _LAYERS = (
 _ORDER = (
     "All ranks must make these calls in one order. Look for a branch, a set or a dict that differs."
 )
+_SUBJECTS = (
+    "Calls meet by their order, so each rank gets a mix of both. All ranks must go through the "
+    "same names in one order: sort them. A set of strings has another order in each process, and "
+    "a dict the order in which it was filled."
+)
 _LOOP = (
     "Every rank must make this call equally often. Base the loop's bounds, and any condition "
     "inside it, on values that all ranks share."
@@ -60,6 +65,7 @@ def hint_for(names: RankNamer, dispute: Dispute) -> str:
     for advice in (
         _groups,
         _threads,
+        _subjects,
         _argument,
         _rank_condition,
         _owners,
@@ -99,6 +105,11 @@ def _threads(names: RankNamer, dispute: Dispute) -> str | None:
     if dispute.usual.call.signature.thread == dispute.deviant.call.signature.thread:
         return None
     return _THREADS
+
+
+def _subjects(names: RankNamer, dispute: Dispute) -> str | None:
+    """For one call with data of different names."""
+    return _SUBJECTS if dispute.diagnosis.edit is Edit.SUBJECT else None
 
 
 def _argument(names: RankNamer, dispute: Dispute) -> str | None:

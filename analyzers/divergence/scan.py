@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 
 from colltrace.analyzers.divergence.splits import OPS_WITH_SHARES, balance, balances
 from colltrace.analyzers.evidence import Survey
-from colltrace.analyzers.model.signatures import SITE, UNKNOWN, Codes, signature_codes
+from colltrace.analyzers.model.signatures import (
+    SITE,
+    UNKNOWN,
+    Codes,
+    signature_codes,
+    subject_codes,
+)
 from colltrace.format.ops import Lane
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import LaneKey, RankLog
@@ -24,6 +30,7 @@ _Sums = NDArray[np.uint64]
 
 MAX_POSITIONS = 1 << 16  # of each kind of difference in a lane, so that memory stays bounded
 _DISPUTED = -1  # in place of a code on which ranks differ
+_SUBJECT = SITE + 1  # the column after those of `signature_codes`
 _BLOCK = 4096  # positions; ranks whose histories were cut far apart then cost nothing in between
 _MAX_SHARED_VARIANTS = 256  # so that a byte numbers them
 _MAX_GAPS = 64  # in one rank's numbers; only damage makes more, and the reader reports that
@@ -40,15 +47,17 @@ class Differences:
     calls: Ints = field(default_factory=_no_positions)  # in something that must agree
     splits: Ints = field(default_factory=_no_positions)  # only in what pairs send and expect
     sites: Ints = field(default_factory=_no_positions)  # only in where they call from
+    subjects: Ints = field(default_factory=_no_positions)  # only in the name of their data
 
     @property
     def cut_short(self) -> bool:
         """Whether there may be more than are listed."""
-        return MAX_POSITIONS in (len(self.calls), len(self.sites))
+        return MAX_POSITIONS in (len(self.calls), len(self.sites), len(self.subjects))
 
     def before(self, seq: int) -> "Differences":
         """The differences at earlier positions than `seq`."""
-        return Differences(*(one[one < seq] for one in (self.calls, self.splits, self.sites)))
+        kinds = (self.calls, self.splits, self.sites, self.subjects)
+        return Differences(*(one[one < seq] for one in kinds))
 
 
 @dataclass
@@ -109,13 +118,14 @@ class _Overlay:
 
     def differences(self) -> Differences | None:
         """Where the ranks seen so far differ; None if nowhere."""
-        found: list[list[Ints]] = [[], [], []]
+        found: list[list[Ints]] = [[], [], [], []]
         for number, block in sorted(self.blocks.items()):
             unbalanced = block.unbalanced(self.size)
             if unbalanced.any() or block.codes.min() == _DISPUTED:
                 calls = (block.codes[:, :SITE] == _DISPUTED).any(axis=1)
                 sites = block.codes[:, SITE] == _DISPUTED
-                masks = (calls, unbalanced & ~calls, sites & ~calls)
+                subjects = block.codes[:, _SUBJECT] == _DISPUTED
+                masks = (calls, unbalanced & ~calls, sites & ~calls, subjects & ~sites & ~calls)
                 for parts, mask in zip(found, masks, strict=True):
                     parts.append(np.flatnonzero(mask) + number * _BLOCK)
         if not found[0]:
@@ -145,7 +155,8 @@ class Consensus(Survey):
 
     def map(self, log: RankLog) -> Overlays:
         """One rank's lanes, each as an overlay of its own."""
-        codes, sums = signature_codes(log), _variant_balances(log)
+        codes = np.column_stack([signature_codes(log), subject_codes(log)])
+        sums = _variant_balances(log)
         overlays = Overlays()
         for key, positions in log.lanes.items():
             size = len(log.groups_by_id[key.group].ranks)

@@ -18,12 +18,15 @@ from colltrace.trace.log import ABSENT, Call
 
 _KINDS = {
     Edit.ARGUMENT: "argument_mismatch",
+    Edit.SUBJECT: "order_mismatch",
     Edit.SWAP: "order_mismatch",
     Edit.EARLY: "order_mismatch",
     Edit.OTHER: "order_mismatch",
 }
 _SUMMARIES = {
     Edit.ARGUMENT: "{who} give{s} {own.op} another {aspect} than {others}",
+    Edit.SUBJECT: "{who} {own_verb}{s} {own.subject!r} where {others} {own_verb}{others_s} "
+    "{theirs.subject!r}",
     Edit.SWAP: "{who} make{s} {own_calls} in another order than {others}",
     Edit.SKIP: "{who} skip{s} {their_calls} that {others} make{others_s}",
     Edit.FEWER: "{who} skip{s} {their_calls} that {others} make{others_s}",
@@ -45,6 +48,7 @@ _CREATION_SUMMARIES = {
     Edit.LEFT: "{who} never create{s} a group that {others} create{others_s}",
     Edit.EXTRA: "{who} create{s} a group that {others} {others_do} not",
 }
+_VERBS = {"broadcast": "broadcast", "gather": "gather", "all_gather": "gather"}  # the rest reduce
 _MISCOUNTS = (Edit.FEWER, Edit.MORE, Edit.SKIP, Edit.EXTRA, Edit.LEFT)
 _WORK = {
     Kind.FORWARD: ("forward pass", "forward passes"),
@@ -123,6 +127,8 @@ def _summary(evidence: Evidence, dispute: Dispute) -> str:
     """The finding's first line."""
     usual = dispute.usual.ranks
     deviant = dispute.calls.keys() - usual
+    if dispute.diagnosis.edit is Edit.SUBJECT:
+        deviant = set(dispute.deviant.ranks)  # any others have yet other names
     theirs, own = dispute.usual.call.signature, dispute.deviant.call.signature
     count = dispute.diagnosis.count
     repeated = own if dispute.diagnosis.edit is Edit.MORE else theirs
@@ -135,6 +141,7 @@ def _summary(evidence: Evidence, dispute: Dispute) -> str:
         both=evidence.names.both(usual, deviant),
         theirs=theirs,
         own=own,
+        own_verb=_VERBS.get(own.op, "reduce"),
         their_call=_counted(theirs.op, 1),
         their_calls=_counted(theirs.op, count),
         own_calls=_counted(own.op, count),
@@ -188,6 +195,8 @@ def _sides(dispute: Dispute) -> tuple[Side, ...]:
             then = _then(side.call, dispute.swapped_with[number])
         for rank, call in side.calls.items():
             what = describe(call.signature)
+            if dispute.diagnosis.edit is Edit.SUBJECT:
+                what += f" of {call.signature.subject!r}"
             if side is not dispute.usual:
                 what = _deviation(dispute, call, what)
             if len(reduce_ops) > 1 and call.signature.reduce_op == "sum":

@@ -225,6 +225,15 @@ def _is_inter(log: RankLog, signature: Signature) -> bool:
     return group is not None and group.inter
 
 
+def subject_codes(log: RankLog) -> Codes:
+    """A code for the subject of each of a rank's `variants`, signatures first."""
+    codes = [code(signature.subject) for signature in log.signatures]
+    if not log.sizes:
+        return np.array(codes, np.int32)
+    sized = [np.full(len(table.positions), codes[number]) for number, table in log.sizes.items()]
+    return np.concatenate([codes, *sized]).astype(np.int32)
+
+
 def thread_code(signature: Signature) -> int:
     """A code for a call's thread; 0 for the main one, and for one that gets its work by chance."""
     name = signature.thread

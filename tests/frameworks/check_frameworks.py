@@ -63,3 +63,15 @@ def test_a_call_on_rank_0_only_is_blamed_on_it_at_the_users_line(tmp_path, frame
     [side] = [side for side in faults[0].sides if side.ranks == (0,)]
     assert user_frames(side.stack)[0].source.endswith(f"# {fault}")
     assert says in " ".join([*faults[0].details, faults[0].hint])
+
+
+@pytest.mark.parametrize(
+    ("fault", "names"), [("step_order", ("loss", "tokens")), ("epoch_order", ("error", "samples"))]
+)
+def test_lightning_metrics_that_are_logged_in_another_order_are_named(tmp_path, fault, names):
+    with start("lightning", fault, tmp_path / "trace") as job:
+        result = job.wait()
+    assert result.codes == [0, 0], result.output
+    [finding] = faults_in(result.trace)
+    assert finding.kind == "order_mismatch"
+    assert all(f"{name}'" in finding.summary for name in names), finding.summary

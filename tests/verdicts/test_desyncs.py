@@ -50,6 +50,21 @@ CASES = {
         (0, 1),
         "gradients of decoder and encoder in opposite order",
     ),
+    "one_rank_recomputes_sharded_layers": Case(
+        3,
+        """
+        from torch.distributed.fsdp import fully_shard
+        from torch.utils.checkpoint import checkpoint
+        layers = [fully_shard(nn.Linear(4, 4), reshard_after_forward=True) for _ in range(3)]
+        ready()
+        block, x = nn.Sequential(*layers), torch.ones(2, 4, requires_grad=True)
+        y = checkpoint(block, x, use_reentrant=True) if rank == 2 else block(x)
+        y.sum().backward()  # here
+        """,
+        "order_mismatch",
+        (2,),
+        "A sharded layer needs all ranks",
+    ),
     "two_unequal_models_in_opposite_order": Case(
         3,
         """

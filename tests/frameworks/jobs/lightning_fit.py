@@ -1,4 +1,4 @@
-"""An ordinary Lightning script. Its argument names a thing that only rank 0 does, if any."""
+"""An ordinary Lightning script. Its argument names a thing that rank 0 does otherwise, if any."""
 
 import sys
 
@@ -18,6 +18,9 @@ class Regression(lightning.LightningModule):
         loss = self.layers(batch).square().mean()
         if fault == "log" and self.trainer.is_global_zero and self.current_epoch == 1:
             self.log("training loss", loss, sync_dist=True, prog_bar=True)  # log
+        if fault == "step_order":
+            for name, value in self.in_own_order(loss=loss, tokens=100.0).items():
+                self.log(name, value, sync_dist=True)
         return loss
 
     def on_train_epoch_end(self):
@@ -25,7 +28,14 @@ class Regression(lightning.LightningModule):
             self.trainer.save_checkpoint("last.ckpt")  # save
 
     def validation_step(self, batch):
-        self.log("loss", self.layers(batch).square().mean(), sync_dist=True)
+        metrics = {"error": self.layers(batch).square().mean(), "samples": 100.0}
+        if fault == "epoch_order":
+            metrics = self.in_own_order(**metrics)
+        self.log_dict(metrics, sync_dist=True)
+
+    def in_own_order(self, **metrics):
+        """As a loop over a set of the names would give them, but the same in every run."""
+        return dict(sorted(metrics.items(), reverse=self.trainer.is_global_zero))
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters())
