@@ -1,13 +1,11 @@
 """The list of importers, and the choice among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Protocol
 
-from colltrace.trace.importers.flight_recorder import find_dumps
-from colltrace.trace.importers.job_logs import find_logs
-from colltrace.trace.importers.profiles import find_profiles
-from colltrace.trace.importers.search import SEARCH_ENDED
+from colltrace.trace.importers.search_budget import SEARCH_ENDED
 from colltrace.trace.sources import MemorySource, Source
 from colltrace.trace.unpacking import UnpackedTrace
 
@@ -20,12 +18,18 @@ class ImportedSource(Source, Protocol):
 
 
 Imported = tuple[Sequence[ImportedSource], list[str]]  # the ranks, and what had to be skipped
-Importer = Callable[[Path, UnpackedTrace | None], Imported]
+# "FOLDER:FUNCTION", of a function with the first two arguments and the result of `import_path`.
+# It is imported only when it is tried, so that opening a recorded trace costs nothing more.
+Importer = str
 
 # The best evidence first: where a path holds several kinds of file, only the first is read.
-IMPORTERS: tuple[Importer, ...] = (find_dumps, find_profiles, find_logs)
+IMPORTERS = (
+    "flight_recorder:find_dumps",
+    "profiles:find_profiles",
+    "job_logs:find_logs",
+)
 # While a job is followed, a log or a profile in its folder is no reason not to wait for its trace.
-FOLLOWED: tuple[Importer, ...] = (find_dumps,)
+FOLLOWED = ("flight_recorder:find_dumps",)
 
 
 def import_path(
@@ -37,7 +41,7 @@ def import_path(
     """
     problems: list[str] = []
     for importer in importers:
-        sources, own = importer(path, trace)
+        sources, own = resolve_name(f"{__package__}.{importer}")(path, trace)
         if sources:
             earlier = [line for line in problems if line != SEARCH_ENDED]
             return sources, list(dict.fromkeys(earlier + own))

@@ -14,14 +14,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.files import DECOMPRESSION_ERRORS, decompressor
-from colltrace.trace.importers.search_budget import BudgetSpentError, SearchBudget
+from colltrace.trace.importers.search_budget import SEARCH_ENDED, BudgetSpentError, SearchBudget
 from colltrace.trace.unpacking import UnpackedTrace
 
 MAX_ARCHIVE_BYTES = 256 << 30
 MAX_EXPANSION = 400  # dumps and journals shrink far less than this, and runs of one byte more
-SEARCH_ENDED = (
-    "the search ended among too many other files; name the folder of the trace or the dumps itself"
-)
 
 _ALWAYS_ALLOWED_BYTES = 512 << 20  # what an archive of any size may unpack to
 _MAX_DEPTH = 8  # of folders

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 MAX_OPENED = 5_000  # foreign files in a row, before the search ends
+SEARCH_ENDED = (
+    "the search ended among too many other files; name the folder of the trace or the dumps itself"
+)
 
 _NAMES_PER_OPENING = 100  # so many files can be passed over by name for the cost of opening one
 _MAX_ALIKE_OPENED = 64  # foreign files whose names differ only in their numbers

@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 
 import colltrace
+from colltrace.trace.importers import job_logs
 from colltrace.trace.loading import Follower, NoTraceError
 from support.cli import SAMPLES
 from support.dumps import NcclJob
 
 LOGS = Path(__file__).with_name("logs")
+TERMINATED = "Process group watchdog thread terminated with exception: CUDA error: "
 STUCK = (LOGS / "stuck_rank-2.14.txt").read_text()
 
 
@@ -49,6 +51,10 @@ def idle(rank, number=5):
         f"Rank {rank}] Received a dump signal due to a collective timeout from  rank 0. "
         f"Last enqueued NCCL work: {number}, last completed NCCL work: {number}.This is"
     )
+
+
+def watchdog(rank, text):
+    return f"[rank{rank}]:[E1118 20:32:24.1 x.cpp:1] [PG ID 2 PG GUID 3 Rank 0] {text}"
 
 
 def raised(rank, error, file="/job/train.py", prefix="[rank{}]: "):
@@ -113,9 +119,26 @@ def test_prefixes_and_colours_change_nothing(tmp_path, name, form):
     assert report.findings == colltrace.analyze(LOGS / f"{name}.txt").findings
 
 
+def test_a_log_that_was_copied_from_a_web_page_is_read(tmp_path):
+    assert verdict(analyzed(tmp_path, STUCK.replace(" ", "\xa0"))) == ("rank_stuck", (1,))
+
+
 def test_a_local_rank_before_the_global_one_is_passed_over(tmp_path):
     report = analyzed(tmp_path, raised(9, "KeyError: 3", prefix="[rank1]:[rank{}]: "))
     assert verdict(report) == ("rank_failed", (9,))
+
+
+def test_a_devices_error_in_the_watchdog_is_the_ranks_own(tmp_path):
+    report = analyzed(tmp_path, timeout(0), watchdog(1, f"{TERMINATED}uncorrectable ECC error"))
+    assert verdict(report) == ("rank_failed", (1,))
+
+
+def test_other_text_ends_the_search_of_a_folder_only(tmp_path, monkeypatch):
+    monkeypatch.setattr(job_logs, "MAX_FOREIGN_BYTES", 1000)
+    (tmp_path / "corpus.txt").write_text("Some other text.\n" * 100)
+    assert verdict(analyzed(tmp_path, "step\n" * 1_000_000, STUCK)) == ("rank_stuck", (1,))
+    with pytest.raises(NoTraceError, match="the search ended"):
+        colltrace.analyze(tmp_path)
 
 
 def test_interleaved_tracebacks_are_told_apart(tmp_path):
@@ -187,6 +210,19 @@ OTHER_GROUP = {"group": "3", "number": 9}
             [raised(0, "EOFError", "/env/torch/distributed/distributed_c10d.py")],
             id="raised inside a call",
         ),
+        pytest.param(
+            [
+                timeout(0),
+                raised(1, "Error: worker is killed by signal: Terminated."),
+            ],
+            id="its loader was stopped",
+        ),
+        pytest.param(
+            [timeout(0), raised(1, "KeyboardInterrupt"), raised(1, "OSError: while saving")],
+            id="raised while it was being stopped",
+        ),
+        pytest.param([watchdog(1, f"{TERMINATED}uncorrectable NVLink error")], id="a peer's GPU"),
+        pytest.param([watchdog(1, "watchdog got stuck for 480 seconds")], id="a stuck watchdog"),
         pytest.param([reaped(0, -6), reaped(1, -15)], id="aborted, as by a watchdog"),
         pytest.param(
             [timeout(0), "Sending process 71 closing signal SIGTERM", reaped(1, -9)],

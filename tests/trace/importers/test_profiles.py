@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,6 +10,9 @@ from pathlib import Path
 import pytest
 
 import colltrace
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.options import Options
+from colltrace.analyzers.queries.timeline import timeline
 from colltrace.trace.importers import search
 from colltrace.trace.importers.profiles import events, find_profiles
 from support.launch import run_job
@@ -57,9 +61,10 @@ def verdict(path, **options):
 
 
 @pytest.mark.job
-def test_a_real_job_names_its_straggler_through_ragged_windows(tmp_path):
-    assert run_job("profiled.py", 4, None, args=(tmp_path, 2)).codes == [0] * 4
-    assert verdict(tmp_path, min_delay=0.04) == [("straggler", (2,))]
+@pytest.mark.parametrize(("slow", "expected"), [(2, [("straggler", (2,))]), (-1, [])])
+def test_a_real_job_is_judged_through_ragged_windows(tmp_path, slow, expected):
+    assert run_job("profiled.py", 4, None, args=(tmp_path, slow)).codes == [0] * 4
+    assert verdict(tmp_path, min_delay=0.04) == expected
     calls = colltrace.load(tmp_path).calls()
     kinds = set(zip(calls.op, calls.dtype, calls.nbytes, strict=True))
     assert kinds == {
@@ -67,6 +72,14 @@ def test_a_real_job_names_its_straggler_through_ragged_windows(tmp_path):
         ("all_gather", "float32", 12),
         ("broadcast", "int64", 40),
     }
+    for path in tmp_path.glob("*.json.gz"):  # with a second group, no call's group is known
+        profile = json.loads(gzip.decompress(path.read_bytes()))
+        pair = {"pg_name": "1", "backend_config": "cpu:gloo", "ranks": [0, 1]}
+        profile["distributedInfo"]["pg_config"].append(pair)
+        path.write_text(json.dumps(profile))
+    report = colltrace.analyze(tmp_path, min_delay=0.04)
+    assert {finding.culprits for finding in report.alarms} <= {(slow,)}
+    assert any("calls on gloo are not compared" in line for line in report.unchecked)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +155,20 @@ def test_a_converted_trace_gives_the_same_verdict(tmp_path, cli):
     profiles.mkdir()
     cli("convert", write(profiles, slow=2, ragged=True, numbered=False), tmp_path / "trace")
     assert verdict(tmp_path / "trace") == verdict(profiles) == [("straggler", (2,))]
+
+
+def test_the_timeline_tells_waiting_from_transfer(tmp_path):
+    evidence = Evidence(colltrace.load(write(tmp_path, slow=2)), Options())
+    spans = timeline(evidence, range(4))
+    waited_ms = [(spans[rank].ready_ns - spans[rank].start_ns)[3] / 1e6 for rank in range(4)]
+    assert waited_ms == pytest.approx([60, 60, 0, 60], abs=0.1)
+
+
+def test_numbers_as_other_tools_write_them_change_nothing(tmp_path):
+    for path in write(tmp_path, slow=2).iterdir():
+        text = re.sub(r'("rank"|nelems"|"Seq"): (\d+)', r"\1: \2.0", path.read_text())
+        path.write_text(text.replace('"tid"', '"rate": -nan, "share": Infinity, "tid"'))
+    assert verdict(tmp_path) == [("straggler", (2,))]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from colltrace.trace.importers.flight_recorder.dump import (
     GroupStatus,
 )
 from colltrace.trace.importers.flight_recorder.entries import DumpEntries
-from colltrace.trace.importers.flight_recorder.vocabulary import BATCH, NO_CALLS
+from colltrace.trace.importers.vocabulary import BATCH, NO_CALLS
 
 _BATCHING_FUNCTION = "batch_isend_irecv"
 _COLLECTIVE_PART = "_oop"  # ends the name of a part of an uneven all_gather or reduce_scatter

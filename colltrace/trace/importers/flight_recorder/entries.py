@@ -11,7 +11,7 @@ import numpy as np
 
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints, Mask
-from colltrace.trace.importers.flight_recorder import vocabulary
+from colltrace.trace.importers import vocabulary
 from colltrace.trace.importers.flight_recorder.dump import (
     UNFINISHED,
     UNKNOWN,
@@ -20,7 +20,7 @@ from colltrace.trace.importers.flight_recorder.dump import (
     DumpWriter,
     GroupUse,
 )
-from colltrace.trace.importers.flight_recorder.vocabulary import natural, text
+from colltrace.trace.importers.vocabulary import natural, text
 
 Entry = dict[str, Any]
 _StackKey = tuple[int, ...]  # the identities of its frames: a pickle holds each distinct one once

@@ -21,7 +21,7 @@ from colltrace.trace.importers.flight_recorder.dump import (
     PackedCalls,
 )
 from colltrace.trace.importers.flight_recorder.entries import Entry, read_entries
-from colltrace.trace.importers.flight_recorder.vocabulary import natural, split_name, text
+from colltrace.trace.importers.vocabulary import natural, split_name, text
 
 _VERSION_KEYS = {"version": "flight_recorder", "nccl_version": "nccl", "comm_lib_version": "nccl"}
 _SECTIONS = {"entries", "pg_config", "pg_status"}

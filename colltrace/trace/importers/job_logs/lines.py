@@ -7,10 +7,11 @@ from typing import NamedTuple
 from colltrace.format.ranks import MAX_RANKS
 from colltrace.trace.importers.search import PeekedStream
 
-MAX_LINE_BYTES = 1 << 16  # of a longer line, only the ends may be read
+MAX_LINE_BYTES = 1 << 16  # of a longer line, the middle may be passed over
 
 _BLOCK_BYTES = 1 << 22
 _MAX_TEXT = 2_000  # characters after a rank: all that is read of a message lies within them
+_NO_BREAK_SPACE = b"\xc2\xa0"  # in a log that was copied from a web page
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[A-Za-z]")
 # Every line that parsing.py reads has one of these. Most lines of a log have none.
 _MARK = re.compile(
@@ -28,24 +29,25 @@ class Line(NamedTuple):
     text: str
 
 
-def read_lines(stream: PeekedStream) -> Iterator[Line]:
-    """The lines that may tell of torch.distributed. Messages that ran together are parted."""
-    for raw in _marked_lines(stream):
-        unranked, *ranked = _RANK.split(raw.decode(errors="replace"))
-        if unranked:
-            yield Line(None, unranked[:_MAX_TEXT])
-        for rank, text in zip(ranked[::2], ranked[1::2], strict=True):
-            if int(rank) < MAX_RANKS:
-                yield Line(int(rank), text[:_MAX_TEXT])
-
-
-def _marked_lines(stream: PeekedStream) -> Iterator[bytes]:
-    """The lines that have a mark, without colours. A carriage return ends a line too."""
+def read_blocks(stream: PeekedStream) -> Iterator[tuple[int, Iterator[Line]]]:
+    """Each block's size, and its lines that may tell of torch.distributed."""
     rest = b""
     while block := stream.read(_BLOCK_BYTES):
         # Zeros fill the holes that hosts leave when they append to one file, and pad UTF-16.
-        block = rest + block.replace(b"\0", b"").replace(b"\r", b"\n")
-        whole, _, rest = block.rpartition(b"\n")
+        text = rest + block.replace(b"\0", b"").replace(b"\r", b"\n")
+        whole, _, rest = text.rpartition(b"\n")
         rest = rest[:MAX_LINE_BYTES]
-        yield from filter(_MARK.search, _COLOUR.sub(b"", whole).split(b"\n"))
-    yield _COLOUR.sub(b"", rest)
+        yield len(block), _lines(whole)
+    yield 0, _lines(rest)
+
+
+def _lines(text: bytes) -> Iterator[Line]:
+    """The lines that have a mark, without colours. Messages that ran together are parted."""
+    plain = _COLOUR.sub(b"", text).replace(_NO_BREAK_SPACE, b" ")
+    for raw in filter(_MARK.search, plain.split(b"\n")):
+        unranked, *ranked = _RANK.split(raw.decode(errors="replace"))
+        if unranked:
+            yield Line(None, unranked[:_MAX_TEXT])
+        for rank, message in zip(ranked[::2], ranked[1::2], strict=True):
+            if int(rank) < MAX_RANKS:
+                yield Line(int(rank), message[:_MAX_TEXT])

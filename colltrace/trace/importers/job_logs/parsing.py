@@ -7,7 +7,6 @@ from collections.abc import Callable
 from colltrace.format.journal import Failure
 from colltrace.format.ranks import MAX_RANKS
 from colltrace.format.records import Reaped
-from colltrace.trace.importers.flight_recorder.vocabulary import split_name
 from colltrace.trace.importers.job_logs import tracebacks
 from colltrace.trace.importers.job_logs.lines import Line
 from colltrace.trace.importers.job_logs.reports import (
@@ -15,8 +14,10 @@ from colltrace.trace.importers.job_logs.reports import (
     Counts,
     FailedCall,
     LogFile,
+    Raised,
     RankReport,
 )
+from colltrace.trace.importers.vocabulary import split_name
 
 _MAX_CALLS = 16  # failed ones, for each rank: one for each of its groups
 _NO_NUMBER = 1 << 62  # some versions print -1 as an unsigned number
@@ -32,6 +33,10 @@ _WORK_TIMEOUT = re.compile(
     r"OpType=(?P<op>\w+)(, NumelIn=(?P<elements>\d{1,18}))?.*? ran for (?P<ms>\d{1,12}) milli"
 )
 _TIMEOUT_SINCE_2_16 = re.compile(r"\] Operation timed out after (?P<ms>\d{1,12}) ms")
+_DEVICE_ERROR = re.compile(
+    r"watchdog thread terminated with exception: (?P<name>(CUDA|HIP) error): (?P<message>.*)"
+)
+_GAVE_UP = re.compile(r"watchdog got stuck for \d+ seconds|Aborting process on rank \d+ due to .*")
 _COUNTS = re.compile(
     r"(by watchdog at work( sequence id)?: (?P<number>\d{1,18}).*?)?"
     r"[Ll]ast enqueued (NCCL )?work: (?P<enqueued>-?\d{1,20}),"
@@ -48,7 +53,7 @@ _NCCL_MEMBER = re.compile(
     r"(?<![\w.-])(?P<host>[\w.-]+):(?P<pid>\d{1,9}):\d+ \[\d+\] NCCL INFO .*?"
     r"\brank (?P<place>\d{1,7}) n[Rr]anks (?P<size>\d{1,7})"
 )
-_GLOO_SIZE = re.compile(r"Expected number of connected peer ranks is : (?P<peers>\d{1,7})\s*$")
+_GLOO_SIZE = re.compile(r"\[Gloo\] Rank \d+ is connected to (?P<peers>\d{1,7}) peer ranks\. Exp")
 _TORCH_SIZE = re.compile(r"ProcessGroupNCCL initialization options: size: (?P<size>\d{1,7})")
 
 _TABLE_HOST = re.compile(r"\bhost +: (?P<host>[\w.-]+)")
@@ -74,6 +79,8 @@ class LogParser:
         self._handlers: list[tuple[re.Pattern[str], _Handler]] = [
             (_WORK_TIMEOUT, self._timeout),
             (_TIMEOUT_SINCE_2_16, self._timeout),
+            (_DEVICE_ERROR, self._device_error),
+            (_GAVE_UP, self._gave_up),
             (_STACK_START, self._stack_start),
             (_STACK_FRAME, self._stack_frame),
             (_NCCL_MEMBER, self._nccl_member),
@@ -114,14 +121,14 @@ class LogParser:
         """The rank and the group that a watchdog's line is of, as far as it says."""
         named = _GROUP.search(line.text) or _GROUP_SINCE_2_16.search(line.text)
         rank = line.rank
-        if named is None:
-            return None if rank is None else self.file.rank(rank), None
-        group, place = named["group"], int(named["place"])
-        if group == DEFAULT_GROUP and place < MAX_RANKS:
-            rank = place
-        if rank is None:
+        if named and named["group"] == DEFAULT_GROUP:
+            rank = int(named["place"])
+        if rank is None or rank >= MAX_RANKS:
             return None, None
         report = self.file.rank(rank)
+        if named is None:
+            return report, None
+        group, place = named["group"], int(named["place"])
         report.places[group] = place
         return report, group
 
@@ -140,12 +147,25 @@ class LogParser:
                 call.elements = int(match["elements"])
         self._add_call(report, call)
 
+    def _device_error(self, match: re.Match[str], line: Line) -> None:
+        """An error of the device's that the watchdog met before the program did."""
+        report, _ = self._speaker(line)
+        if report is not None and report.raised is None:
+            tracebacks.add_exception(report, Raised(match["name"], match["message"], ()))
+
+    def _gave_up(self, match: re.Match[str], line: Line) -> None:
+        """torch ends a rank. That counts as a failed call, unless the rank has said why."""
+        report, _ = self._speaker(line)
+        if report is not None and not report.has_failed:
+            report.calls.append(FailedCall(Failure.BROKEN, match[0], on_device=True))
+
     def _add_call(self, report: RankReport, call: FailedCall) -> None:
         """Note a failed call, unless it is the same one again or its group has failed before."""
         for earlier in report.calls:
-            if earlier.message == call.message and call.group in (None, earlier.group):
-                return
-            if call.group is not None and earlier.group == call.group:
+            is_known = earlier.group == call.group
+            if call.group is None:
+                is_known = earlier.message == call.message
+            if is_known:
                 return
         if len(report.calls) < _MAX_CALLS:
             report.calls.append(call)

@@ -47,6 +47,7 @@ class RankReport:
     counts: dict[str, Counts] = field(default_factory=dict)  # by group
     places: dict[str, int] = field(default_factory=dict)  # its rank within each group
     raised: Raised | None = None
+    was_told_to_stop: bool = False  # so that its later exceptions are only consequences
     reaped: Reaped | None = None
     host: str = ""
     pid: int = 0

@@ -6,8 +6,8 @@ from collections import deque
 from colltrace.format.journal import Failure
 from colltrace.format.libraries import is_library_file
 from colltrace.format.records import Frame
-from colltrace.trace.importers.flight_recorder.vocabulary import split_name
 from colltrace.trace.importers.job_logs.reports import FailedCall, Raised, RankReport
+from colltrace.trace.importers.vocabulary import split_name
 
 MAX_FRAMES = 64
 
@@ -16,6 +16,7 @@ START = " Traceback (most recent call last):"
 _FRAME = re.compile(r'\s+File \\?"(?P<file>.*?)\\?", line (?P<line>\d{1,9}), in (?P<function>\S+)')
 _EXCEPTION = re.compile(r" (?:\w+\.)*(?P<name>[A-Za-z_]\w*)(?:: (?P<message>.*)|\s*$)")
 _STOPS = ("KeyboardInterrupt", "SignalException", "SystemExit")
+_STOPPED_WORKER = re.compile(r"is killed by signal: (Terminated|Interrupt|Hangup)")  # a loader's
 _TIMEOUT = re.compile(
     r"Timed out waiting (?P<ms>\d{1,12})ms|collective operation timeout|[Oo]peration timed out"
     r"|wait timeout after|Socket Timeout|Timed out after|in monitoredBarrier|pass monitoredBarrier"
@@ -23,6 +24,7 @@ _TIMEOUT = re.compile(
 _OF_COMMUNICATION = re.compile(
     r"^Dist\w*Error|gloo/|NCCL|nccl[A-Z]\w+Error|timeout caused pair closure|[Cc]ommunicator"
     r"|Detected mismatch between collectives|DDP expects same model|across (all )?(ranks|processes)"
+    r"|NVLink|peer GPU memory"  # a GPU that fails takes those with it that read its memory
 )
 _C10D = "torch/distributed/distributed_c10d.py"
 _RECORDER = "/colltrace/record/"  # its frames lie on the stacks of a job that was also recorded
@@ -48,17 +50,21 @@ class TracebackReader:
         exception = _EXCEPTION.match(text)
         if exception is None:
             return False
-        self._add(Raised(exception["name"], exception["message"] or "", tuple(self._frames)))
+        raised = Raised(exception["name"], exception["message"] or "", tuple(self._frames))
+        add_exception(self._report, raised)
         return True
 
-    def _add(self, raised: Raised) -> None:
-        """Note an exception. All that follows a failure of communication is a consequence."""
-        if raised.name in _STOPS or self._report.calls:
-            return
-        if _is_of_communication(raised):
-            self._report.calls.append(_failed_call(raised))
-        else:
-            self._report.raised = raised
+
+def add_exception(report: RankReport, raised: Raised) -> None:
+    """Note a rank's exception. All that follows a failed call or a stop is a consequence."""
+    if raised.name in _STOPS or _STOPPED_WORKER.search(raised.message):
+        report.was_told_to_stop = True
+    if report.was_told_to_stop or report.calls:
+        return
+    if _is_of_communication(raised):
+        report.calls.append(_failed_call(raised))
+    else:
+        report.raised = raised
 
 
 def _is_of_communication(raised: Raised) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ranks import MAX_RANKS
-from colltrace.trace.importers.flight_recorder.vocabulary import natural, text
-from colltrace.trace.importers.profiles.events import Arguments, Events, Span
+from colltrace.trace.importers.profiles.events import Arguments, Events, Span, whole
 from colltrace.trace.importers.profiles.stream import EventStream
 from colltrace.trace.importers.search import FoundFile
+from colltrace.trace.importers.vocabulary import natural, text
 
 _MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, OverflowError)
 _GLOO_CARRIES_AS = {"reduce_scatter": "all_reduce"}
@@ -52,14 +52,17 @@ class Profile:
     @property
     def start_ns(self) -> int:
         """The date of its first call or step."""
-        return self.base_ns + min([self.calls[0].issued_ns, *(at for at, _ in self.steps[:1])])
+        start_ns = self.calls[0].issued_ns
+        if self.steps:
+            start_ns = min(start_ns, self.steps[0][0])
+        return self.base_ns + start_ns
 
     @property
     def end_ns(self) -> int:
         """The date at which its last call ended."""
-        return self.base_ns + max(
-            max(call.returned_ns, *call.ran_ns or (0,)) for call in self.calls
-        )
+        ends = [call.returned_ns for call in self.calls]
+        ends += [call.ran_ns[1] for call in self.calls if call.ran_ns]
+        return self.base_ns + max(ends)
 
 
 def read_profile(file: FoundFile) -> Profile:
@@ -80,7 +83,7 @@ def _profile(name: str, stream: EventStream, events: Events) -> Profile:
     info = stream.distributed_info
     if info is None:
         raise DamagedFileError("it names no rank; start the profiler after init_process_group")
-    rank, world_size = natural(info["rank"]), natural(info["world_size"])
+    rank, world_size = whole(info["rank"]), whole(info["world_size"])
     if not rank < world_size <= MAX_RANKS:
         raise DamagedFileError(f"it is of rank {rank} of {world_size}")
     calls = _calls(events)
@@ -104,7 +107,7 @@ def _profile(name: str, stream: EventStream, events: Events) -> Profile:
 def _groups(listed: list[dict[str, Any]], world_size: int) -> Iterator[tuple[str, ListedGroup]]:
     """The groups whose members are given. Those of a group of all ranks may be left out."""
     for group in listed:
-        key, ranks = text(group["pg_name"]), tuple(map(natural, group.get("ranks") or ()))
+        key, ranks = text(group["pg_name"]), tuple(map(whole, group.get("ranks") or ()))
         if not ranks and group.get("pg_size") == world_size:
             ranks = tuple(range(world_size))
         if not ranks or max(ranks) >= world_size:
@@ -135,12 +138,12 @@ def _calls(events: Events) -> list[ProfiledCall]:
 def _nests(spans: list[Span]) -> list[list[Span]]:
     """Each outermost span, followed by those within it: they are all one call."""
     nests: list[list[Span]] = []
+    outer_end_ns: dict[str, int] = {}  # by thread
     for span in sorted(spans, key=lambda span: (span.thread, span.start_ns, -span.end_ns)):
-        outer = nests[-1][0] if nests else None
-        if outer and outer.thread == span.thread and span.start_ns < outer.end_ns:
-            nests[-1].append(span)
-        else:
-            nests.append([span])
+        if span.start_ns >= outer_end_ns.get(span.thread, 0):
+            nests.append([])
+            outer_end_ns[span.thread] = span.end_ns
+        nests[-1].append(span)
     return nests
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ops import OPERATIONS
-from colltrace.trace.importers.flight_recorder.vocabulary import natural, sizes, split_name, text
+from colltrace.trace.importers.vocabulary import natural, sizes, split_name, text
 
 MAX_EVENTS = 2_000_000  # of communication, in one profile
 BATCH = "batch_op_issue"  # as an op: sends and receives that torch 2.16 records only as a whole
@@ -138,11 +138,18 @@ def _link(event: dict[str, Any]) -> int:
     return _optional(event.get("args", {}).get("External id")) or 0
 
 
+def whole(value: Any) -> int:
+    """A whole number from 0, however a tool that rewrote the JSON has spelt it."""
+    return natural(float(value))
+
+
 def _optional(value: Any) -> int | None:
     """A whole number that torch may leave out, give as -1, or write as text."""
-    if value is None or value == "" or float(value) < 0:
+    if value in (None, ""):
         return None
-    return natural(float(value))
+    if float(value) < 0:
+        return None
+    return whole(value)
 
 
 def _nccl_arguments(fields: dict[str, Any]) -> Arguments:
@@ -156,7 +163,7 @@ def _nccl_arguments(fields: dict[str, Any]) -> Arguments:
     )
     if arguments.op not in _EVEN_OPS and not _SINGLE_TENSOR.search(name):
         return arguments
-    shape = (natural(float(fields["In msg nelems"])),)
+    shape = (whole(fields["In msg nelems"]),)
     return arguments._replace(shape=shape, dtype=text(fields["dtype"]))
 
 
@@ -185,4 +192,4 @@ def _first_shape(dims: list[Any]) -> Shape:
     """The shape of a tensor, or of the first in a list of them."""
     if dims and isinstance(dims[0], list):
         dims = dims[0]
-    return tuple(map(natural, dims))
+    return tuple(map(whole, dims))

@@ -1,5 +1,6 @@
 """The profiles of a job as its ranks' sources, each with what a profile cannot show."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -46,9 +47,10 @@ def _windows(profiles: list[Profile]) -> list[list[Profile]]:
     """The profiles in sets that were taken together, oldest first, without copies."""
     distinct = {(profile.start_ns, profile.rank): profile for profile in profiles}
     windows: list[dict[int, Profile]] = []
-    end_ns = 0
+    end_ns = -math.inf
     for (start_ns, rank), profile in sorted(distinct.items()):
-        if not windows or rank in windows[-1] or start_ns > end_ns + _CLOCK_SLACK_NS:
+        is_later = start_ns > end_ns + _CLOCK_SLACK_NS
+        if is_later or rank in windows[-1]:
             windows.append({})
         windows[-1][rank] = profile
         end_ns = max(end_ns, profile.end_ns)
@@ -105,12 +107,26 @@ def _limits(profile: Profile, shared: _Shared) -> Iterator[str]:
         "roots, settings or handles (to see those, set COLLTRACE_DIR)"
     )
     on_gloo = [call.arguments for call in profile.calls if not call.on_device]
-    if on_gloo and not shared.gloo_is_placed:
-        yield "calls on gloo are not compared: the job has several groups, and no event names one"
-    if on_gloo and all(arguments.dtype is None for arguments in on_gloo):
-        yield "sizes and peers on gloo are not compared (profile with record_shapes=True)"
+    if on_gloo:
+        yield from _gloo_limits(on_gloo, shared)
+    for arguments in dict.fromkeys(call.arguments for call in profile.calls):
+        sizes = arguments.sizes
+        if "dtype" in sizes and sizes["nbytes"] is None:
+            yield f"the width of the type {sizes['dtype']} is not known, so its bytes are not given"
+            break
     if profile.has_other_kernels:
         yield "some NCCL kernels belong to no single call, as those of CUDA graphs and batches do"
+
+
+def _gloo_limits(on_gloo: list[Arguments], shared: _Shared) -> Iterator[str]:
+    """What a profile cannot show of its calls on gloo."""
+    if not shared.gloo_is_placed:
+        yield (
+            "calls on gloo are not compared, and show no straggler: the job has several groups, "
+            "and no event names one"
+        )
+    if all(arguments.dtype is None for arguments in on_gloo):
+        yield "sizes and peers on gloo are not compared (profile with record_shapes=True)"
 
 
 class _RankBuilder:
@@ -160,13 +176,15 @@ class _RankBuilder:
         key = arguments, call.on_device
         if key not in self._signatures:
             group, peer = self._group_and_peer(arguments)
+            mode, backend = "blocking", "gloo"  # no event shows its wait, so all its time is one
+            if call.on_device:
+                mode, backend = "managed" if arguments.is_async else "blocking", "nccl"
             self._signatures[key] = self._builder.signature(
                 arguments.op,
                 group=group,
-                # No event shows the wait for a call on gloo, so all of its time counts as one.
-                mode="managed" if call.on_device and arguments.is_async else "blocking",
+                mode=mode,
                 queued=call.on_device,
-                backend="nccl" if call.on_device else "gloo",
+                backend=backend,
                 peer=peer,
                 batched=arguments.op in _MESSAGES,  # it may have been, for all that is known
                 **arguments.sizes,

@@ -16,7 +16,8 @@ _BLOCK_BYTES = 1 << 20
 _MARKED_WITHIN = 1 << 16
 _JSON = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
 _MARK = re.compile(rb'"(distributedInfo|deviceProperties)"')
-_BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,19})\b')
+_NOT_A_NUMBER = re.compile(rb": ?-?(NaN|nan|Infinity|inf)\b")  # as C++ and Python print them
+_BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
 _HOST = re.compile(rb'"host_name"\s*:\s*"([\w.-]{1,255})"')
 
 
@@ -67,13 +68,13 @@ class EventStream:
         self.distributed_info = next(iter(infos), None)
 
     def _blocks(self) -> Iterator[bytes]:
-        """The file as valid UTF-8, which Kineto's names of kernels and threads need not be."""
+        """The file as strict JSON, which lacks NaN, and names that are not valid UTF-8."""
         if b"\0" in self._stream.head[:8]:
             raise DamagedFileError("it is UTF-16; save it as UTF-8")
         raw = iter(lambda: self._stream.read(_BLOCK_BYTES), b"")
         block = b""
         for number, text in enumerate(codecs.iterdecode(raw, "utf-8-sig", "replace")):
-            block = text.encode()
+            block = _NOT_A_NUMBER.sub(b": null", text.encode())
             if number == 0:
                 self._read_scalars(block)
             yield block

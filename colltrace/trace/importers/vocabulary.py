@@ -1,4 +1,4 @@
-"""Flight Recorder's names for operations, types and frames, in colltrace's words."""
+"""torch's names for operations, types and frames, in colltrace's words."""
 
 import math
 import re
