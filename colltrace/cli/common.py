@@ -31,7 +31,8 @@ def _stored(context: click.Context, _: click.Parameter, path: Path) -> Path:
     is_pipe = str(path).startswith(_PIPES) and path.is_fifo()
     if str(path) != "-" and not is_pipe:
         return path
-    copy = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="colltrace-")), "input")
+    folder = context.with_resource(tempfile.TemporaryDirectory(prefix="colltrace-"))
+    copy = Path(folder, "piped-input")
     with click.open_file(path, "rb") as source, open(copy, "wb") as target:
         shutil.copyfileobj(source, target)
     return copy

@@ -126,6 +126,15 @@ def test_each_window_is_a_run_and_the_newest_is_read(tmp_path):
     assert colltrace.load(tmp_path, run=older).ranks == [1, 2, 3]
 
 
+def test_two_groups_of_one_name_are_kept_apart(tmp_path):
+    for rank, path in enumerate(sorted(write(tmp_path).iterdir())):
+        half = "[0, 1]" if rank < 2 else "[2, 3]"
+        text = path.read_text().replace("[0, 1, 2, 3]", half)
+        path.write_text(text.replace(": 1024", f": {1 + rank // 2}"))
+    assert verdict(tmp_path) == []
+    assert set(colltrace.load(tmp_path).log(3).groups_by_id) == {"0@2"}
+
+
 def test_one_ranks_profile_blames_nobody(tmp_path):
     report = colltrace.analyze(write(tmp_path, slow=1) / "rank0.json")
     assert (report.findings, report.calls) == ([], 90)

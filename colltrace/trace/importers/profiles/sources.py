@@ -1,7 +1,7 @@
 """The profiles of a job as its ranks' sources, each with what a profile cannot show."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ _CAPABILITIES = Capabilities(
     noun="profile",
     timing_remedy="profile with ProfilerActivity.CUDA too; batched messages have no times",
 )
+_GLOO = "gloo"  # in place of the name of a group, which gloo's events lack
 _MESSAGES = ("send", "recv", BATCH)
 _CLOCK_SLACK_NS = 1_000_000_000  # hosts' dates are taken to agree this well
 
@@ -30,13 +31,14 @@ class _Shared(NamedTuple):
 
     gloo_is_placed: bool  # each rank's calls on gloo can be of only one set of ranks
     unnumbered: set[str]  # the groups whose collectives lack torch's numbers, or repeat them
+    split: set[str]  # the names that several groups share, as the parts of a split one may
 
 
 def job_sources(profiles: list[Profile]) -> list[MemorySource]:
     """A source for each profile. Each window of a profiler's schedule is a run."""
     sources = []
     for number, window in enumerate(_windows(profiles), 1):
-        shared = _Shared(_can_place_gloo(window), _unnumbered_groups(window))
+        shared = _Shared(_can_place_gloo(window), _unnumbered_groups(window), _split_names(window))
         for profile in window:
             process = _process(f"{_NAME}-{number}", profile, shared)
             sources.append(_RankBuilder(process, profile, shared).source())
@@ -78,6 +80,17 @@ def _unnumbered_groups(window: list[Profile]) -> set[str]:
                 unnumbered.add(group)
             last[group] = number
     return unnumbered
+
+
+def _split_names(window: list[Profile]) -> set[str]:
+    """The names under which ranks list different members."""
+    members = defaultdict(set)
+    for profile in window:
+        for key, group in profile.groups.items():
+            members[key].add(group.ranks)
+            if group.has_gloo:
+                members[_GLOO].add(group.ranks)
+    return {key for key, lists in members.items() if len(lists) > 1}
 
 
 def _process(run: str, profile: Profile, shared: _Shared) -> Process:
@@ -201,8 +214,9 @@ class _RankBuilder:
             if arguments.peer is None or arguments.peer >= len(group.ranks):
                 return 0, None
             peer = group.ranks[arguments.peer]
-        # The parts of a split group may share one name.
-        return self._builder.group(f"{key}@{group.ranks[0]}", group.ranks, name=group.name), peer
+        if key in self._shared.split:
+            key = f"{key}@{group.ranks[0]}"
+        return self._builder.group(key, group.ranks, name=group.name), peer
 
     def _listed_group(self, arguments: Arguments) -> tuple[str, ListedGroup | None]:
         """The group that a call is on, with a key for it. gloo's calls are counted apart."""
@@ -211,4 +225,4 @@ class _RankBuilder:
             return arguments.group, groups.get(arguments.group)
         if not self._shared.gloo_is_placed:
             return "", None
-        return "gloo", next((group for group in groups.values() if group.has_gloo), None)
+        return _GLOO, next((group for group in groups.values() if group.has_gloo), None)
