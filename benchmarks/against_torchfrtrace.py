@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import COLLTRACE, cost_of
+from commands import COLLTRACE, compile_package, cost_of
 from table import Row, print_rows
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -45,6 +45,7 @@ def analyze(path, odd_rank):
 
 def measure(ranks=1024, calls=2000):
     odd_rank = ranks // 2
+    compile_package()
     with tempfile.TemporaryDirectory() as scratch:
         dumps, trace = Path(scratch, "dumps"), Path(scratch, "trace")
         write_dumps(dumps, ranks, calls, odd_rank)
@@ -58,12 +59,12 @@ def measure(ranks=1024, calls=2000):
     return [
         Row(
             f"Whole `analyze`, {ranks:,} ranks x {calls:,} calls, from {form}",
-            f"{own:.1f} CPU s, {peer / own:.1f}x less",
+            f"{own:.2f} CPU s, {peer / own:.1f}x less",
             f"`torchfrtrace`: {peer:.1f} CPU s",
             f"at least {factor}x less",
             peer >= factor * own,
         )
-        for form, path, factor in (("Parquet", trace, 50), ("the same pickles", dumps, 5))
+        for form, path, factor in (("Parquet", trace, 100), ("the same pickles", dumps, 8))
         if (own := statistics.median(times[path]))
     ]
 

@@ -12,6 +12,7 @@ BENCHMARKS = [
     "command_start",
     "against_torchfrtrace",
     "analysis_scale",
+    "analysis_shapes",
     "profile_memory",
     "time_to_verdict",
     "dashboard_views",

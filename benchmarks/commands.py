@@ -1,5 +1,6 @@
 """What a whole command costs."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -17,6 +18,12 @@ class Cost(NamedTuple):
     cpu_s: float  # with its workers'
     peak_mib: float  # of its largest process
     output: str
+
+
+def compile_package() -> None:
+    """Give a checkout the bytecode that pip gives an installed package, such as torch."""
+    for folder in ("colltrace", "analyzers", "dashboard"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
 
 
 def cost_of(*command: object, status: int = 0) -> Cost:

@@ -25,6 +25,7 @@ from colltrace.trace.log import ABSENT, RankLog
 
 _BINS_PER_OCTAVE = 32  # so a percentile is right to about 1%
 _MAX_BYTES = 1 << 62  # keeps a nonsensical size within 64 bits
+_SIZE_CLASSES = np.append(0, 1 << np.arange(_MAX_BYTES.bit_length()))  # the largest size of each
 _K = TypeVar("_K")
 
 
@@ -123,13 +124,10 @@ class _Latencies:
         """The tallies of one rank's calls."""
         if not log.calls_before_failure:
             return {}
-        log = log.spelt_out()
         keys: dict[_Key, int] = {}
-        table = []
-        for signature in log.signatures:
-            key, nbytes, size = _classify(log, signature)
-            table.append((keys.setdefault(key, len(keys)), nbytes, size))
-        row, inputs, sizes = np.array(table, np.int64)[log.calls.signature].T
+        inputs = np.maximum(log.nbytes, 0)
+        sizes = _sizes(log, inputs)
+        row = _number_rows(log, sizes, keys)
         times = times_of(log)
         latency = np.where(times.done == ABSENT, ABSENT, np.maximum(times.done - times.start, 1))
         sampled = self._plan.sampled_positions(log)
@@ -196,28 +194,44 @@ def _bus_factor(op: str, members: int) -> float:
     return factors[operation(op).traffic]
 
 
-def _classify(log: RankLog, signature: Signature) -> tuple[_Key, int, int]:
-    """A call's row, the bytes of its input, and its size."""
-    group_id, members = "", 0
-    if signature.group in log.groups:
-        group = log.groups[signature.group]
-        group_id, members = group.id, len(group.ranks)
-    nbytes = max(signature.nbytes or 0, 0)
-    size = min(max(_size(signature, nbytes, members), 0), _MAX_BYTES)
-    size_class = 1 << (size - 1).bit_length() if size else 0
+def _number_rows(log: RankLog, sizes: Ints, keys: dict[_Key, int]) -> Ints:
+    """The number of each call's row. The rows' keys are added to `keys`."""
+    pairs = log.calls.signature * len(_SIZE_CLASSES) + _SIZE_CLASSES.searchsorted(sizes)
+    table = np.zeros(len(log.signatures) * len(_SIZE_CLASSES), np.int64)
+    for pair in np.flatnonzero(np.bincount(pairs)).tolist():
+        signature, size_class = divmod(pair, len(_SIZE_CLASSES))
+        key = _key(log, log.signatures[signature], int(_SIZE_CLASSES[size_class]))
+        table[pair] = keys.setdefault(key, len(keys))
+    return table[pairs]
+
+
+def _key(log: RankLog, signature: Signature, size_class: int) -> _Key:
+    """The row of a signature's calls in one class of sizes."""
+    group_id = log.groups[signature.group].id if signature.group in log.groups else ""
     frames = user_frames(log.frames(signature.stack))
     if frames and frames[0].file:  # native frames are not yet sorted into the user's and others
         frames = frames[:1]
-    return _Key(group_id, members, signature.op, size_class, frames), nbytes, size
+    return _Key(group_id, _group_size(log, signature), signature.op, size_class, frames)
 
 
-def _size(signature: Signature, nbytes: int, members: int) -> int:
-    """A call's size as nccl-tests counts it: for a gather or a scatter, the array of all ranks."""
-    if signature.op in ("all_gather", "gather"):
-        return signature.out_nbytes or nbytes * members
-    if signature.op == "scatter" and not nbytes:
-        return (signature.out_nbytes or 0) * members
-    return nbytes
+def _group_size(log: RankLog, signature: Signature) -> int:
+    """How many members a call's group has; 0 if that is not known."""
+    if signature.group not in log.groups:
+        return 0
+    return len(log.groups[signature.group].ranks)
+
+
+def _sizes(log: RankLog, inputs: Ints) -> Ints:
+    """Calls' sizes as nccl-tests counts them: for a gather or a scatter, the array of all ranks."""
+    members = np.array([_group_size(log, signature) for signature in log.signatures])
+    members, outputs = members[log.calls.signature], log.size_column("out_nbytes")
+    gathers = log.per_call(
+        [signature.op in ("all_gather", "gather") for signature in log.signatures]
+    )
+    scatters = log.per_call([signature.op == "scatter" for signature in log.signatures])
+    conditions = [gathers & (outputs > 0), gathers, scatters & (inputs == 0)]
+    sizes: Ints = np.select(conditions, [outputs, inputs * members, outputs * members], inputs)
+    return sizes.clip(0, _MAX_BYTES)
 
 
 def _tally(nbytes: Ints, latency: Ints) -> _Tally:
