@@ -246,7 +246,9 @@ class RankLog:
             calls, values = calls[chosen], values[chosen]
         result = np.empty(len(self) + 1, np.int64)  # the spare row takes ABSENT positions
         result.fill(ABSENT)
-        if len(calls):
+        if self._are_next_rows(calls):
+            result[calls[0] : calls[-1] + 1] = values
+        elif len(calls):
             result[self.positions_of(calls)[::-1]] = values[::-1]
         return result[:-1]
 
@@ -422,6 +424,15 @@ class RankLog:
         """Whether no index is left out, so that a call's row needs no search."""
         indices = self.calls.call
         return not len(indices) or indices.item(-1) == len(indices) - 1
+
+    def _are_next_rows(self, calls: Ints) -> bool:
+        """Whether these indices are positions that follow each other, as a plain loop gives."""
+        if not len(calls) or not self._positions_are_indices:
+            return False
+        first = calls.item(0)
+        return (
+            first >= 0 and calls.tobytes() == self.calls.call[first : first + len(calls)].tobytes()
+        )
 
     @cached_property
     def _errors(self) -> dict[int, str]:

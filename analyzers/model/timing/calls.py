@@ -80,7 +80,7 @@ def call_matrix(log: RankLog, times: Times, positions: Ints) -> Ints:
     rows = [_signature_columns(log, signature, sites) for signature in log.signatures]
     table = np.array(rows, np.int64).reshape(-1, _SIGNATURE_COLUMNS).T
     matrix = np.empty((len(CallTable._fields), len(positions)), np.int64)
-    matrix[:_SIGNATURE_COLUMNS] = table[:, log.calls.signature[positions]]
+    matrix[:_SIGNATURE_COLUMNS] = table.take(log.calls.signature[positions], axis=1)
     calls, ordinals = CallTable(*matrix), log.seq
     if log.sizes:
         _add_own_sizes(log, calls, positions)
