@@ -10,7 +10,9 @@ import pytest
 
 import colltrace
 from colltrace.analyzers.divergence.scan import _variant_balances
+from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.signatures import signature_codes
+from colltrace.analyzers.queries.statistics import statistics
 from colltrace.format import journal, sharing
 from colltrace.format.journal import Kind
 from colltrace.format.layouts import split_sizes, with_sizes
@@ -144,3 +146,15 @@ def test_one_wrong_size_is_found_among_sizes_that_never_repeat(tmp_path, op, odd
     assert [one.kind for one in errors] == ["argument_mismatch"] * bool(odd_call)
     for error in errors:
         assert any("uint8[559]" in side.what for side in error.sides)
+
+
+def test_statistics_sort_calls_by_their_own_sizes(tmp_path):
+    builder = builder_for(0, 1)
+    group = builder.group("default", [0])
+    for nbytes in range(1, 1025):
+        index = builder.call(builder.signature("all_reduce", group=group, nbytes=nbytes), nbytes)
+        builder.event(Kind.DONE, nbytes + 1, index)
+    trace = colltrace.load(write_sealed(tmp_path, [builder]))
+    assert trace.log(0).sizes
+    counts = {row.size_class: row.calls for row in statistics(Evidence(trace))}
+    assert counts == {1: 1} | {2 << power: 1 << power for power in range(10)}
