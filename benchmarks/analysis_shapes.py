@@ -53,6 +53,14 @@ def routed_numbers(rank, count, repeating):
     return np.column_stack([*columns, sent * WIDTH, expected * WIDTH])
 
 
+def signature_lines(rows):
+    """A whole signature for each row of a ref and numbers, at a tenth of `to_line`'s cost."""
+    ref, *numbers = (f"<{column}>" for column in range(rows.shape[1]))
+    line = to_line(replace(with_sizes(SHARED, numbers), ref=ref)).decode()
+    pattern = line.replace("{", "{{").replace("}", "}}").replace('"<', "{").replace('>"', "}")
+    return [pattern.format(*row).encode() for row in rows.tolist()]
+
+
 def segment_of(calls, numbers, form):
     """The segment of the calls with these indices, without its process and group."""
     zeros, issued_ns = np.zeros_like(calls), calls * 1_000_000
@@ -63,9 +71,7 @@ def segment_of(calls, numbers, form):
         return Segment(columns, events, [to_line(SHARED)], sizes=sizes)
     distinct, firsts, rows = np.unique(numbers, axis=0, return_index=True, return_inverse=True)
     refs = calls[firsts] + 1
-    lines = []
-    for ref, row in zip(refs.tolist(), distinct.tolist(), strict=True):
-        lines.append(to_line(replace(with_sizes(SHARED, row), ref=ref)))
+    lines = signature_lines(np.column_stack([refs, distinct]))
     return Segment(columns._replace(signature=refs[rows.ravel()]), events, lines)
 
 
