@@ -202,7 +202,8 @@ def _number_rows(log: RankLog, sizes: Ints, keys: dict[_Key, int]) -> Ints:
         signature, size_class = divmod(pair, len(_SIZE_CLASSES))
         key = _key(log, log.signatures[signature], int(_SIZE_CLASSES[size_class]))
         table[pair] = keys.setdefault(key, len(keys))
-    return table[pairs]
+    rows: Ints = table[pairs]
+    return rows
 
 
 def _key(log: RankLog, signature: Signature, size_class: int) -> _Key:
