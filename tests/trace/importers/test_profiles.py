@@ -184,7 +184,8 @@ def test_numbers_as_other_tools_write_them_change_nothing(tmp_path):
     ("change", "reason"),
     [
         (lambda text: text[:5000], "cut short"),
-        (lambda text: text.replace('"ts"', '"time"'), "missing or malformed"),
+        (lambda text: text.replace('"ts"', '"time"'), 'record_param_comms has no valid "ts"'),
+        (lambda text: text.replace('"dtype"', '"type"'), "missing or malformed: 'dtype'"),
         (lambda text: text.replace('"rank": 1', '"rank": 9'), "rank 9 of 4"),
         (lambda text: text.replace("record_param", "other"), "holds no call"),
         (lambda text: text.replace("distributedInfo", "deviceProperties"), "names no rank"),

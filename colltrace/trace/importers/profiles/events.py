@@ -31,6 +31,7 @@ _INPUT_AT = {
     "_allgather_base_": 1,
 }
 _PEER_AT = 2
+_QUOTED = 80  # characters of an event's name
 _SCALAR_TYPES = {
     "unsigned char": "Byte",
     "signed char": "Char",
@@ -129,8 +130,13 @@ def _shared(arguments: Arguments) -> Arguments:
 
 def _times(event: dict[str, Any]) -> tuple[int, int]:
     """An event's start and end, from microseconds to nanoseconds."""
-    start_ns = natural(round(float(event["ts"]) * 1000))
-    return start_ns, start_ns + natural(max(round(float(event["dur"]) * 1000), 0))
+    try:
+        start_ns = natural(round(float(event["ts"]) * 1000))
+        length_ns = natural(max(round(float(event["dur"]) * 1000), 0))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        name = event["name"][:_QUOTED]
+        raise DamagedFileError(f'an event {name} has no valid "ts" or "dur"') from None
+    return start_ns, start_ns + length_ns
 
 
 def _link(event: dict[str, Any]) -> int:
