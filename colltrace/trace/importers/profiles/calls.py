@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ranks import MAX_RANKS
-from colltrace.trace.importers.profiles.events import Arguments, Events, Span, whole
+from colltrace.trace.importers.profiles.events import WANTED, Arguments, Events, Span, whole
 from colltrace.trace.importers.profiles.stream import EventStream
 from colltrace.trace.importers.search import FoundFile
 from colltrace.trace.importers.vocabulary import natural, text
@@ -67,7 +67,7 @@ class Profile:
 
 def read_profile(file: FoundFile) -> Profile:
     """Read a profile. Raises DamagedFileError for one that cannot be used."""
-    stream, events = EventStream(file.stream), Events()
+    stream, events = EventStream(file.stream, WANTED), Events()
     try:
         for event in stream:
             events.add(event)

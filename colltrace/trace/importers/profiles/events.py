@@ -11,6 +11,8 @@ from colltrace.trace.importers.vocabulary import natural, sizes, split_name, tex
 MAX_EVENTS = 2_000_000  # of communication, in one profile
 BATCH = "batch_op_issue"  # as an op: sends and receives that torch 2.16 records only as a whole
 
+WANTED = re.compile(rb"c10d::|record_param_comms|gloo:|ProfilerStep#|ccl")  # in an event's text
+
 _CALLS = {*OPERATIONS, BATCH} - {"init"}
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _KERNEL = re.compile(r"(void )?[nr]ccl")

@@ -17,6 +17,7 @@ _MARKED_WITHIN = 1 << 16
 _JSON = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
 _MARK = re.compile(rb'"(distributedInfo|deviceProperties)"')
 _NOT_A_NUMBER = re.compile(rb": ?-?(NaN|nan|Infinity|inf)\b")  # as C++ and Python print them
+_EVENT_START = re.compile(rb'\{\s*"ph"')  # as Kineto writes it; no string can hold a bare quote
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
 _HOST = re.compile(rb'"host_name"\s*:\s*"([\w.-]{1,255})"')
 
@@ -29,13 +30,16 @@ def is_profile(file: FoundFile) -> bool:
 
 
 class EventStream:
-    """The events of one profile. Its other fields are known once all events have been read."""
+    """The events of one profile. Its other fields are known once all events have been read.
 
-    def __init__(self, stream: PeekedStream) -> None:
+    Events in whose text `wanted` finds nothing may be left out.
+    """
+
+    def __init__(self, stream: PeekedStream, wanted: re.Pattern[bytes]) -> None:
         self.distributed_info: Any = None
         self.base_ns = 0  # the date from which its times count
         self.host = ""
-        self._stream = stream
+        self._stream, self._wanted = stream, wanted
 
     def __iter__(self) -> Iterator[Any]:
         import ijson  # late, so that other commands start without it
@@ -74,11 +78,17 @@ class EventStream:
         raw = iter(lambda: self._stream.read(_BLOCK_BYTES), b"")
         block = b""
         for number, text in enumerate(codecs.iterdecode(raw, "utf-8-sig", "replace")):
-            block = _NOT_A_NUMBER.sub(b": null", text.encode())
+            block = _NOT_A_NUMBER.sub(b": null", self._thinned(text.encode()))
             if number == 0:
                 self._read_scalars(block)
             yield block
         self._read_scalars(block)  # some versions write them after the events
+
+    def _thinned(self, block: bytes) -> bytes:
+        """A block without the unwanted events that lie wholly within it: parsing is the cost."""
+        pieces = _EVENT_START.split(block)
+        pieces[1:-1] = filter(self._wanted.search, pieces[1:-1])
+        return b'{"ph"'.join(pieces)
 
     def _read_scalars(self, block: bytes) -> None:
         """Note the base time and the host, if they lie in this block."""
