@@ -15,6 +15,7 @@ from colltrace.dashboard.folders import FileWatch, HostWatch, ServedTrace, Trace
 from colltrace.errors import ColltraceError
 from colltrace.live.hosts import Hosts
 from colltrace.live.monitor import Monitor
+from colltrace.trace.loading import load
 from colltrace.trace.trace import Trace
 
 _MAX_OPEN_RUNS = 3  # each may hold some hundred megabytes
@@ -48,7 +49,7 @@ class FollowedRun:
 
     def __init__(self, path: Path | Hosts, run: str, options: Options) -> None:
         self._path, self._run, self._options = path, run, options
-        self._monitor = Monitor(path, options, run or None)
+        self._monitor = Monitor(path, options, run or None, load=load)
         self._files = HostWatch() if isinstance(path, Hosts) else FileWatch(path)
         self._lock = threading.Lock()  # held while reading
         self._next_reading = 0.0
@@ -118,7 +119,7 @@ class FollowedRun:
             self._next_reading = time.monotonic() + self._monitor.pause_s
         if not self._run:
             self._run = snapshot.report.run
-            self._monitor = Monitor(self._path, self._options, self._run)
+            self._monitor = Monitor(self._path, self._options, self._run, load=load)
         self.latest, self.error = Analysis(snapshot.whole, snapshot.report), ""
         return self.latest
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.format.journal import SLOT_SIZE, Kind
-from colltrace.format.segment import SLOT
+from colltrace.format.segment import SLOT, Ints
 from colltrace.live.records import Comparison, SharedLane
 
 NO_LANE = -1
@@ -18,17 +18,18 @@ MAX_LEAD = 1 << 12  # places by which a rank may be ahead of a partner, and stil
 _MAX_KNOWN_DISPUTES = 1 << 16
 _NOTHING_OPEN = np.iinfo(np.int64).max
 _REF_BITS = 32
+_MIXER = 0x100000001B3  # FNV's prime
 
 # One place in a lane, merged over the `seen` of its `members` that have come to it.
 _PLACE = np.dtype(
     [
         (name, np.int64)
-        for name in ("lane", "members", "lowest", "highest", "balance", "seq", "seen")
+        for name in ("lane", "members", "lowest", "highest", "balance", "by_sizes", "seq", "seen")
     ]
 )
 Places = NDArray[Any]
-Row = tuple[int, int, int, int, int]  # the first five fields of a place, for one signature
-NO_ROW: Row = (NO_LANE, 0, 0, 0, 0)
+Row = tuple[int, ...]  # the fields of a place before `seq`, for one signature
+NO_ROW: Row = (NO_LANE, 0, 0, 0, 0, 0)
 
 
 class Caller(Protocol):
@@ -63,7 +64,8 @@ class Agreement:
             lane = self._lanes.setdefault(comparison.lane, len(self._lanes))
             balance = int(np.uint64(comparison.balance).astype(np.int64))
             token = comparison.token
-            self._rows[comparison] = lane, comparison.members, token, token, balance
+            row = lane, comparison.members, token, token, balance, comparison.by_sizes
+            self._rows[comparison] = row
         return self._rows[comparison]
 
     def oldest_open(self, lane: int) -> int:
@@ -122,7 +124,25 @@ def _places(callers: Sequence[Caller], chunks: Sequence[bytes]) -> Places:
     rows = [(*callers[owner].row(ref), 0, 1) for owner, ref in pairs]
     places: Places = np.array(rows, _PLACE).take(which)
     places["seq"] = slots["value"][numbered] - 1
+    digests = _size_digests(slots, owners, numbered) * places["by_sizes"]
+    places["lowest"] += digests
+    places["highest"] += digests
     return places.compress(places["lane"] != NO_LANE)
+
+
+def _size_digests(slots: NDArray[Any], owners: Ints, calls_at: Ints) -> Ints:
+    """For each of these calls, a number that depends on its SIZES slots; 0 if it has none."""
+    digests = np.zeros(len(calls_at), np.int64)
+    at = np.flatnonzero(slots["kind"] == Kind.SIZES)
+    if not len(at) or not len(calls_at):
+        return digests
+    calls = owners[calls_at] << _REF_BITS | slots["call"][calls_at].astype(np.uint32)
+    wanted = owners[at] << _REF_BITS | slots["ref"][at]
+    order = calls.argsort()
+    rows = order.take(calls[order].searchsorted(wanted), mode="clip")
+    mixed = (slots["time_ns"][at] * _MIXER + slots["call"][at]) * _MIXER + slots["value"][at]
+    np.add.at(digests, rows, mixed * (calls[rows] == wanted))
+    return digests
 
 
 def _merged(places: Places) -> Places:

@@ -22,6 +22,9 @@ from colltrace.trace.segments import UNREADABLE, Forms, Listing, SegmentReader
 from colltrace.trace.sigterm import sigterm_frames
 from colltrace.trace.sources import StoredSource, unreadable
 
+# Of more processes, those that go on making calls are not probed: it costs more than reading.
+_ALWAYS_PROBED = 256
+
 
 @dataclass
 class _Files:
@@ -63,9 +66,15 @@ class FolderFeed:
 
     def news(self, cursors: Mapping[str, Cursor]) -> Iterator[News]:
         """What these processes have recorded since their cursors."""
+        is_large = len(cursors) > _ALWAYS_PROBED
         for key, cursor in cursors.items():
-            if key in self._files:
-                yield from _news_of(key, self._files[key], cursor)
+            files = self._files.get(key)
+            if files is None:
+                continue
+            if is_large and (news := _news_at_work(key, files, cursor)):
+                yield news
+            else:
+                yield from _news_of(key, files, cursor)
 
     def whole(self, key: str) -> StoredSource:
         """A process's files."""
@@ -149,16 +158,32 @@ def _vitals(files: _Files) -> Vitals:
     return Vitals(probe, sigterm_frames(files.claim), reaped)
 
 
+def _news_at_work(key: str, files: _Files, cursor: Cursor) -> News | None:
+    """The new slots of a process that has made calls in its newest segment; else None."""
+    if not cursor.offset or cursor.segment != next(reversed(files.segments)):
+        return None
+    news = _read(files, cursor, News(key, cursor.segment, b"", None, time.time_ns()))
+    if slots.has_call(news.slots) and not news.ends_segment:
+        return news
+    return None
+
+
 def _news_of(key: str, files: _Files, cursor: Cursor) -> Iterator[News]:
     """One process's new slots, a segment at a time."""
     # Asked first: a process that is gone before the read can have written nothing after it.
-    blank = News(key, cursor.segment, b"", _vitals(files), time.time_ns())
+    vitals = _vitals(files)
+    blank = News(key, cursor.segment, b"", vitals, time.time_ns())
     numbers = [number for number in files.segments if number >= cursor.segment]
     if not numbers:
         yield blank
     for number in numbers:
         start = cursor if number == cursor.segment else Cursor(number)
-        yield _read(files, start, blank._replace(segment=number))
+        news = _read(files, start, blank._replace(segment=number))
+        yield news
+        # The next segment may be there a moment before this one is closed; a further one not.
+        may_grow = not vitals.probe.is_gone and number + 2 not in files.segments
+        if may_grow and not news.ends_segment:
+            return
 
 
 def _read(files: _Files, cursor: Cursor, blank: News) -> News:

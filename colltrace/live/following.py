@@ -1,5 +1,6 @@
 """Following one run: a tail for each of its processes, and the comparison of their new calls."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,17 +11,19 @@ from colltrace.live.agreement import MAX_LEAD, Agreement
 from colltrace.live.news import Feed, Roster
 from colltrace.live.tail import Tail
 from colltrace.trace.attempts import earlier_attempts
-from colltrace.trace.folding import fold_sources
+from colltrace.trace.folding import Fold, T, chunked, fold_sources, merge_all
 from colltrace.trace.loading import NoTraceError
 from colltrace.trace.runs import Run, choose_run, find_runs, twin_of
 from colltrace.trace.sources import Source
 from colltrace.trace.trace import Trace
+from colltrace.trace.workers import fold_on_cores, worker_count
 
 # Each rank keeps its share of so many calls, within the two bounds.
 CALLS_IN_ALL_WINDOWS = 1 << 20
 MIN_WINDOW, MAX_WINDOW = 64, 8192
-MAX_HELD_BYTES = 1 << 29  # beyond this, calls are dropped although the checks have not seen them
+MAX_HELD_BYTES = 3 << 28  # beyond this, calls are dropped although the checks have not seen them
 _BATCH_BYTES = 1 << 23  # of new slots that are compared at once
+_RANKS_AT_ONCE = 4096
 _SILENT_AFTER_S = 3  # a host that is late for one look is not yet reported
 _SECOND = 1_000_000_000
 
@@ -92,8 +95,10 @@ class FollowedJob:
 
     def windows(self) -> Trace:
         """The run as its tails hold it now."""
-        sources = {rank: self._window(tail) for rank, tail in self.tails.items()}
-        return self._trace(sources)
+        trace = self._trace({rank: self._window(tail) for rank, tail in self.tails.items()})
+        if len(self.tails) > _RANKS_AT_ONCE:
+            trace.runner = _fold_in_parts
+        return trace
 
     def whole(self) -> Trace:
         """The run with whole logs, read on demand; of a silent host, with what is held."""
@@ -188,6 +193,14 @@ class _Batch:
         tails, chunks = self._tails, self._chunks
         self._tails, self._chunks, self._size = [], [], 0
         return self._agreement.compare(tails, chunks)
+
+
+def _fold_in_parts(fold: Fold[T], sources: Sequence[Source]) -> T:
+    """Fold windows on all cores, a part at a time, since workers are sent copies of them."""
+    if len(sources) <= _RANKS_AT_ONCE or worker_count() == 1:
+        return fold_sources(fold, sources)
+    parts = chunked(sources, math.ceil(len(sources) / _RANKS_AT_ONCE))
+    return merge_all(fold, (fold_on_cores(fold, part) for part in parts))
 
 
 def _choose(sources: Mapping[str, Source], wanted: str | None) -> _Choice:

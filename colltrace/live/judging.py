@@ -71,7 +71,7 @@ class RunJudge:
 
     def _without_own_gaps(self, report: Report) -> Report:
         """The report without the line about lost calls, if the monitor has seen them all."""
-        if any(tail.lacks_start for tail in self._job.tails.values()):
+        if any(tail.lacks_calls for tail in self._job.tails.values()):
             return report
         lines = [line for line in report.unchecked if not line.endswith(OLDER_CALLS_LOST)]
         return replace(report, unchecked=lines)

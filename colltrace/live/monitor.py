@@ -21,10 +21,11 @@ from colltrace.live.folder import FolderFeed
 from colltrace.live.following import FollowedJob
 from colltrace.live.hosts import Hosts, HostsFeed
 from colltrace.live.judging import RunJudge
-from colltrace.trace.loading import load
+from colltrace.trace.loading import load_followed
+from colltrace.trace.trace import Trace
 
 _MIN_PAUSE_S = 0.4  # ranks that make no calls write a heartbeat about this often
-_MAX_PAUSE_S = 2  # while following; a longer one would only delay the verdict
+_MAX_PAUSE_S = 1  # while following; a longer one would only delay the verdict
 _PAUSE_PER_WORK = 2  # the monitor may share its host with the job
 _STALL_NS = 1_500_000_000  # the shortest wait that the checks call a deadlock
 _CHEAP_S = 0.2  # checks that take no longer need no pause of their own
@@ -67,9 +68,12 @@ class Monitor:
         source: Path | Hosts,
         options: Options,
         run: str | None = None,
+        *,
         clock: Callable[[], float] = time.monotonic,
+        load: Callable[..., Trace] = load_followed,
     ) -> None:
         self._source, self._options, self._run, self._clock = source, options, run, clock
+        self._load = load  # opens a folder in which nothing runs
         self._feed = _feed_for(source)
         self._job = FollowedJob(self._feed, Path(str(source)), run)
         self._judge: tuple[int, RunJudge] | None = None  # with the generation that it is for
@@ -95,7 +99,7 @@ class Monitor:
     def read_whole(self) -> Snapshot:
         """Judge all of the folder's trace, as `analyze` does."""
         started_s = self._clock()
-        evidence = Evidence(load(str(self._source), run=self._run), self._options)
+        evidence = Evidence(self._load(str(self._source), run=self._run), self._options)
         report = judge(evidence)
         self.pause_s = max(_MIN_PAUSE_S, (self._clock() - started_s) * _PAUSE_PER_WORK)
         return Snapshot(evidence, report, evidence)

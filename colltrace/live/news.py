@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from colltrace.format.journal import SLOT_SIZE, TEXT_SIZE, Kind
 from colltrace.format.records import Frame, Process, Reaped
 from colltrace.trace.liveness import Probe
 from colltrace.trace.sources import Source
+
+_CLOSE = int(Kind.CLOSE)
 
 
 class Cursor(NamedTuple):
@@ -33,10 +36,15 @@ class News(NamedTuple):
     key: str  # the process's name among all that the feed has
     segment: int
     slots: bytes
-    vitals: Vitals
+    vitals: Vitals | None  # None: it is at work, and nobody asked
     read_wall_ns: int  # by the clock of the process's host
     sealed: bool = False  # the slots were made from Parquet, and are the segment's last
     problem: str = ""  # why the segment could not be read
+
+    @property
+    def ends_segment(self) -> bool:
+        """Whether nothing more can be read of the segment."""
+        return self.sealed or bool(self.problem) or _CLOSE in self.slots[TEXT_SIZE::SLOT_SIZE]
 
 
 @dataclass

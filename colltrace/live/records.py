@@ -23,6 +23,7 @@ class Comparison(NamedTuple):
     members: int
     token: int  # equal on partners that surely agree
     balance: int  # those of uneven shares add up to 0 if all pairs agree
+    by_sizes: bool  # the numbers in each call's SIZES slots must be equal too
 
 
 @lru_cache(maxsize=1 << 13)
@@ -44,6 +45,7 @@ class Records:
 
     def __init__(self) -> None:
         self.unreadable = 0
+        self.creations: set[int] = set()  # the refs of the signatures that create groups
         self._definitions: dict[tuple[type, int], bytes] = {}
         self._samples: list[bytes] = []
         self._newest_samples: dict[str, bytes] = {}  # by thread
@@ -56,6 +58,8 @@ class Records:
         except ValueError:
             self.unreadable += 1
             return None
+        if isinstance(record, Signature) and lane_of(record.op) is Lane.CREATION:
+            self.creations.add(record.ref)
         if isinstance(record, Group | Stack | Signature):
             self._definitions[type(record), record.ref] = _shared(line)
         elif isinstance(record, Sample):
@@ -89,8 +93,9 @@ class Records:
         if stack and signature.op != "barrier":
             site = _site(stack) ^ thread_code(signature)
         token = hash((aspect_codes(signature, group.inter), site))
-        members = len(group.ranks)
-        return Comparison((group.id, lane), members, token, balance(signature, group, rank) or 0)
+        members = sum(len(range(*part)) for part in group.members)
+        own_balance = 0 if signature.layout else balance(signature, group, rank)
+        return Comparison((group.id, lane), members, token, own_balance or 0, not signature.uneven)
 
     def drop_old_notes(self, keep: int) -> None:
         """Keep only the newest samples, at most `keep`, and the first and newest other notes."""
@@ -123,4 +128,4 @@ def _message_comparison(signature: Signature, group: Group, rank: int) -> Compar
     if signature.op != "send":
         ends = (signature.peer, rank)
     token = hash((signature.nbytes, signature.dtype, signature.tag))
-    return Comparison((group.id, Lane.SEND, *ends), 2, token, 0)
+    return Comparison((group.id, Lane.SEND, *ends), 2, token, 0, by_sizes=True)

@@ -1,5 +1,7 @@
 """A journal's slots as plain bytes, which cost little for the few that one look brings."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +11,10 @@ from colltrace.format.journal import CHECK_MODULUS, SLOT_SIZE, TEXT_SIZE, Kind
 from colltrace.format.segment import SLOT, Segment, read_slots
 from colltrace.live.news import Cursor
 
-_FIRST_READ_BYTES = 1 << 13  # seconds of a usual job; a journal has far more zeros ahead of it
+_FIRST_READ_BYTES = 1 << 14  # seconds of a usual job; a journal has far more zeros ahead of it
 _GROWTH = 16  # of each further read
+_SIZES = bytes([Kind.SIZES])
+_CALL = int(Kind.CALL)
 _WORDS = SLOT_SIZE // 2
 
 
@@ -19,8 +23,20 @@ def kinds_of(slots: bytes) -> bytes:
     return slots[TEXT_SIZE::SLOT_SIZE]
 
 
+def has_call(slots: bytes) -> bool:
+    """Whether a call is among these slots."""
+    return _CALL in kinds_of(slots)
+
+
 def read_written(path: Path, offset: int) -> bytes:
     """A growing journal's slots from an offset, up to the last that is whole."""
+    slots = _whole_slots(path, offset)
+    # Sizes are left until their call has come, since a cursor does not count them.
+    return slots[: len(kinds_of(slots).rstrip(_SIZES)) * SLOT_SIZE]
+
+
+def _whole_slots(path: Path, offset: int) -> bytes:
+    """A journal's slots from an offset, without a last one that is being written."""
     slots = _up_to_zeros(path, offset)
     if _are_whole(slots):
         return slots
@@ -35,12 +51,26 @@ def _up_to_zeros(path: Path, offset: int) -> bytes:
     """A journal's slots from an offset, without the empty ones that follow them."""
     limit = _FIRST_READ_BYTES
     while True:
-        data = read_slots(path, offset, limit)
+        data = _read(path, offset, limit)
         data = data[: len(data) - len(data) % SLOT_SIZE]
         size = len(kinds_of(data).rstrip(b"\0")) * SLOT_SIZE
         if size < limit:
             return data[:size]
         limit *= _GROWTH
+
+
+def _read(path: Path, offset: int, limit: int) -> bytes:
+    """`read_slots`, in three system calls where a plain file's header has been read before."""
+    if offset:
+        with suppress(OSError):
+            file = os.open(path, os.O_RDONLY)
+            try:
+                data = os.pread(file, limit, journal.HEADER.size + offset)
+            finally:
+                os.close(file)
+            if len(data) == limit:
+                return data
+    return read_slots(path, offset, limit)
 
 
 def _are_whole(slots: bytes) -> bool:
@@ -69,4 +99,17 @@ def after(segment: Segment, cursor: Cursor) -> bytes:
     rows = np.concatenate((events, calls))[np.lexsort((~is_call, ~is_step, written_ns))]
     words = rows.view("<u2").reshape(-1, _WORDS)
     rows["check"] = words.sum(axis=1, dtype=np.uint32) % CHECK_MODULUS + 1
-    return text + rows.tobytes()
+    return text + _sizes_after(segment, cursor.calls) + rows.tobytes()
+
+
+def _sizes_after(segment: Segment, first: int) -> bytes:
+    """The SIZES slots of a segment's calls from this row on."""
+    if segment.sizes is None:
+        return b""
+    counts, numbers = segment.sizes
+    ends = counts.cumsum(dtype=np.int64).tolist()
+    slots = []
+    for row in (np.flatnonzero(counts[first:]) + first).tolist():
+        own = numbers[ends[row] - int(counts[row]) : ends[row]].tolist()
+        slots.append(journal.sizes(int(segment.calls.call[row]), own))
+    return b"".join(slots)

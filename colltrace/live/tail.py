@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colltrace.format.journal import SLOT_SIZE, TEXT_SIZE, Kind, Release
-from colltrace.format.ops import Lane, lane_of
+from colltrace.format.ops import lane_of
 from colltrace.format.records import End, Group, Process, Sample, Signature, Stack
 from colltrace.format.segment import SLOT, decode
+from colltrace.format.sharing import share_signatures
 from colltrace.live import trimming
 from colltrace.live.agreement import Agreement, Row
 from colltrace.live.news import Cursor, News, Vitals
@@ -23,7 +24,9 @@ _USUAL_RECORDS = (Process, Group, Stack, Signature, Sample)
 _PROGRESS = (int(Kind.CALL), int(Kind.DONE), int(Kind.STEP))
 _CALL, _FAILED, _RELEASE = int(Kind.CALL), int(Kind.FAILED), int(Kind.RELEASE)
 _HEARTBEAT = (int(Kind.HEARTBEAT),)
-_CLOSE, _TEXT = int(Kind.CLOSE), int(Kind.TEXT)
+_CLOSE, _SIZES, _TEXT = int(Kind.CLOSE), int(Kind.SIZES), int(Kind.TEXT)
+MIN_GROWTH_BYTES = 1 << 15  # between trimmings, each of which costs as much as reading that
+_TURNS = 16
 _TIME_BYTES = 8
 _SLOTS_PER_CALL = 2  # at the least: the call, and its completion
 
@@ -43,8 +46,8 @@ class Window:
 
     def read(self) -> RankLog:
         """The log of the calls that are kept."""
-        segment = decode(b"".join(self.chunks))
-        log = assemble(self.process, [replace(segment, lines=self.lines, truncated=False)])
+        segment = replace(decode(b"".join(self.chunks)), lines=self.lines, truncated=False)
+        log = assemble(self.process, [share_signatures(segment)])
         log.problems += self.problems
         if not has_ended_well(log):
             add_sigterm(log, self.vitals.sigterm)
@@ -70,7 +73,7 @@ class Window:
 class Tail:
     """One process's newest calls, its older ones that still matter, and where to read on.
 
-    With a `window` of 128, a rank that has made a million calls is 128 to 400 of them, some 20 kB.
+    With a `window` of 64, a rank that has made a million calls is 64 to 600 of them, some 20 kB.
     """
 
     def __init__(self, process: Process, agreement: Agreement) -> None:
@@ -78,9 +81,10 @@ class Tail:
         self.cursor = Cursor()
         self.calls = 0  # all that it has made
         self.dropped_calls = 0
-        self.lacks_start = False  # its oldest segments were gone before they could be read
+        self.lacks_calls = False  # some segment was gone, or unreadable, before its end was read
         self.size = 0  # of the slots that are kept, in bytes
         self.vitals = UNREACHED
+        self._restated: Process | None = None  # its newest record of itself, if that differs
         self._agreement = agreement
         self._records = Records()
         self._rows: dict[int, Row] = {}
@@ -98,17 +102,18 @@ class Tail:
 
     def advance(self, news: News) -> bool:
         """Take in new slots. True if they show anything but calls that go their usual way."""
-        is_unusual = news.vitals != self.vitals or news.problem != self._problem
+        vitals = news.vitals or self.vitals
+        is_unusual = vitals != self.vitals or news.problem != self._problem
         if news.segment != self.cursor.segment:
-            self.lacks_start |= not self.cursor.offset
+            self.lacks_calls = True
             self._begin(news.segment)
-        self.vitals, self._read_wall_ns = news.vitals, news.read_wall_ns
+        self.vitals, self._read_wall_ns = vitals, news.read_wall_ns
         self._problem = news.problem
         if news.sealed:
             self._text = b""
         if news.slots:
             is_unusual |= self._take(news.slots)
-        if news.sealed:
+        if news.ends_segment and not news.problem:
             self._begin(news.segment + 1)
         return is_unusual
 
@@ -128,13 +133,14 @@ class Tail:
         return self._rows[ref]
 
     def is_due_for_trimming(self, window: int) -> bool:
-        """Whether it has grown enough. Ranks differ in that, so that no look trims them all."""
-        share = 1 + (self.process.rank or 0) % 16 / 16
-        least = window * _SLOTS_PER_CALL * SLOT_SIZE
-        return self.size > max(self._trimmed_size, least) * (1 + share / 2)
+        """Whether it has grown enough. Ranks take turns, so that no look trims them all."""
+        growth = max(window * _SLOTS_PER_CALL * SLOT_SIZE, MIN_GROWTH_BYTES)
+        if not self._trimmed_size:
+            growth = growth * ((self.process.rank or 0) % _TURNS + 1) // _TURNS
+        return self.size > self._trimmed_size + growth
 
     def trim(self, window: int) -> None:
-        """Drop the calls that are older than the newest `window`, unless they still matter."""
+        """Drop the calls before the newest `window`, unless they still matter."""
         slots = np.frombuffer(b"".join(self._chunks), SLOT)
         self._longest_pause_ns = self._pause_ns(slots)
         lanes: dict[object, int] = {}
@@ -161,7 +167,9 @@ class Tail:
         if self._records.unreadable:
             problems.append("some lines are damaged and were skipped")
         held = tuple(self._chunks), self._records.lines(), self.vitals, self._read_wall_ns
-        return Window(self.process, *held, self._closed, tuple(problems), unheard_ns)
+        return Window(
+            self._restated or self.process, *held, self._closed, tuple(problems), unheard_ns
+        )
 
     def _begin(self, segment: int) -> None:
         """Move on to a segment, which defines again all that it refers to."""
@@ -174,9 +182,10 @@ class Tail:
             self._drop_unused_definitions()
         kinds = kinds_of(slots)
         calls, texts = kinds.count(_CALL), kinds.count(_TEXT)
+        events = len(kinds) - calls - texts - kinds.count(_SIZES)
         lines = self._whole_lines(slots) if texts else []
         segment, offset, *counts = self.cursor
-        counts = [counts[0] + calls, counts[1] + len(kinds) - calls - texts, counts[2] + len(lines)]
+        counts = [counts[0] + calls, counts[1] + events, counts[2] + len(lines)]
         self.cursor = Cursor(segment, offset + len(slots), *counts)
         self.calls += calls
         self._closed = _CLOSE in kinds
@@ -186,13 +195,20 @@ class Tail:
         if _RELEASE in kinds:
             is_unusual |= self._drops_first_handle(slots)
         for line in lines:
-            is_unusual |= not isinstance(self._records.add(line), _USUAL_RECORDS)
+            is_unusual |= self._take_line(line)
         if texts:
             rows = np.frombuffer(slots, SLOT)
             slots = rows.compress(rows["kind"] != _TEXT).tobytes()
         self._chunks.append(slots)
         self.size += len(slots)
         return is_unusual
+
+    def _take_line(self, line: bytes) -> bool:
+        """Keep one record. True if it is of an unusual type."""
+        record = self._records.add(line)
+        if isinstance(record, Process) and record.rank == self.process.rank:
+            self._restated = None if record == self.process else record
+        return not isinstance(record, _USUAL_RECORDS)
 
     def _whole_lines(self, slots: bytes) -> list[bytes]:
         """The lines that end in these slots."""
@@ -228,10 +244,8 @@ class Tail:
     def _pause_ns(self, slots: trimming.Slots) -> int:
         """The longest time between two calls so far. Start-up says nothing of a job's habits."""
         is_usual = (slots["kind"] == _CALL) & (slots["call"] >= self._gapless_from)
-        for ref in set(slots["ref"][is_usual].tolist()):
-            signature = self._records.signature(ref)
-            if signature is None or lane_of(signature.op) is Lane.CREATION:
-                is_usual &= slots["ref"] != ref
+        for ref in self._records.creations:
+            is_usual &= slots["ref"] != ref
         return int(np.diff(slots["time_ns"][is_usual]).max(initial=self._longest_pause_ns))
 
 

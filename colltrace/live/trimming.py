@@ -22,11 +22,16 @@ def _any_of(*kinds: Kind) -> Mask:
 
 _OF_A_CALL = _any_of(
     *(Kind.CALL, Kind.WAIT, Kind.DONE, Kind.FAILED, Kind.POLL),
-    *(Kind.RELEASE, Kind.REQUEST, Kind.DEVICE_START, Kind.PENDING),
+    *(Kind.RELEASE, Kind.REQUEST, Kind.DEVICE_START, Kind.PENDING, Kind.SIZES),
 )
 # These go on coming while a process makes no call.
 _REPEATING = _any_of(Kind.HEARTBEAT, Kind.PENDING, Kind.POLL, Kind.MEMORY, Kind.PAUSE)
 _MARKS = _any_of(Kind.STEP, Kind.FORWARD, Kind.BACKWARD)
+_CALL, _FAILED, _STEP = int(Kind.CALL), int(Kind.FAILED), int(Kind.STEP)
+_SIZES = int(Kind.SIZES)
+_ENDS = np.zeros(1 << 16, bool)  # by a slot's kind and detail, as the two bytes of one number
+_ENDS[[Kind.DONE << 8 | how for how in Done if how != Done.ENQUEUED]] = True
+_ENDS[[Kind.RELEASE << 8 | how for how in Release if how != Release.HANDED_OVER]] = True
 
 
 class CallKind(NamedTuple):
@@ -40,27 +45,67 @@ class CallKind(NamedTuple):
 def needed(slots: Slots, window: int, kind_of: Callable[[int], CallKind]) -> Mask:
     """Which slots stay: those since the newest `window` calls, and older calls that matter.
 
-    An older call matters if it is open, if a partner has yet to make it, or if it is one of its
-    lane's last. Its events and the step around it stay with it.
+    An older call matters if it is open or has failed, if a partner has yet to make it, or if it is
+    one of its lane's last. Its events and the step around it stay with it.
     """
-    kinds = slots["kind"]
-    at = np.flatnonzero(kinds == Kind.CALL)
+    kinds = slots["kind"].astype(np.intp)
+    at = (kinds == _CALL).nonzero()[0]
     keep = np.ones(len(slots), bool)
     if len(at) > window:
-        matters = _matter(slots, at, window, kind_of)
-        keep[: at[-window]] = False
-        concerns = _OF_A_CALL[kinds]
-        keep[concerns] = np.isin(slots["call"][concerns], slots["call"][at[matters]])
-        keep[_steps_around(kinds, at[:-window][matters[:-window]])] = True
+        owners = _owners(slots, kinds, at)
+        matters = _matter(slots, at, kind_of, _have_ended(slots, kinds, owners, len(at)))
+        matters[owners[kinds == _FAILED][:_MAX_OPEN_CALLS]] = True
+        matters[-window - 1 : -1] = True
+        matters[-1] = False
+        keep = matters[owners]
+        start = at[-window]
+        keep[start:] |= ~_OF_A_CALL[kinds[start:]]
+        keep[_steps_around(kinds, at[:-window][matters[: -window - 1]])] = True
     for repeating in (_REPEATING, _MARKS):
         keep[_surplus(repeating[kinds], at, window)] = False
-    keep[kinds == Kind.TEXT] = False
     return keep
+
+
+def _owners(slots: Slots, kinds: Ints, at: Ints) -> Ints:
+    """For each slot, which of the calls at these positions it concerns; their number for none."""
+    indices = np.where(kinds == _SIZES, slots["ref"], slots["call"].astype(np.uint32))
+    order = indices[at].argsort(kind="stable")  # threads may write calls out of order
+    rising = indices[at[order]]
+    found = rising.searchsorted(indices)
+    is_known = (rising.take(found, mode="clip") == indices) & _OF_A_CALL[kinds]
+    return np.where(is_known, order.take(found, mode="clip"), len(at))
+
+
+def _have_ended(slots: Slots, kinds: Ints, owners: Ints, count: int) -> Mask:
+    """Which of so many calls have a completion, or were given up."""
+    has_ended = np.zeros(count + 1, bool)
+    has_ended[owners[_ENDS[kinds << 8 | slots["detail"]]]] = True
+    return has_ended[:-1]
+
+
+def _matter(slots: Slots, at: Ints, kind_of: Callable[[int], CallKind], has_ended: Mask) -> Mask:
+    """Which calls are open, or among the last of their lanes. One spare row follows them."""
+    refs, seq = slots["ref"][at], slots["value"][at] - 1
+    distinct = sorted(set(refs.tolist()))
+    table = np.array(list(map(kind_of, distinct)))
+    lanes, oldest_open, queued = table.T.take(np.searchsorted(distinct, refs), axis=1)
+    newest = np.full(len(distinct), -1)
+    np.maximum.at(newest, lanes, seq)
+    newest = newest[lanes]
+    behind = np.maximum(np.minimum(newest, oldest_open) - _CALLS_PER_LANE, newest - _MAX_OPEN_CALLS)
+    matters = np.zeros(len(at) + 1, bool)
+    matters[:-1] = seq > np.maximum(behind, -1)
+    if table[:, -1].any():  # on a device, a completion ends the lane's earlier calls too
+        bounds, last_ended = has_ended & (queued != 0), np.full(len(distinct), -1)
+        np.maximum.at(last_ended, lanes[bounds], at[bounds])
+        has_ended = has_ended | ((queued != 0) & (at < last_ended[lanes]))
+    matters[(~has_ended).nonzero()[0][-_MAX_OPEN_CALLS:]] = True
+    return matters
 
 
 def _surplus(is_repeat: Mask, calls_at: Ints, window: int) -> Ints:
     """Where the repeats lie that have more than `window` others between them and the next call."""
-    at = np.flatnonzero(is_repeat)
+    at = is_repeat.nonzero()[0]
     if len(at) <= window:
         return at[:0]
     gap = np.searchsorted(calls_at, at)
@@ -68,41 +113,12 @@ def _surplus(is_repeat: Mask, calls_at: Ints, window: int) -> Ints:
     return in_long_gap
 
 
-def _matter(slots: Slots, at: Ints, window: int, kind_of: Callable[[int], CallKind]) -> Mask:
-    """Which of the calls at these positions stay."""
-    refs, which = np.unique(slots["ref"][at], return_inverse=True)
-    lanes, oldest_open, queued = np.array(list(map(kind_of, refs.tolist())))[which].T
-    seq = slots["value"][at] - 1
-    newest = np.full(lanes.max() + 1, -1)
-    np.maximum.at(newest, lanes, seq)
-    behind = np.minimum(newest[lanes] - _CALLS_PER_LANE, oldest_open - _CALLS_PER_LANE)
-    matters: Mask = (seq >= 0) & (seq > np.maximum(behind, newest[lanes] - _MAX_OPEN_CALLS))
-    matters[np.flatnonzero(_open(slots, at, lanes, queued != 0))[-_MAX_OPEN_CALLS:]] = True
-    failures = slots["call"][slots["kind"] == Kind.FAILED]
-    if len(failures):
-        matters |= np.isin(slots["call"][at], failures[:_MAX_OPEN_CALLS])
-    matters[-window:] = True
-    return matters
-
-
-def _open(slots: Slots, at: Ints, lanes: Ints, queued: Mask) -> Mask:
-    """Which calls have not ended. On a device, a completion ends the lane's earlier calls too."""
-    kinds, details = slots["kind"], slots["detail"]
-    ends = (kinds == Kind.DONE) & (details != Done.ENQUEUED)
-    ends |= (kinds == Kind.RELEASE) & (details != Release.HANDED_OVER)
-    has_ended = np.isin(slots["call"][at], slots["call"][ends])
-    if queued.any():
-        last_ended = np.full(lanes.max() + 1, -1)
-        np.maximum.at(last_ended, lanes[has_ended & queued], at[has_ended & queued])
-        has_ended |= queued & (at < last_ended[lanes])
-    return ~has_ended
-
-
-def _steps_around(kinds: NDArray[np.uint8], positions: Ints) -> Ints:
+def _steps_around(kinds: Ints, positions: Ints) -> Ints:
     """Where the STEP slots lie that number the calls at these positions, and the newest one."""
-    steps = np.flatnonzero(kinds == Kind.STEP)
+    steps: Ints = (kinds == _STEP).nonzero()[0]
     if not len(steps):
         return steps
-    following = np.searchsorted(steps, positions)
+    following = steps.searchsorted(positions)
     around = np.concatenate((following - 1, following, [len(steps)]))
-    return steps.take(around.clip(0, len(steps) - 1))
+    found: Ints = steps.take(around, mode="clip")
+    return found

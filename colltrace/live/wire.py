@@ -102,9 +102,11 @@ def from_batch(batch: Any) -> Iterator[Row]:
 
 def news_row(news: News) -> Row:
     """News as it is sent."""
-    probe, sigterm, reaped = news.vitals
     head = news._asdict()
     del head["slots"]
+    if news.vitals is None:
+        return head, news.slots
+    probe, sigterm, reaped = news.vitals
     head["vitals"] = {
         "probe": [probe.lock.name, probe.is_gone, probe.lock_reaches_all_hosts],
         "sigterm": None if sigterm is None else record_text(Stack(0, sigterm)),
@@ -117,6 +119,8 @@ def row_news(row: Row) -> News:
     """The news in a row."""
     head, slots = row
     sent = head["vitals"]
+    if sent is None:
+        return News(**head, slots=slots)
     lock, *flags = sent["probe"]
     vitals = Vitals(Probe(LockState[lock], *flags))
     if sent["sigterm"]:

@@ -11,7 +11,7 @@ from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.catalog import MAX_DEPTH, find_segments, missing_folders, read_catalog
 from colltrace.trace.importers.registry import FOLLOWED, IMPORTERS, Importer, import_path
 from colltrace.trace.runs import choose_run, find_runs, twin_of
-from colltrace.trace.segments import FollowingReader, Listing, SegmentReader
+from colltrace.trace.segments import Listing, SegmentReader
 from colltrace.trace.sources import Source
 from colltrace.trace.trace import Trace
 from colltrace.trace.unpacking import UnpackedTrace
@@ -41,19 +41,10 @@ def load(path: str | os.PathLike[str], *, run: str | None = None) -> Trace:
     return _open(root, find_segments(root), run, SegmentReader(), IMPORTERS)
 
 
-class Follower:
-    """Opens a growing trace again and again, reading only what is new."""
-
-    def __init__(self, path: str | os.PathLike[str], run: str | None = None) -> None:
-        self._path, self._run = Path(path), run
-        self._reader = FollowingReader()
-
-    def load(self) -> Trace:
-        """The trace as it is now."""
-        root = _root(self._path)
-        segments = find_segments(root)
-        self._reader.keep_only(set(segments))
-        return _open(root, segments, self._run, self._reader, FOLLOWED)
+def load_followed(path: str | os.PathLike[str], *, run: str | None = None) -> Trace:
+    """As `load`, for a job that may only be starting: an old log there is not taken for it."""
+    root = _root(Path(path))
+    return _open(root, find_segments(root), run, SegmentReader(), FOLLOWED)
 
 
 def _root(path: Path) -> Path:

@@ -3,11 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from colltrace.errors import DamagedFileError
 from colltrace.format import packs, parquet
-from colltrace.format.journal import SLOT_SIZE
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.records import Process
 from colltrace.format.segment import Segment, decode, is_same_process, last_process, read_slots
@@ -15,7 +12,6 @@ from colltrace.format.segment import Segment, decode, is_same_process, last_proc
 UNREADABLE = (DamagedFileError, OSError)
 
 _HEAD_BYTES = 1 << 16  # of a journal; the process record comes first
-_FOLLOW_BYTES = 1 << 28  # how much a FollowingReader remembers
 
 
 class Forms(NamedTuple):
@@ -76,15 +72,11 @@ class SegmentReader:
 
     def _read_journal(self, paths: SegmentPaths) -> Segment:
         """The segment in a journal that may be growing."""
-        segment = decode(self._slots(paths))
+        segment = decode(read_slots(paths.journal))
         # A writer that overtakes the reader leaves what looks like a hole.
         if segment.damaged_slots or segment.truncated:
             return decode(read_slots(paths.journal))
         return segment
-
-    def _slots(self, paths: SegmentPaths) -> bytes:
-        """All of a journal after its header."""
-        return read_slots(paths.journal)
 
     def _read_sealed(self, paths: SegmentPaths) -> Segment:
         """The segment in the Parquet files."""
@@ -94,68 +86,6 @@ class SegmentReader:
         if pack is None or not pack.holds(paths):
             pack = self._pack = packs.Pack(paths)
         return pack.segment(paths.member)
-
-
-class FollowingReader(SegmentReader):
-    """Reads only what is new since its last read, as far as its memory reaches."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._settled: dict[SegmentPaths, bytes] = {}  # slots that can no longer change
-        self._sealed: dict[SegmentPaths, Segment] = {}
-        self._sizes: dict[SegmentPaths, int] = {}
-        self._room = _FOLLOW_BYTES
-
-    def keep_only(self, present: set[SegmentPaths]) -> None:
-        """Forget the segments that have been dropped."""
-        for paths in self._sizes.keys() - present:
-            self._forget(paths)
-
-    def _slots(self, paths: SegmentPaths) -> bytes:
-        """The slots that were read before, and those that follow them in the file."""
-        settled = self._settled.get(paths, b"")
-        data = settled + read_slots(paths.journal, len(settled))
-        size = _settled_bytes(data)
-        if self._reserve(paths, size):
-            self._settled[paths] = data[:size]
-        return data
-
-    def _read_sealed(self, paths: SegmentPaths) -> Segment:
-        """The segment in the Parquet files, which are read once if they are final."""
-        if paths in self._sealed:
-            return self._sealed[paths]
-        segment = super()._read_sealed(paths)
-        if segment.truncated or not segment.closed:
-            return segment
-        size = sum(column.nbytes for column in (*segment.calls, *segment.events))
-        if self._reserve(paths, size):
-            self._sealed[paths] = segment
-        return segment
-
-    def _reserve(self, paths: SegmentPaths, size: int) -> bool:
-        """Make room for a segment in place of what was kept of it. False if there is none."""
-        self._forget(paths)
-        if size > self._room:
-            return False
-        self._sizes[paths] = size
-        self._room -= size
-        return True
-
-    def _forget(self, paths: SegmentPaths) -> None:
-        """Drop what is kept of a segment."""
-        self._room += self._sizes.pop(paths, 0)
-        self._settled.pop(paths, None)
-        self._sealed.pop(paths, None)
-
-
-def _settled_bytes(data: bytes) -> int:
-    """How much of these slots is written for good."""
-    words_per_slot = SLOT_SIZE // 2
-    words = np.frombuffer(data, "<u2", len(data) // SLOT_SIZE * words_per_slot)
-    checks = words[words_per_slot - 1 :: words_per_slot]
-    first_empty = int(np.argmin(np.append(checks, 0)))
-    # The slot before it may have been read in mid-write.
-    return max(0, first_empty - 1) * SLOT_SIZE
 
 
 def read_processes(paths: SegmentPaths, forms: Forms) -> list[Process]:

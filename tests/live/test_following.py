@@ -11,7 +11,7 @@ from colltrace.format import journal
 from colltrace.format.journal import Kind
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.seal import seal_segment
-from colltrace.live import following, judging, monitor
+from colltrace.live import folder, following, judging, monitor, tail
 from colltrace.live.monitor import Monitor
 from support import programs as p
 from support.growing import GrowingTrace
@@ -25,6 +25,8 @@ def _small_windows_and_no_routine(monkeypatch):
     """The checks then run only when the tails call for them."""
     monkeypatch.setattr(following, "MIN_WINDOW", WINDOW)
     monkeypatch.setattr(following, "MAX_WINDOW", WINDOW)
+    monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
+    monkeypatch.setattr(folder, "_ALWAYS_PROBED", 4)
     monkeypatch.setattr(monitor, "MAX_ROUTINE_S", 0)
 
 
@@ -96,7 +98,7 @@ def test_a_healthy_job_is_judged_once_and_takes_no_more_memory_with_age(tmp_path
     for _ in range(100):
         trace.grow(10 * p.MS)
         report = watcher.snapshot().report
-        sizes.append(sum(tail.size for tail in watcher._job.tails.values()))
+        sizes.append(sum(one.size for one in watcher._job.tails.values()))
     assert (report.status, len(judged)) == ("ok", 1)
     assert report.calls > 3900
     assert max(sizes[50:]) <= 1.2 * max(sizes[:20])
@@ -126,7 +128,7 @@ def test_a_monitor_that_starts_late_finds_an_old_fault_and_keeps_it(tmp_path, mo
 @pytest.mark.parametrize("seed", range(3))
 def test_segments_that_are_sealed_between_two_looks_lose_and_repeat_nothing(tmp_path, seed):
     chance = random.Random(seed)
-    trace = GrowingTrace(tmp_path, played("another size", chance))
+    trace = GrowingTrace(tmp_path, played("another size", chance), shares_sizes=bool(seed))
     watcher = Monitor(tmp_path, Options(**OPTIONS), clock=lambda: 0)
     while trace.grow(chance.randint(1, 12) * p.MS):
         if chance.random() < 0.3:
@@ -134,6 +136,17 @@ def test_segments_that_are_sealed_between_two_looks_lose_and_repeat_nothing(tmp_
         else:
             watcher.snapshot()
     assert verdict(watcher.snapshot().report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
+
+
+def test_calls_that_share_a_signature_are_compared_by_their_own_sizes(tmp_path):
+    programs = [[p.all_reduce(10, 8 + call, mode="managed") for call in range(200)] for _ in "abc"]
+    programs[1][90] = p.all_reduce(10, 7, mode="managed")
+    paced = [[op for call in calls for op in (call, p.barrier())] for calls in programs]
+    builders = p.play([[*ops, p.stuck(40)] for ops in paced], ending=0.1)
+    report = follow(GrowingTrace(tmp_path, builders, shares_sizes=True), random.Random(0)).report
+    finding = p.only_alarm(report)
+    assert (finding.kind, finding.culprits, finding.seq) == ("argument_mismatch", (1,), 180)
+    assert "float32[7]" in finding.sides[-1].what
 
 
 def test_a_slot_is_not_taken_until_it_is_whole(tmp_path):

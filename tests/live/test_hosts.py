@@ -9,7 +9,7 @@ import colltrace
 from colltrace.analyzers.options import Options
 from colltrace.dashboard.traces import RunKey, TraceCache
 from colltrace.errors import ColltraceError
-from colltrace.live import following
+from colltrace.live import following, tail
 from colltrace.live.copying import write_rows
 from colltrace.live.hosts import Hosts, HostsFeed, WrongTokenError, gather
 from colltrace.live.monitor import Monitor
@@ -79,6 +79,7 @@ def test_the_dashboard_reads_the_hosts(cluster):
 
 def test_whole_logs_are_fetched_on_demand(cluster, monkeypatch):
     monkeypatch.setattr(following, "MAX_WINDOW", 4)
+    monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
     trace, monitor = cluster.play([[*LOOP, p.stuck(30)]] * 3), Monitor(cluster.hosts, Options())
     while trace.grow(10 * p.MS):
         monitor.snapshot()

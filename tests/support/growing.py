@@ -5,27 +5,32 @@ from dataclasses import replace
 
 from colltrace.format import journal
 from colltrace.format.journal import Kind
+from colltrace.format.layouts import split_sizes
 from colltrace.format.lines import from_line, to_line
 from colltrace.format.paths import SegmentPaths
-from colltrace.format.records import Process
+from colltrace.format.records import Process, Signature
 
 _HOUR_NS = 3600 * 10**9
 
 
 class _Writer:
-    def __init__(self, folder, builder, slowed, fields):
+    def __init__(self, folder, builder, slowed, fields, shares_sizes):
         # Dated ahead, so that no rank counts as silent however slow the test is.
         process = replace(builder.process, started_wall_ns=time.time_ns() + _HOUR_NS, **fields)
         segment = builder.source().segment
         self.paths = SegmentPaths(folder, process.name, 0)
         self.head, self.due = journal.header() + journal.text(to_line(process)), []
+        sizes = {}
         for record in map(from_line, segment.lines):
+            if shares_sizes and isinstance(record, Signature) and record.op == "all_reduce":
+                record, sizes[record.ref] = split_sizes(record)[0], split_sizes(record)[1]
             if hasattr(record, "time_ns"):
                 record = replace(record, time_ns=record.time_ns * slowed)
                 self.due.append((record.time_ns, journal.text(to_line(record))))
             elif not isinstance(record, Process):
                 self.head += journal.text(to_line(record))
         for call, ref, seq, _, at in zip(*(c.tolist() for c in segment.calls[:5]), strict=True):
+            self.due.append((at * slowed, journal.sizes(call, sizes.get(ref, ()))))
             self.due.append(
                 (at * slowed, journal.event(Kind.CALL, at * slowed, call, seq + 1, ref))
             )
@@ -46,11 +51,11 @@ class _Writer:
 class GrowingTrace:
     """The builders of `programs.play` in a folder. `hosts` gives each rank a subfolder."""
 
-    def __init__(self, folder, builders, *, slowed=1, hosts=None):
+    def __init__(self, folder, builders, *, slowed=1, hosts=None, shares_sizes=False):
         self.folder, self._now_ns, self._writers = folder, 0, []
         for rank, builder in enumerate(builders):
             own, fields = (folder / hosts[rank], {"host": hosts[rank]}) if hosts else (folder, {})
-            self._writers.append(_Writer(own, builder, slowed, fields))
+            self._writers.append(_Writer(own, builder, slowed, fields, shares_sizes))
 
     def grow(self, span_ns):
         """Write the next span of time in which anything happens. False if nothing was left."""

@@ -25,8 +25,9 @@ from colltrace.format.lines import to_line
 from colltrace.format.paths import SegmentPaths, claim_path
 from colltrace.format.records import End, Process, Signature
 from colltrace.format.seal import seal_segment
+from colltrace.live.folder import FolderFeed
+from colltrace.live.following import FollowedJob
 from colltrace.record.environment import clock_id
-from colltrace.trace.loading import Follower
 from colltrace.trace.sealing import seal_folder
 from support.hosts import break_locks
 
@@ -100,7 +101,7 @@ class World:
         self.random = random.Random(seed)
         self.source, self.copy = root / "trace", root / "copy"
         self.writer = Writer(self.source, is_local=seed % 2)
-        self.follower = Follower(self.source)
+        self.follower = FollowedJob(FolderFeed(self.source), self.source, None)
         self.nesting, self.quiet, self.may_kill = 0, True, False
         self.actions = {
             self.write: 6,
@@ -173,9 +174,11 @@ class World:
     def read(self):
         written = self.writer.calls
         with self.mode(quiet=self.random.random() < 0.5):
-            log = self.follower.load().log(0)
-        assert log.complete
-        assert len(log) >= written
+            self.follower.look()
+            logs = colltrace.load(self.source).log(0), self.follower.windows().log(0)
+        for log in logs:
+            assert log.complete
+            assert len(log) >= written
 
     def rsync(self, *, disturbed):
         """As `rsync -a` copies: the list comes first, and nothing is deleted."""

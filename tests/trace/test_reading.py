@@ -8,9 +8,6 @@ import pytest
 import colltrace
 from colltrace.format.journal import Kind
 from colltrace.format.lines import to_line
-from colltrace.format.segment import read_slots
-from colltrace.trace import segments
-from colltrace.trace.loading import Follower
 from colltrace.trace.sealing import seal_folder
 from colltrace.trace.writer import store
 from support import programs as p
@@ -135,23 +132,6 @@ def test_ranks_cut_at_different_points_give_no_finding():
     report = colltrace.analyze(p.trace_of(builders))
     assert report.alarms == []
     assert report.unchecked == ["older calls were dropped or lost, so only the newest are compared"]
-
-
-def test_following_reads_only_what_is_new(tmp_path, monkeypatch):
-    sizes = []
-    monkeypatch.setattr(
-        segments,
-        "read_slots",
-        lambda *a, **k: sizes.append(len(data := read_slots(*a, **k))) or data,
-    )
-    builder, follower = p.builder_for(0, 1), Follower(tmp_path)
-    signature = builder.signature("barrier", group=builder.group("default", [0]))
-    for total in (1000, 2000):
-        for number in range(total - 1000, total):
-            builder.call(signature, number)
-        write_journals(tmp_path, [builder])
-        assert len(follower.load().log(0)) == total
-    assert sizes[-1] < 1010 * 32
 
 
 def test_calls_that_the_writer_leaves_unfinished_can_deadlock(tmp_path):

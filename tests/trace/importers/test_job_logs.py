@@ -12,7 +12,7 @@ import pytest
 
 import colltrace
 from colltrace.trace.importers import job_logs
-from colltrace.trace.loading import Follower, NoTraceError
+from colltrace.trace.loading import NoTraceError, load_followed
 from support.cli import SAMPLES
 from support.dumps import NcclJob
 
@@ -270,7 +270,7 @@ def test_a_log_beside_a_trace_or_dumps_changes_nothing(tmp_path):
 def test_an_old_log_is_not_taken_for_the_job_that_is_followed(tmp_path):
     (tmp_path / "job.log").write_text(STUCK)
     with pytest.raises(NoTraceError):
-        Follower(tmp_path).load()
+        load_followed(tmp_path)
 
 
 def test_a_line_of_any_length_is_passed_over(tmp_path):
