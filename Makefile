@@ -5,7 +5,7 @@ READY := .venv/.ready
 INSTALLED_FROM := pyproject.toml constraints.txt colltrace.pth hatch_build.py \
 	$(wildcard colltrace/record/mpi/src/*)
 
-.PHONY: help setup demo test test-gpu test-frameworks test-slurm unit lint format bench samples browser
+.PHONY: help setup demo test test-gpu test-hosts test-frameworks test-slurm unit lint format bench samples browser
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -29,6 +29,9 @@ unit: setup  ## Run the tests that launch nothing
 
 test-gpu:  ## Run NCCL jobs on a GPU, or on a stand-in for one; installs a CUDA build of torch
 	tests/gpu/run
+
+test-hosts: setup  ## Run a torchrun job on four hosts in network namespaces; needs iproute2
+	unshare --map-root-user --net $(BIN)/pytest -s tests/hosts/check_hosts.py
 
 test-frameworks:  ## Run real Lightning, Accelerate and Transformers jobs; installs them
 	tests/frameworks/run
