@@ -15,6 +15,7 @@ BENCHMARKS = [
     "analysis_shapes",
     "profile_memory",
     "time_to_verdict",
+    "live_monitor",
     "dashboard_views",
 ]
 
