@@ -95,6 +95,7 @@ def with_headroom(action: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     else:
         # The limit is shared by all threads, so each adds and subtracts its own part.
         with _limit_lock:
+            sys.setrecursionlimit(sys.getrecursionlimit())  # raises where it could not be put back
             sys.setrecursionlimit(sys.getrecursionlimit() + _HEADROOM)
         try:
             return action(*args, **kwargs)
