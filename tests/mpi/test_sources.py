@@ -43,6 +43,7 @@ def constants(tmp_path_factory):
     """The value that the compiler gives to each constant of layout.h."""
     code = re.sub(r"/\*.*?\*/|#define.*?\n", "", (SOURCES / "layout.h").read_text(), flags=re.S)
     names = [*re.findall(r"\b[A-Z][A-Z_]+\b", code), "sizeof(Slot)", "sizeof(Header)"]
+    names.append("CHECK_MODULUS")  # of slot.h
     prints = "".join(f'printf("{name} %ld\\n", (long){name});' for name in set(names))
     main = f'int main(void) {{ {prints} printf("%s", MAGIC); }}'
     program = tmp_path_factory.mktemp("constants") / "program"

@@ -105,20 +105,14 @@ SELDOM static bool advance(void) {
     return false;
 }
 
-/* The word that holds the check goes last, so that a kill tears no slot that looks whole. */
 static inline void put(Slot slot) {
     if (window.next == window.end && !advance())
         return;
-    Slot *place = window.next++;
-    place->time_ns = slot.time_ns;
-    place->call = slot.call;
-    place->value = slot.value;
-    __atomic_store_n(&place->rest, slot.rest, __ATOMIC_RELEASE);
+    store_slot(window.next++, slot);
 }
 
 void write_event(int kind, word time_ns, word call, word value, uint32_t ref, int detail) {
-    word check = (time_ns + call + value + ref + detail + (kind << 8)) % CHECK_MODULUS + 1;
-    put((Slot){time_ns, call, value, ref | (word)detail << 32 | (word)kind << 40 | check << 48});
+    put(event_slot(kind, time_ns, call, value, ref, detail));
     journal.last_event_ns = time_ns;
 }
 

@@ -1,11 +1,12 @@
 /* What the library copies from colltrace/format, where it is explained. A test compares the two. */
 #pragma once
 
+#include "../../slot.h"
 #include "table.h"
 
 #define MAGIC "colltrace journal\n"
 
-enum { FORMAT_VERSION = 1, TEXT_SIZE = 29, CHECK_MODULUS = 0xffff };
+enum { FORMAT_VERSION = 1, TEXT_SIZE = 29 };
 enum { ANY = -1, MAX_RANKS = 1 << 20 };
 
 /* The kinds of slot, and the details of a WAIT, a FAILED and a RELEASE. */
@@ -21,7 +22,3 @@ typedef struct {
     char magic[28];
     uint32_t version;
 } Header;
-
-typedef struct {
-    word time_ns, call, value, rest; /* rest: ref, detail, kind and check */
-} Slot;
