@@ -1,9 +1,12 @@
+import os
 import sys
 
 import pytest
 
 from colltrace.cli import main
 from support.cli import Ran
+
+os.environ["COLLTRACE_BUILD"] = "0"  # or any job that a test starts would start a compiler
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ import click
 
 from colltrace import __version__
 from colltrace.errors import ColltraceError
-from colltrace.record.config import is_on
 from colltrace.record.mpi import library_path
 from colltrace.report.text import plain
 
@@ -26,8 +25,10 @@ facts = {"hook": "colltrace.record.hook" in sys.modules}
 try:
     import torch
     facts |= {"torch": torch.__version__, "distributed": torch.distributed.is_available()}
-    from colltrace.record.torch.build import library_path
-    facts["native"] = library_path().exists()
+    if facts["distributed"] and torch.__version__ >= (2, 6):
+        from colltrace.record.torch.choice import choose_path
+        choice = choose_path()
+        facts |= {"capture": choice.capture, "reason": choice.reason}
 except Exception as error:
     facts["error"] = f"{type(error).__name__}: {error}"
 print(json.dumps(facts))
@@ -99,13 +100,10 @@ def _torch(facts: dict[str, Any]) -> Iterator[_Check]:
 
 def _recording_path(facts: dict[str, Any]) -> _Check:
     """Whether torch's calls take the native path or the Python one."""
-    if not facts.get("native"):
-        cure = "`colltrace build-native`"
-    elif not is_on("COLLTRACE_NATIVE", default=True):
-        cure = "unset COLLTRACE_NATIVE"
-    else:
+    if facts.get("capture") == "native":
         return _Check("ok", "torch calls take the native path")
-    return _Check("note", f"torch calls take the Python path; {cure} for a faster one")
+    reason = facts.get("reason", facts.get("error"))
+    return _Check("note", f"torch calls take the slower Python path, since {reason}")
 
 
 def _mpi() -> _Check:

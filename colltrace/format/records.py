@@ -68,6 +68,7 @@ class Process:
     pid: int = 0
     clock: str = ""  # the boot id: processes with the same one share a monotonic clock
     capture: str = ""  # "python", "native", "pmpi", or an importer's name
+    capture_reason: str = ""  # why torch's calls take that path
     step: int = 0  # the step in which this segment begins
     versions: dict[str, str] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()  # the file names of the communication libraries it has loaded

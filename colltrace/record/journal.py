@@ -17,7 +17,7 @@ from colltrace.record.guard import ignoring, is_the_jobs, with_headroom
 from colltrace.record.segments import UNSUPPORTED, FileSegment, MemorySegment, is_object_store
 from colltrace.record.sink import Definition, slots_of
 from colltrace.record.warning import warn_once
-from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter
+from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter, SuccessorWriter
 
 _MAX_REASON_LENGTH = 140  # so that a Cut fits into a segment's reserve
 # Every segment repeats the definitions, so a job that makes ever new calls must shed old ones.
@@ -59,6 +59,16 @@ class Journal:
         self._publishing = threading.Lock()
         self._segment, start = self._first_segment()
         self._attach(start, 0)
+
+    def replace_writer(
+        self, make_writer: Callable[[MakeRoom, threading.RLock], SuccessorWriter]
+    ) -> None:
+        """Go on with another writer in place of the Python one."""
+        with self.lock:
+            assert isinstance(self.writer, PythonWriter)
+            successor = make_writer(self._make_room, self.lock)
+            self.writer.hand_over(successor)
+            self.writer = successor
 
     def append(self, slots: bytes) -> None:
         """Write whole slots, together."""

@@ -36,6 +36,7 @@ class RankInfo:
     world_size: int
     versions: dict[str, str] = field(default_factory=dict)
     rendezvous: str = ""  # torch's `init_method`
+    capture_reason: str = ""
 
 
 def new_process(config: Config, job: str, name_rank: int, **fields: Any) -> Process:
@@ -79,7 +80,6 @@ class Recording:
         self._process_file = ProcessFile(config, self._process.name)
         steps.number = 0
         self.journal = Journal(config, self._process.name, self._current_process, make_writer)
-        self.writer = self.journal.writer
         self.stacks = Stacks(self.journal, self.journal.lock)
         self.handled = HandledExceptions(self.journal, self.stacks)
         self._archive = Archive(config, self._process.name)
@@ -90,6 +90,11 @@ class Recording:
         steps.sinks.append(self.journal)
         self._watchdog.start()
 
+    @property
+    def writer(self) -> SlotWriter:
+        """The journal's present writer."""
+        return self.journal.writer
+
     def look_at_libraries(self) -> None:
         """Record the libraries that a backend has loaded as it started."""
         self._update_process(libraries=environment.libraries())
@@ -98,6 +103,10 @@ class Recording:
         """Say in the trace, once, what this recording cannot show."""
         if limit not in self._process.limits:
             self._update_process(limits=(*self._process.limits, limit))
+
+    def set_capture(self, capture: str, reason: str) -> None:
+        """Record by what means calls are captured from here on, and why."""
+        self._update_process(capture=capture, capture_reason=reason)
 
     @property
     def has_met(self) -> bool:
@@ -172,6 +181,7 @@ def _rank_process(config: Config, source: RankInfo) -> Process:
         source.rank,
         framework=source.framework,
         capture=source.capture,
+        capture_reason=source.capture_reason,
         rank=source.rank,
         world_size=source.world_size,
         pid=os.getpid(),

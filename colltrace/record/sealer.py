@@ -4,7 +4,6 @@ It lends the job neither the GIL nor memory. The job's `os.wait()` never returns
 gets no SIGCHLD for it.
 """
 
-import ctypes
 import os
 import select
 import shlex
@@ -13,17 +12,14 @@ from pathlib import Path
 
 from colltrace.record.descriptors import Descriptor, open_pipe
 from colltrace.record.guard import ignoring
-
-_CLONE_VM, _CLONE_VFORK, _WAIT_ALL, _PR_GET_CHILD_SUBREAPER = 0x100, 0x4000, 0x40000000, 37
-_STACK_BYTES = 1 << 18
-_libc = ctypes.CDLL(None, use_errno=True)
+from colltrace.record.unseen import adopts_orphans, run_unseen
 
 
 class Sealer:
     """The job's end of the helper: a pipe for lines of segment numbers, and one for answers."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        if _adopts_orphans():
+        if adopts_orphans():
             raise OSError("the helper would become this process's child")
         self._is_busy = False
         self._requests = Descriptor(open_pipe())
@@ -34,7 +30,7 @@ class Sealer:
         command = shlex.join([sys.executable, "-I", "-S", str(loop), str(folder), name])
         own_files = f"/proc/{os.getpid()}/fd"
         try:
-            _run_unseen(
+            run_unseen(
                 f"exec 3<{own_files}/{self._requests.number} 4>>{own_files}/{self._answers.number}"
                 f" 2>/dev/null; unset COLLTRACE_DIR LD_PRELOAD; {command} <&3 >&4 &"
             )
@@ -65,24 +61,3 @@ class Sealer:
         for descriptor in (self._requests, self._answers):
             with ignoring(OSError):
                 descriptor.close()
-
-
-def _adopts_orphans() -> bool:
-    """Whether this process is a container's first, or has asked for its descendants' orphans."""
-    is_subreaper = ctypes.c_int(0)
-    _libc.prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper), 0, 0, 0)
-    return os.getpid() == 1 or bool(is_subreaper.value)
-
-
-def _run_unseen(command: str) -> None:
-    """Run a short shell command under a go-between that an ordinary wait does not see.
-
-    A child that is cloned without an exit signal is hidden so, but only until it calls exec. So the
-    go-between calls system() instead. As in posix_spawn, it borrows this thread while it runs.
-    """
-    stack = ctypes.create_string_buffer(_STACK_BYTES)
-    top = ctypes.c_void_p((ctypes.addressof(stack) + _STACK_BYTES) & ~63)
-    pid = _libc.clone(_libc.system, top, _CLONE_VM | _CLONE_VFORK, os.fsencode(command))
-    if pid < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    os.waitpid(pid, _WAIT_ALL)

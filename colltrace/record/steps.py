@@ -11,6 +11,7 @@ number = 0
 sinks: list[Sink] = []
 listeners: list[Callable[[int], None]] = []  # each is told the number of a step that begins
 _marked_by_user = False
+_STEP = int(Kind.STEP)
 
 
 def mark_by_user() -> None:
@@ -33,6 +34,6 @@ def _advance() -> None:
         number += 1
     for sink in sinks:
         with ignoring(OSError):  # the next call meets the same error, and reports it
-            sink.append(event(Kind.STEP, monotonic_ns(), value=number))
+            sink.append(event(_STEP, monotonic_ns(), value=number))
     for listener in listeners:
         listener(number)

@@ -1,4 +1,4 @@
-"""The one line that the recorder may print into a job's output."""
+"""The lines that the recorder may print into a job's output."""
 
 from __future__ import annotations
 
@@ -13,11 +13,16 @@ def warn_once(message: str) -> None:
     global _warned
     if not _warned:
         _warned = True
-        try:
-            os.write(2, f"colltrace: {message}\n".encode(errors="replace"))
-        except OSError as error:
-            if error.errno is None:  # not the system's, so a signal handler's
-                raise
+        say(message)
+
+
+def say(message: str) -> None:
+    """Print a line on standard error, if that can be done."""
+    try:
+        os.write(2, f"colltrace: {message}\n".encode(errors="replace"))
+    except OSError as error:
+        if error.errno is None:  # not the system's, so a signal handler's
+            raise
 
 
 def message_of(error: BaseException) -> str:

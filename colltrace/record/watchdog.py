@@ -142,14 +142,14 @@ class _StackSampler:
         """The name and the stack's ref of each of the job's threads, by its id."""
         names = python_threads()
         stacks = {}
-        for ident, places in _places_of_threads().items():
+        for ident, places in places_of_threads().items():
             if stack := self._stacks.of_places(places):
                 stacks[ident] = names.get(ident, "callback"), stack
         return stacks
 
 
-def _places_of_threads() -> dict[int, Places]:
-    """Where each of the job's threads is, by its id."""
+def places_of_threads() -> dict[int, Places]:
+    """Where each of the job's threads is, but for this one, by its id."""
     # Before 3.12 a collection can start while Python makes a frame object. If it lets the frame's
     # thread run on, Python then reads freed memory.
     paused = sys.version_info < (3, 12) and gc.isenabled()

@@ -3,13 +3,13 @@
 import mmap
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from itertools import repeat
 from time import monotonic_ns
 from typing import Any, Protocol
 
-from colltrace.format.journal import SLOT_SIZE, Failure, Kind, event
+from colltrace.format.journal import SLOT_SIZE, Failure, Kind, event, sizes
 from colltrace.record.descriptors import is_marked, map_file
 from colltrace.record.guard import is_the_jobs
 
@@ -38,11 +38,21 @@ class SlotWriter(Protocol):
     ) -> None:
         """Write an event that happens now."""
 
-    def issue(self, signature: int, counter: int) -> int:
-        """Write a CALL with the counter's next seq, and return the call's index."""
+    def issue(self, signature: int, counter: int, numbers: Sequence[int] = (), /) -> int:
+        """Write a CALL with the counter's next seq, and return the call's index.
+
+        `numbers` are its sizes, if its signature is a shared one.
+        """
 
     def give_back(self, call: int) -> bool:
         """Free a call's seq for the next one, unless a later call has taken a seq after it."""
+
+
+class SuccessorWriter(SlotWriter, Protocol):
+    """A writer that can go on where another has stopped."""
+
+    def resume(self, calls: int, counters: dict[int, tuple[int, int]], last_call_ns: int) -> None:
+        """Take over the count of calls, and each counter's seqs taken and latest call."""
 
 
 class PythonWriter:
@@ -51,7 +61,7 @@ class PythonWriter:
     def __init__(self, make_room: MakeRoom, lock: AbstractContextManager[Any]) -> None:
         self.last_call_ns = 0
         self._make_room, self._lock = make_room, lock
-        self._window: mmap.mmap | _Unmapped = _Unmapped(-1, 0, 0)
+        self._window: mmap.mmap | _Unmapped | _Forwarded = _Unmapped(-1, 0, 0)
         self._base = self._calls = 0
         # For each counter: the seqs taken, and by which call last. The factory is built in,
         # since a signal handler could run inside a Python function.
@@ -72,6 +82,14 @@ class PythonWriter:
         position = self._base + self._window.tell()
         self._base, self._window = 0, _Unmapped(-1, position, position)
         return position
+
+    def hand_over(self, successor: SuccessorWriter) -> None:
+        """Let another writer go on. Events that still come here are passed to it; calls are not."""
+        with self._lock:
+            position = self.detach()
+            successor.attach(-1, position, position, False)
+            successor.resume(self._calls, dict(self._counters), self.last_call_ns)
+            self._window = _Forwarded(successor)
 
     def write(self, slots: bytes) -> None:
         """Write whole slots, together."""
@@ -99,7 +117,7 @@ class PythonWriter:
                     raise
                 self.write(slot)
 
-    def issue(self, signature: int, counter: int) -> int:
+    def issue(self, signature: int, counter: int, numbers: Sequence[int] = (), /) -> int:
         """Write a CALL with the counter's next seq, and return the call's index.
 
         If this raises, the call will not be made, and so it keeps no seq.
@@ -115,6 +133,8 @@ class PythonWriter:
                     self._counters[counter] = taken, call
                 now = self.last_call_ns = monotonic_ns()
                 slot = event(_CALL, now, call, taken, signature)
+                if numbers:
+                    slot = sizes(call, numbers) + slot
                 try:
                     self._window.write(slot)
                 except ValueError as error:
@@ -145,6 +165,17 @@ class PythonWriter:
                     self._counters[counter] = taken - 1, -1
                     return True
         return False
+
+
+class _Forwarded:
+    """The window of a writer that has handed over, for threads that were about to use it."""
+
+    def __init__(self, successor: SlotWriter) -> None:
+        self.write = successor.write
+
+    def tell(self) -> int:
+        """No position: the successor has it."""
+        return 0
 
 
 class _Unmapped:

@@ -18,6 +18,7 @@ from pathlib import Path
 JOBS = Path(__file__).parents[1] / "jobs"
 DEADLINE_S = 120
 _QUIET = {
+    "COLLTRACE_BUILD": "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from colltrace.format.journal import Done, Failure, Kind, Pending, Reached, Release
+from colltrace.format.layouts import places_of, with_sizes
 from colltrace.format.parquet import read_segment
 from colltrace.format.paths import parse_segment
 from colltrace.format.records import Group, Process, Signature, Stack
@@ -52,8 +53,12 @@ class Recorded:
         self.records += records
         defined = {(type(r), r.ref): r for r in records if hasattr(r, "ref")}
         self.stacks |= {r.ref: r.frames for r in records if isinstance(r, Stack)}
+        numbers = iter(segment.sizes.numbers.tolist() if segment.sizes else ())
         for index, ref, seq, step, time_ns in _rows(segment.calls):
             signature = defined[Signature, ref]
+            if signature.layout:
+                width = places_of(signature.layout).width
+                signature = with_sizes(signature, [next(numbers) for _ in range(width)])
             group = defined[Group, signature.group] if signature.group else None
             frames = defined[Stack, signature.stack].frames if signature.stack else ()
             self.calls.append(Call(index, seq, step, time_ns, signature, group, frames))

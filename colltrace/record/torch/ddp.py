@@ -14,14 +14,14 @@ from torch.nn.parallel import DistributedDataParallel
 from colltrace.format.journal import Kind
 from colltrace.record.packages import is_library
 from colltrace.record.stacks import frames_from, is_own
-from colltrace.record.torch.context import Scope, thread
-from colltrace.record.torch.failures import communication_failure, is_about_the_call
+from colltrace.record.torch.context import Scope
 from colltrace.record.torch.patching import Observation, observe
+from colltrace.record.torch.scopes import patch_with_scope, within
 from colltrace.record.torch.session import Session
-from colltrace.record.warning import message_of
 
 # `name = DDP(...)`, and not an argument's `name=...` or a list of models.
 _ASSIGNMENT = re.compile(r"\s*(?:self\.)?([A-Za-z_][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\(")
+_FORWARD = int(Kind.FORWARD)
 _UNKNOWN = Scope(purpose="gradients")
 
 
@@ -46,8 +46,8 @@ def install() -> None:
     """Patch DistributedDataParallel."""
     observe(DistributedDataParallel, "__init__", _construct)
     observe(DistributedDataParallel, "__setstate__", _copy)
-    observe(DistributedDataParallel, "_pre_forward", _pre_forward)
-    observe(DistributedDataParallel, "_sync_buffers", _sync_buffers)
+    patch_with_scope(DistributedDataParallel, "_pre_forward", _begin_forward)
+    patch_with_scope(DistributedDataParallel, "_sync_buffers", _buffers_scope)
 
 
 def reducing(op: str, from_python: bool) -> Scope | None:
@@ -64,32 +64,6 @@ def reducing(op: str, from_python: bool) -> Scope | None:
     if len(owners) == 1:
         return owners[0].scope("gradients", awaited=False)
     return _UNKNOWN if owners else None
-
-
-def within(session: Session, scope: Scope) -> Observation:
-    """Put down the calls that the observed function makes to a scope."""
-    outer = thread.scope
-    try:
-        session.set_scope(scope)
-        _, error = yield
-    finally:
-        session.set_scope(outer)
-    if scope.awaited:
-        conclude_awaited(session, "scope", error)
-
-
-def conclude_awaited(session: Session, purpose: str, error: BaseException | None) -> None:
-    """Record the ends of the calls that C++ waited for within a scope or a backward pass."""
-    call_ids = session.kernels.take_awaited(session.awaiter(purpose))
-    if error is None:
-        session.waited_earlier(call_ids)
-        return
-    if not is_about_the_call(error):
-        return
-    failure = communication_failure(message_of(error))
-    if failure is not None:
-        for call_id in call_ids:
-            session.failed(call_id, failure, message_of(error))
 
 
 def _construct(session: Session, model: Any, module: Any, *args: Any, **kwargs: Any) -> Observation:
@@ -145,15 +119,15 @@ def _assigned_variable() -> str | None:
     return None
 
 
-def _pre_forward(session: Session, model: Any, /, *_: Any, **__: Any) -> Observation:
-    """Observe the start of a forward pass, in which DDP may rebuild its buckets."""
+def _begin_forward(session: Session, args: tuple[Any, ...]) -> Scope | None:
+    """Mark the start of a forward pass, and give the scope in which DDP may rebuild its buckets."""
+    known = _models.get(args[0])
     if torch.is_grad_enabled():
-        session.mark(Kind.FORWARD)
-    if known := _models.get(model):
-        yield from within(session, known.scope("setup"))
+        session.mark(_FORWARD)
+    return known.scope("setup") if known else None
 
 
-def _sync_buffers(session: Session, model: Any) -> Observation:
-    """Observe the broadcast of a model's buffers."""
-    if known := _models.get(model):
-        yield from within(session, known.scope("buffers"))
+def _buffers_scope(session: Session, args: tuple[Any, ...]) -> Scope | None:
+    """The scope of the broadcast of a model's buffers."""
+    known = _models.get(args[0])
+    return known.scope("buffers") if known else None

@@ -31,6 +31,13 @@ IN_HANDLER = 1 << 14  # made while its thread handles an exception
 FOLLOWED = 1 << 15  # the device monitor knows of it; not so during graph capture
 TIMED = 1 << 16
 
+# A call's *form* is all that makes its site, but for its sizes. After so many sites of one form,
+# further sizes are written as numbers beside one shared signature.
+MAX_SHAPES = 16
+MAX_FORMS = 1 << 16  # whose sites are counted
+MAX_SIZE = 1 << 60  # of such a number, so that a slot's check cannot overflow
+MAX_UNAWAITED = 1 << 12  # functional collectives' outputs
+
 
 class Site(NamedTuple):
     """All that a kernel needs to record a call that it has seen before.

@@ -11,12 +11,13 @@ import torch
 from colltrace.format.journal import Kind
 from colltrace.record.imports import after_import
 from colltrace.record.torch.context import Scope
-from colltrace.record.torch.ddp import within
 from colltrace.record.torch.patching import Observation, observe
+from colltrace.record.torch.scopes import patch_with_scope
 from colltrace.record.torch.session import Session
 
 _PACKAGE = "torch.distributed.fsdp"
 _ROOT = "root"
+_scope = functools.lru_cache(maxsize=1 << 12)(Scope)  # cheaper than making one
 _handle_names: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 # Layers that are sharded without a sharded parent are all roots. The order in which they were made
 # on their process group tells them apart, whichever of them a rank runs.
@@ -31,37 +32,49 @@ def install() -> None:
 
 def _patch() -> None:
     """Patch both generations of FSDP. Where a function is missing, calls only lack their owner."""
-    gathering = functools.partial(_layer, "parameters")
-    reducing = functools.partial(_layer, "gradients")
-    patches = (
-        ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "__init__", _construct_group),
-        ("_flat_param", "FlatParamHandle", "__init__", _construct_handle),
-        ("_fully_shard._fsdp_state", "FSDPState", "_root_pre_forward", _state_forward),
-        ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "unshard", gathering),
-        ("_fully_shard._fsdp_param_group", "FSDPParamGroup", "post_backward", reducing),
-        ("_runtime_utils", "", "_root_pre_forward", _wrapper_forward),
-        ("_flat_param", "FlatParamHandle", "unshard", gathering),
-        ("_runtime_utils", "", "_reduce_grad", _reduce_handle),
-        ("_runtime_utils", "", "_reduce_grad_no_shard", _reduce_handle),
+    group, handle = "_fully_shard._fsdp_param_group:FSDPParamGroup", "_flat_param:FlatParamHandle"
+    patches: tuple[tuple[Any, str, str, Any], ...] = (
+        (observe, group, "__init__", _construct_group),
+        (patch_with_scope, "_fully_shard._fsdp_state:FSDPState", "_root_pre_forward", _mark_root),
+        (patch_with_scope, group, "unshard", _gathering),
+        (patch_with_scope, group, "post_backward", _reducing),
+        (observe, handle, "__init__", _construct_handle),
+        (observe, "_runtime_utils", "_root_pre_forward", _wrapper_forward),
+        (patch_with_scope, handle, "unshard", _gathering),
+        (patch_with_scope, "_runtime_utils", "_reduce_grad", _reducing),
+        (patch_with_scope, "_runtime_utils", "_reduce_grad_no_shard", _reducing),
     )
-    for module_name, class_name, name, observer in patches:
+    for patch, place, name, function in patches:
+        module_name, _, class_name = place.partition(":")
         owner = sys.modules.get(f"{_PACKAGE}.{module_name}")
         if class_name:
             owner = getattr(owner, class_name, None)
         if owner is not None and name in vars(owner):
-            observe(owner, name, observer)
+            patch(owner, name, function)
 
 
-def _layer(purpose: str, session: Session, holder: Any, /, *_: Any, **__: Any) -> Observation:
-    """Observe a function that communicates for the layer of a parameter group or a handle."""
+def _gathering(session: Session, args: tuple[Any, ...]) -> Scope | None:
+    """The scope of a method that gathers the parameters of a parameter group or a handle."""
+    return _layer_scope(args[0], "parameters")
+
+
+def _reducing(session: Session, args: tuple[Any, ...]) -> Scope | None:
+    """The scope of FSDP2's `post_backward(group, ...)`, or of FSDP1's `_reduce_grad(_, handle)`."""
+    is_group = hasattr(args[0], "_module_fqn")
+    return _layer_scope(args[0] if is_group else args[-1], "gradients")
+
+
+def _layer_scope(holder: Any, purpose: str) -> Scope | None:
+    """The scope of the calls for the layer of a parameter group or a handle, if that has a name."""
     name = getattr(holder, "_module_fqn", None)
     if name is None:
         name = _handle_names.get(holder)
+    if name is None:
+        return None
     if name:
-        yield from within(session, Scope(name, name, purpose))
-    elif name is not None:
-        root = _root_names.get(holder, Scope(_ROOT))
-        yield from within(session, root._replace(purpose=purpose))
+        return _scope(name, name, purpose)
+    root = _root_names.get(holder) or Scope(_ROOT)
+    return _scope(root.owner, root.owner_key, purpose)
 
 
 def _construct_group(session: Session, group: Any, *_: Any, **__: Any) -> Observation:
@@ -92,18 +105,14 @@ def _number(holder: Any, module: Any, pg: Any, layout: Any) -> None:
     _root_names[holder] = Scope(name, f"{_ROOT} {made[layout]}")
 
 
-def _reduce_handle(session: Session, state: Any, handle: Any) -> Observation:
-    """Observe FSDP1's reduction of a layer's gradients."""
-    return _layer("gradients", session, handle)
-
-
-def _state_forward(session: Session, state: Any, *_: Any) -> Observation:
-    """Observe the start of a layer's forward pass in FSDP2. The first of a pass is the root."""
-    is_first = getattr(state._state_ctx, "iter_forward_root", state) is None
+def _mark_root(session: Session, args: tuple[Any, ...]) -> None:
+    """Mark the start of a layer's forward pass in FSDP2, if it is the first of a pass: the root."""
+    state = args[0]
+    if getattr(state._state_ctx, "iter_forward_root", state) is not None:
+        return
     in_backward = torch._C._current_graph_task_id() != -1
-    if is_first and torch.is_grad_enabled() and not in_backward:
+    if torch.is_grad_enabled() and not in_backward:
         session.mark(Kind.FORWARD)
-    yield
 
 
 def _wrapper_forward(session: Session, state: Any, module: Any, *_: Any) -> Observation:

@@ -5,23 +5,22 @@ from typing import Any
 
 import torch
 
+from colltrace.record.torch.flags import MAX_UNAWAITED
 from colltrace.record.torch.operators import tensors_in
 from colltrace.record.torch.session import live
 from colltrace.record.torch.work import wait_raised
-
-_MAX_UNAWAITED = 1 << 12
 
 
 def note_tensors(call_id: int, outputs: Any) -> None:
     """Remember the call that fills these tensors."""
     with torch._C.DisableTorchFunction():
-        note_storages(call_id, [_storage(tensor) for tensor in tensors_in(outputs)])
+        _note_storages(call_id, [_storage(tensor) for tensor in tensors_in(outputs)])
 
 
-def note_storages(call_id: int, storages: Iterable[int]) -> None:
+def _note_storages(call_id: int, storages: Iterable[int]) -> None:
     """Remember the call that fills the storages at these addresses."""
     if session := live.session:
-        if len(session.unawaited) > _MAX_UNAWAITED:
+        if len(session.unawaited) > MAX_UNAWAITED:
             session.unawaited.clear()
         session.unawaited.update(dict.fromkeys(filter(None, storages), call_id))
 
@@ -29,10 +28,10 @@ def note_storages(call_id: int, storages: Iterable[int]) -> None:
 def begin_wait_for(tensor: Any) -> int:
     """Record the wait for a tensor, and return the id of the call that fills it, or 0."""
     with torch._C.DisableTorchFunction():
-        return begin_wait(_storage(tensor))
+        return _begin_wait(_storage(tensor))
 
 
-def begin_wait(storage: int) -> int:
+def _begin_wait(storage: int) -> int:
     """Record the wait for a storage, and return the id of the call that fills it, or 0."""
     session = live.session
     if session is None:

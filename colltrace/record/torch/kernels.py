@@ -5,14 +5,16 @@ csrc/kernels.cpp does the same without the GIL.
 
 import sys
 import threading
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from itertools import compress
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch.distributed import ProcessGroup, ReduceOp, Work, distributed_c10d
 
+from colltrace.format.layouts import flatten
 from colltrace.record.stacks import Places, stack_key
 from colltrace.record.torch import functional, work
 from colltrace.record.torch.context import thread
@@ -25,12 +27,22 @@ from colltrace.record.torch.flags import (
     FUNCTIONAL,
     IN_HANDLER,
     INDEX_SHIFT,
+    MAX_FORMS,
+    MAX_SHAPES,
+    MAX_SIZE,
     USES_EVENTS,
     USES_FUTURE,
     Site,
 )
-from colltrace.record.torch.operators import device_in, position_of, schemas
-from colltrace.record.torch.session import Session, attempt, live
+from colltrace.record.torch.operators import (
+    by_name,
+    device_in,
+    operator_of,
+    position_of,
+    schemas,
+    size_facts,
+)
+from colltrace.record.torch.session import Session, attempt, attempt_shallow, live
 from colltrace.record.torch.sites import describe, report_failure
 from colltrace.record.writer import PythonWriter
 
@@ -41,6 +53,10 @@ _autograd_node = torch._C._current_autograd_node
 _plain_tensors = torch._C.DisableTorchFunction
 _METHOD_PATCHES, _C10D, _AUTOGRAD = vars(work), vars(distributed_c10d), vars(torch.autograd.graph)
 _UNRECORDED = Site(), 0
+_USES_MARKERS, _NEEDS_FOLLOW_UP = USES_EVENTS | USES_FUTURE, FOLLOWED | FUNCTIONAL
+_NO_NUMBERS: Sequence[int] = ()
+_unbox_group = ProcessGroup.unbox
+_Key = tuple[Hashable, ...]
 _libraries: list[Any] = []  # their kernels last as long as they do
 
 
@@ -70,6 +86,7 @@ class PythonKernels:
     def __init__(self, runtime: Runtime | None) -> None:
         self.markers = PythonMarkers(runtime)
         self.sites: dict[Hashable, tuple[Site, Places]] = {}
+        self.shapes: Counter[int] = Counter()  # how many sites each form has had, by its hash
         self.issued = _Issued()
         self._awaited: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_MAX_AWAITED))
 
@@ -100,6 +117,12 @@ class PythonKernels:
         held = self._awaited[awaiter]
         return [held.popleft() for _ in range(len(held))]
 
+    def take_handle(self, work: Any) -> None:
+        """Give nothing: every Work has its handle in Python."""
+
+    def release_lost_handles(self) -> None:
+        """Do nothing, for the same reason."""
+
     def set_scope(self, token: int) -> None:
         """Do nothing: the kernels read the scope itself."""
 
@@ -117,7 +140,10 @@ class _Operator:
     def __init__(self, name: str, schema: Any) -> None:
         self._name = name
         self._redispatch = getattr(torch.ops.c10d, name).default._handle.redispatch_boxed
-        self._readers = [_reader(str(argument.type)) for argument in schema.arguments]
+        types = [str(argument.type).rpartition(".")[2] for argument in schema.arguments]
+        self._readers = [_SIZED.get(name) for name in types]
+        self._is_plain = [name in ("int", "bool") for name in types]
+        self._group_at = position_of("process_group", schema)
         self._reduce_op_at = position_of("reduce_op", schema)
 
     def kernel(self, keys: Any, *args: Any) -> Any:
@@ -129,7 +155,11 @@ class _Operator:
         kernels: Any = session.kernels
         frame, before = sys._getframe().f_back, kernels.issued.latest
         try:
-            site, call_id = attempt(self._record, session, route, args, frame) or _UNRECORDED
+            site, call_id = (
+                attempt_shallow(self._record, session, route, args, frame) or _UNRECORDED
+            )
+            if call_id & _USES_MARKERS:
+                call_id = attempt(_begin_following, kernels, call_id, site.counter) or 0
         except BaseException:
             if kernels.issued.latest != before:  # a signal handler raised, and the call is off
                 attempt(session.withdraw, kernels.issued.latest)
@@ -139,8 +169,8 @@ class _Operator:
         except Exception as error:
             report_failure(call_id, error)
             raise
-        if site.awaiter or call_id & (FOLLOWED | FUNCTIONAL):
-            attempt(_follow_up, session, site, call_id, args, result)
+        if site.awaiter or call_id & _NEEDS_FOLLOW_UP:
+            attempt_shallow(_follow_up, session, site, call_id, args, result)
         return result
 
     def _record(
@@ -149,7 +179,9 @@ class _Operator:
         """Write a call's record, and return its site and its id, or 0 if it is not recorded."""
         kernels: Any = session.kernels
         key = self._key(session, route, args, frame)
-        known = kernels.sites.get(key) or self._learn(kernels, key, args, frame)
+        known, numbers = kernels.sites.get(key), _NO_NUMBERS
+        if known is None:
+            known, numbers = self._find_by_form(kernels, key, args, frame)
         site = known[0]
         if not site.signature:
             return _UNRECORDED
@@ -158,38 +190,76 @@ class _Operator:
         issued, signature = kernels.issued, site.signature
         if site.has_subject:
             signature = session.with_subject(signature, frame)
-        call_id = session.writer.issue(signature, site.counter) << INDEX_SHIFT | site.flags
+        call_id = session.writer.issue(signature, site.counter, numbers) << INDEX_SHIFT | site.flags
         issued.latest = call_id
-        if call_id & (USES_EVENTS | USES_FUTURE):
-            call_id = issued.latest = kernels.markers.before_call(call_id, site.counter)
         if call_id & FROM_PYTHON:
             issued.from_python = call_id
         return site, call_id
 
-    def _key(self, session: Session, route: _Route, args: Any, frame: FrameType | None) -> Hashable:
-        """All that tells one site from another."""
+    def _key(self, session: Session, route: _Route, args: Any, frame: FrameType | None) -> _Key:
+        """All that tells one site from another. The tensors and splits come last."""
         parameter = getattr(_autograd_node(), "variable", None)
-        maker = session.origin.token if thread.name is None else thread.name
-        key = [self, id(route), stack_key(frame), thread.scope, maker, id(parameter)]
+        maker: Hashable = thread.name
+        if maker is None:
+            maker = session.origin.token
+        sized, stream, reduce_op = [], None, None
         with _plain_tensors():
             for read, argument in zip(self._readers, args):  # noqa: B905  (strict= is slow)
-                key.append(read(argument) if read else argument)
+                if read:
+                    sized.append(read(argument))
             if route.is_on_cuda:
                 index = device_in(args).index
-                key += index, torch._C._cuda_getCurrentRawStream(index)
+                stream = index, torch._C._cuda_getCurrentRawStream(index)
         if self._reduce_op_at >= 0:
-            key.append(_reduce_op(args[self._reduce_op_at], frame, parameter))
-        return tuple(key)
+            reduce_op = _reduce_op(args[self._reduce_op_at], frame, parameter)
+        group = id(_unbox_group(args[self._group_at]))
+        plain = tuple(compress(args, self._is_plain))
+        caller = stack_key(frame), thread.scope, maker, id(parameter), stream
+        return self, id(route), caller, group, reduce_op, plain, tuple(sized)
+
+    def _find_by_form(
+        self, kernels: PythonKernels, key: _Key, args: Any, frame: FrameType | None
+    ) -> tuple[tuple[Site, Places], Sequence[int]]:
+        """The site of a call with new sizes, and their numbers if its signature is shared."""
+        with _plain_tensors():
+            facts = size_facts(operator_of(self._name), by_name(self._name, args))
+        layout, numbers = flatten(facts)
+        form = key[:-1], layout, facts.get("dtype"), facts.get("out_dtype")
+        if _admit_shape(kernels.shapes, hash(form)) or not _fit_slots(numbers):
+            return self._learn(kernels, key, args, frame, False), ()
+        return kernels.sites.get(form) or self._learn(kernels, form, args, frame, True), numbers
 
     def _learn(
-        self, kernels: PythonKernels, key: Hashable, args: Any, frame: FrameType | None
+        self, kernels: PythonKernels, key: _Key, args: Any, frame: FrameType | None, shared: bool
     ) -> tuple[Site, Places]:
         """Describe a call that has not been seen before."""
         if len(kernels.sites) > _MAX_SITES:
             kernels.forget()
         sites = kernels.sites  # if it is forgotten meanwhile, so is this
-        sites[key] = found = describe(self._name, args, frame)
+        sites[key] = found = describe(self._name, args, frame, False, shared)
         return found
+
+
+def _admit_shape(shapes: Counter[int], form: int) -> bool:
+    """Count a new site of a form. False if it has had enough, so that its sizes are numbers."""
+    if len(shapes) > MAX_FORMS:
+        shapes.clear()
+    shapes[form] += 1
+    return shapes[form] <= MAX_SHAPES
+
+
+def _fit_slots(numbers: list[int]) -> bool:
+    """Whether there are numbers, and none is negative or absurd, as in a refused call."""
+    return bool(numbers) and min(numbers) >= 0 and max(numbers) < MAX_SIZE
+
+
+def _begin_following(kernels: PythonKernels, call_id: int, counter: int) -> int:
+    """Leave the marker before a queued call, and return the call's id with the flags for that."""
+    issued = kernels.issued
+    call_id = issued.latest = kernels.markers.before_call(call_id, counter)
+    if call_id & FROM_PYTHON:
+        issued.from_python = call_id
+    return call_id
 
 
 def _follow_up(session: Session, site: Site, call_id: int, args: Any, result: Any) -> None:
@@ -242,7 +312,9 @@ def _wait_tensor_kernel() -> Callable[..., Any]:
         except Exception as error:
             attempt(functional.end_wait, call_id, error)
             raise
-        attempt(functional.end_wait, call_id, None)
+        attempt_shallow(functional.end_wait, call_id, None)
+        if live.session and (takeover := live.session.takeover):
+            attempt(takeover, sys._getframe().f_back)
         return result
 
     return kernel
@@ -276,15 +348,10 @@ def _tensors(tensors: Any) -> Hashable:
     return tuple(map(_tensor, tensors))
 
 
-def _reader(type_name: str) -> Callable[[Any], Hashable] | None:
-    """The function that makes a key of an argument of some type. None: it is its own key."""
-    readers: dict[str, Callable[[Any], Hashable] | None] = {
-        "Tensor": _tensor,
-        "List[Tensor]": _tensors,
-        "List[List[Tensor]]": lambda lists: tuple(map(_tensors, lists)),
-        "List[int]": tuple,
-        "ProcessGroup": lambda boxed: id(ProcessGroup.unbox(boxed)),
-        "int": None,
-        "bool": None,
-    }
-    return readers.get(type_name.rpartition(".")[2], type)
+# The functions that make a key of an argument with sizes, by its type.
+_SIZED: dict[str, Callable[[Any], Hashable]] = {
+    "Tensor": _tensor,
+    "List[Tensor]": _tensors,
+    "List[List[Tensor]]": lambda lists: tuple(map(_tensors, lists)),
+    "List[int]": tuple,
+}

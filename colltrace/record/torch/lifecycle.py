@@ -17,10 +17,11 @@ from colltrace.record.guard import ignoring
 from colltrace.record.identity import job_id
 from colltrace.record.meeting import meet
 from colltrace.record.recording import RankInfo
+from colltrace.record.torch import native
+from colltrace.record.torch.choice import PathKeeper, choose_path
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.device.monitor import load_runtime
 from colltrace.record.torch.failures import communication_failure, is_about_the_call
-from colltrace.record.torch.native import choose_kernels
 from colltrace.record.torch.patching import Observation, observe
 from colltrace.record.torch.session import Session, live
 from colltrace.record.warning import message_of
@@ -70,13 +71,18 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
     if config is None:
         return None
     runtime = load_runtime()
-    kernels, capture = choose_kernels(runtime)
+    choice = choose_path()
+    kernels = choice.kernels(runtime)
+    job, versions = job_id(rendezvous), _versions()
     source = RankInfo(
-        "torch", capture, job_id(rendezvous), rank, world_size, _versions(), rendezvous
+        "torch", choice.capture, job, rank, world_size, versions, rendezvous, choice.reason
     )
-    live.session = Session(config, source, kernels, runtime)
+    live.session = session = Session(config, source, kernels, runtime)
     kernels.start()
-    return live.session
+    if choice.module:
+        native.register(choice.module)
+    PathKeeper(session, choice, runtime).start()
+    return session
 
 
 def _leave_to_parent() -> None:

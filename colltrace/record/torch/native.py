@@ -1,8 +1,7 @@
-"""Choosing between the compiled kernels and the Python ones. Ranks never compile."""
+"""Loading the native build, putting its kernels in place, and the Python that they call."""
 
 import ctypes
 import importlib.util
-import os
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -12,26 +11,34 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, Work
 
-from colltrace.record.config import is_on
 from colltrace.record.stacks import Places, is_own
 from colltrace.record.torch import functional, refusals, sites, work
-from colltrace.record.torch.build import MODULE, library_path
+from colltrace.record.torch.build import MODULE
 from colltrace.record.torch.device.runtime import Runtime
 from colltrace.record.torch.flags import Site
-from colltrace.record.torch.kernels import PythonKernels
-from colltrace.record.torch.operators import position_of, schemas
-from colltrace.record.torch.session import Kernels, attempt, give_up, live
-from colltrace.record.warning import warn_once
+from colltrace.record.torch.operators import operator_of, position_of, schemas
+from colltrace.record.torch.session import NativeKernels, attempt, give_up, live
 
+registered: list[Any] = []  # the build whose kernels are in place, for the life of the process
 _RUNTIME_FUNCTIONS = ("EventCreateWithFlags", "EventRecord", "StreamIsCapturing", "GetLastError")
 
 
 class Callbacks:
     """All the Python that the native kernels call. What any of it raises is the job's own."""
 
-    def describe(self, name: str, args: Sequence[Any], in_method: bool) -> tuple[Site, Places]:
+    def describe(
+        self, name: str, args: Sequence[Any], in_method: bool, shared: bool
+    ) -> tuple[Site, Places]:
         """The site of a call that the kernel has not seen before."""
-        return sites.describe(name, args, sys._getframe().f_back, in_method)
+        return sites.describe(name, args, sys._getframe().f_back, in_method, shared)
+
+    def describe_stack(self) -> tuple[int, Places]:
+        """The ref and the places of a stack from which no wait has been seen."""
+        session = live.session
+        if session is None:
+            return 0, ()
+        frame, key = sys._getframe(), session.kernels.stack_key()
+        return attempt(session.stacks.recall, frame, key) or (0, ())
 
     def with_subject(self, ref: int) -> int:
         """The ref of a site's signature with the subject of this thread's call."""
@@ -64,29 +71,57 @@ class Callbacks:
         if session := live.session:
             attempt(work.wait_raised, session, call_id, error)
 
-    def note_storages(self, call_id: int, storages: list[int]) -> None:
-        """Remember the outputs of a functional collective."""
-        attempt(functional.note_storages, call_id, storages)
+    def handle_wait_raised(self, error: BaseException, its_work: Any) -> None:
+        """Record an asynchronous call whose wait ended in an exception."""
+        if handle := work.handle_of(its_work):
+            attempt(handle.wait_raised, its_work, error)
 
-    def begin_tensor_wait(self, storage: int) -> int:
-        """Record a `wait_tensor`, and return the id of the call that it waits for, or 0."""
-        return attempt(functional.begin_wait, storage) or 0
-
-    def end_tensor_wait(self, call_id: int, message: str | None) -> None:
-        """Record how a `wait_tensor` ended: with an error's message, or well."""
-        attempt(functional.end_wait, call_id, None if message is None else RuntimeError(message))
+    def tensor_wait_raised(self, call_id: int, message: str) -> None:
+        """Record a `wait_tensor` that ended in an error."""
+        attempt(functional.end_wait, call_id, RuntimeError(message))
 
     def give_up(self, message: str) -> None:
         """Stop recording, because of an error in the native code."""
         give_up(RuntimeError(message))
 
 
-def choose_kernels(runtime: Runtime | None) -> tuple[Kernels, str]:
-    """The kernels for a new session, and the name of their path: "native" or "python"."""
-    module = _module()
-    if module is None:
-        return PythonKernels(runtime), "python"
-    return module.Kernels(Callbacks(), _addresses(runtime)), "native"
+@cache
+def load(path: Path) -> Any:
+    """The extension module in a file. Loading it changes nothing in torch."""
+    spec: Any = importlib.util.spec_from_file_location(MODULE, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def kernels_of(module: Any, runtime: Runtime | None) -> NativeKernels:
+    """The native kernels' state for one session."""
+    kernels: NativeKernels = module.Kernels(Callbacks(), _addresses(runtime))
+    return kernels
+
+
+def register(module: Any) -> None:
+    """Put a build's kernels and patches in place, unless they are."""
+    if registered:
+        return
+    registered.append(module)
+    operators = []
+    for name, schema in schemas().items():
+        positions = position_of("process_group", schema), position_of("reduce_op", schema)
+        operators.append((name, *positions, _side("in", name), _side("out", name)))
+    module.register_kernels(operators)
+    if not work.OPERATORS_LACK_ASYNC_OP:
+        _speed_up_patches(module)
+
+
+def _side(side: str, name: str) -> tuple[int, int, bool]:
+    """The fields of a `Side` in csrc/sizes.h, for an operator's "in" or "out" side."""
+    operator = operator_of(name)
+    tensors_at = operator.input if side == "in" else operator.output
+    if tensors_at is None:
+        return -1, -1, False
+    splits_at = position_of(f"{side}put_split_sizes", schemas()[name])
+    return tensors_at, splits_at, side in operator.per_member
 
 
 def _addresses(runtime: Runtime | None) -> list[int]:
@@ -100,31 +135,8 @@ def _addresses(runtime: Runtime | None) -> list[int]:
     return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
 
 
-@cache
-def _module() -> Any:
-    """The native build, with its kernels registered for the life of the process; else None."""
-    if sys.platform != "linux" or not is_on("COLLTRACE_NATIVE", default=True):
-        return None
-    path = library_path()
-    if not os.path.isfile(path):
-        return None
-    try:
-        module = _load(path)
-    except ImportError as error:
-        warn_once(f"recording on the Python path, since the native build does not load: {error}")
-        return None
-    operators = []
-    for name, schema in schemas().items():
-        group_at = position_of("process_group", schema)
-        operators.append((name, group_at, position_of("reduce_op", schema)))
-    module.register_kernels(operators)
-    if not work.OPERATORS_LACK_ASYNC_OP:
-        _speed_up_patches(module)
-    return module
-
-
 def _speed_up_patches(module: Any) -> None:
-    """Replace the Python patches on the way of a blocking call by native ones."""
+    """Replace the Python patches on the way of a call and of its wait by native ones."""
     for name in refusals.METHODS:
         if patched := _own_patch(ProcessGroup, name):
             setattr(ProcessGroup, name, module.issuing(patched.__wrapped__))
@@ -138,11 +150,3 @@ def _own_patch(cls: type, name: str) -> Any:
     if hasattr(method, "__code__") and is_own(method.__code__):
         return method
     return None
-
-
-def _load(path: Path) -> Any:
-    """The extension module in a file."""
-    spec: Any = importlib.util.spec_from_file_location(MODULE, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

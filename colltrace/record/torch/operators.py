@@ -74,6 +74,17 @@ def position_of(argument: str, schema: Any) -> int:
     return names.index(argument) if argument in names else -1
 
 
+@cache
+def _argument_names(name: str) -> list[str]:
+    """The names of an operator's arguments, in order."""
+    return [argument.name for argument in schemas()[name].arguments]
+
+
+def by_name(name: str, args: Sequence[Any]) -> dict[str, Any]:
+    """An operator's arguments, by their names."""
+    return dict(zip(_argument_names(name), args, strict=False))
+
+
 def operator_of(name: str) -> Operator:
     """A known operator, or one of which only the name is known."""
     return OPERATORS.get(name) or Operator(name.strip("_"), None)
@@ -100,11 +111,15 @@ def facts_of(name: str, arguments: Mapping[str, Any], members: Sequence[int]) ->
     """The fields of a signature that follow from an operator's arguments."""
     operator = operator_of(name)
     facts = {"op": operator.op} | _ranks(name, arguments, members)
-    facts |= _side("in", operator, arguments)
-    facts |= _side("out", operator, arguments)
+    facts |= size_facts(operator, arguments)
     if hasattr(arguments.get("reduce_op"), "op"):
         facts["reduce_op"] = REDUCE_OPS.get(arguments["reduce_op"].op())
     return facts
+
+
+def size_facts(operator: Operator, arguments: Mapping[str, Any]) -> Facts:
+    """The dtypes, sizes and splits of both sides of a call. csrc/sizes.h finds the same sizes."""
+    return _side("in", operator, arguments) | _side("out", operator, arguments)
 
 
 def sizes_of(tensors: Sequence[Any], prefix: str = "") -> Facts:

@@ -40,6 +40,8 @@ def observe(
             return original(*args, **kwargs)
         if live.session is None and not always:
             return original(*args, **kwargs)
+        if live.session and (takeover := live.session.takeover):
+            attempt(takeover, sys._getframe().f_back)
         observation = attempt(_begin, observer, args, kwargs)
         try:
             result = original(*args, **kwargs)

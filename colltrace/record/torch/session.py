@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from time import monotonic_ns
@@ -36,12 +36,14 @@ from colltrace.record.torch.flags import (
 )
 from colltrace.record.torch.groups import Groups, counter_of
 from colltrace.record.warning import warn_once
-from colltrace.record.writer import NO_COUNTER, MakeRoom, SlotWriter
+from colltrace.record.writer import NO_COUNTER, MakeRoom, SlotWriter, SuccessorWriter
 
 T = TypeVar("T")
 _MAX_MESSAGE_LENGTH = 2000
+_MAX_ORIGINS = 1 << 10
 # Plain numbers, since an enum's members are slow to look up and to add.
 _DONE, _OBSERVED, _ENQUEUED = int(Kind.DONE), int(Done.OBSERVED), int(Done.ENQUEUED)
+_WAIT, _UPPER_BOUND = int(Kind.WAIT), int(Done.UPPER_BOUND)
 _AFTER_CALL, _AFTER_WAIT = int(Point.AFTER_CALL), int(Point.AFTER_WAIT)
 
 
@@ -73,6 +75,12 @@ class Kernels(Protocol):
     def take_awaited(self, awaiter: int, /) -> list[int]:
         """The ids that were noted for an awaiter since the last time."""
 
+    def take_handle(self, work: Any, /) -> tuple[int, bool] | None:
+        """The call id of a Work that the kernels follow alone, and if it is owed a wait; once."""
+
+    def release_lost_handles(self) -> None:
+        """Record those of such Works that have died before anybody waited for them."""
+
     def set_scope(self, token: int, /) -> None:
         """Tell the kernels the hash of this thread's scope."""
 
@@ -81,6 +89,16 @@ class Kernels(Protocol):
 
     def stack_key(self) -> Hashable:
         """A cheap key for this thread's stack."""
+
+
+class NativeKernels(Kernels, Protocol):
+    """The native kernels, which can go on where the Python ones have stopped."""
+
+    def writer(self, make_room: MakeRoom, lock: Any, /) -> SuccessorWriter:
+        """Make the writer that the kernels will use."""
+
+    def add_outputs(self, call_id: int, storages: list[int], /) -> None:
+        """Remember the functional collective that fills the storages at these addresses."""
 
 
 class Session:
@@ -94,7 +112,7 @@ class Session:
         self.journal, self.stacks = self.recording.journal, self.recording.stacks
         self.writer = self.journal.writer
         self.mark = self.writer.mark
-        self.groups = Groups(kernels.forget)
+        self.groups = Groups(lambda: self.kernels.forget())
         self.monitor = DeviceMonitor(self.recording, self.markers, runtime)
         self.origin = Origin()
         self.backwards: list[Origin] = []  # the passes under way, on any thread
@@ -103,6 +121,9 @@ class Session:
         self.lost_handles: deque[Any] = deque()  # those whose Work has died
         self.unawaited: dict[int, int] = {}  # functional collectives' ids, by their storage
         self.subjects: dict[int, SubjectSignatures] = {}  # by the ref of a site's signature
+        # Set while a native build waits to be taken up. A patch calls it with its caller's frame.
+        self.takeover: Callable[[FrameType | None], None] | None = None
+        self._origins: dict[Hashable, Origin] = {}  # by the keys of their stack and thread
         self._refs = itertools.count(1)
         self._signatures: dict[Signature, int] = {}
         self.recording.tasks += [self.make_space, self.release_lost_handles]
@@ -117,6 +138,19 @@ class Session:
         self.monitor.stop()
         if self.monitor.begin_step in steps.listeners:
             steps.listeners.remove(self.monitor.begin_step)
+
+    def replace_kernels(self, kernels: NativeKernels) -> None:
+        """Go on with the native kernels. No call may be under way."""
+        self.journal.replace_writer(kernels.writer)
+        self.writer, self.mark = self.journal.writer, self.journal.writer.mark
+        self.monitor.replace_markers(kernels.markers)
+        self.kernels, self.markers = kernels, kernels.markers
+        self.set_origin(self.origin)
+        storages = defaultdict(list)
+        for storage, call_id in self.unawaited.items():
+            storages[call_id].append(storage)
+        for call_id, own in storages.items():
+            kernels.add_outputs(call_id, own)
 
     def _closed(self) -> None:
         """Stop for good: the journal was closed by a failure, or at the process's end."""
@@ -196,9 +230,14 @@ class Session:
 
     def origin_here(self) -> Origin:
         """This thread and its stack, as the origin of what torch's own threads do next."""
-        key = self.kernels.stack_key()
-        _, places = self.stacks.recall(sys._getframe(), key)
-        return Origin(hash((key, thread.name)), places, thread.name)
+        key = self.kernels.stack_key(), thread.name
+        origin = self._origins.get(key)
+        if origin is None:
+            if len(self._origins) > _MAX_ORIGINS:
+                self._origins = {}
+            places = places_from(sys._getframe())
+            origin = self._origins[key] = Origin(hash(key), places, thread.name)
+        return origin
 
     def set_origin(self, origin: Origin) -> None:
         """Put the calls of torch's own threads down to an origin."""
@@ -216,7 +255,7 @@ class Session:
 
     def begin_wait(self, call_id: int) -> None:
         """Record that this thread starts to wait for an asynchronous call."""
-        self.mark(Kind.WAIT, index_of(call_id), 0, self.stack_here())
+        self.mark(_WAIT, call_id >> INDEX_SHIFT, 0, self.stack_here())
         if call_id & TIMED:
             self.markers.leave(Point.BEFORE_WAIT, call_id)
 
@@ -238,7 +277,7 @@ class Session:
             if call_id & QUEUED:
                 self.waited(call_id)
             else:
-                self.mark(_DONE, index_of(call_id), 0, 0, Done.UPPER_BOUND)
+                self.mark(_DONE, call_id >> INDEX_SHIFT, 0, 0, _UPPER_BOUND)
 
     def failed(self, call_id: int, failure: Failure, message: str) -> None:
         """Record that a call ended in an error."""
@@ -261,6 +300,7 @@ class Session:
     def release_lost_handles(self) -> None:
         """Forget the handles whose Work has died, and record those that nobody had waited for."""
         with self.journal.lock:
+            self.kernels.release_lost_handles()
             while self.lost_handles:
                 handle: Any = self.lost_handles.popleft()
                 key = handle.key
@@ -297,6 +337,24 @@ def attempt(action: Callable[..., T], /, *args: Any, **kwargs: Any) -> T | None:
             raise
         with_headroom(give_up, error)
         return None
+
+
+def attempt_shallow(action: Callable[..., T], /, *args: Any) -> T | None:
+    """`attempt`, for code that runs in every call or step and is only a few frames deep.
+
+    It saves asking for headroom, which costs as much as such code. Where that is lacking, the
+    action must not have recorded anything that it would record again.
+    """
+    try:
+        return action(*args)
+    except RecursionError:
+        pass
+    except Exception as error:
+        if with_headroom(is_the_jobs, error):
+            raise
+        with_headroom(give_up, error)
+        return None
+    return attempt(action, *args)
 
 
 def give_up(error: Exception) -> None:

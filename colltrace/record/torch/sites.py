@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import torch
 from torch.distributed import ProcessGroup, c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
+from colltrace.format.layouts import split_sizes
 from colltrace.format.ops import ANY
 from colltrace.format.records import Group, Signature
 from colltrace.record.handling import is_handling
@@ -21,7 +21,7 @@ from colltrace.record.torch.context import Scope, thread
 from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
 from colltrace.record.torch.flags import Site
 from colltrace.record.torch.groups import Carrier, counter_of
-from colltrace.record.torch.operators import Facts, device_in, facts_of, schemas
+from colltrace.record.torch.operators import Facts, by_name, device_in, facts_of
 from colltrace.record.torch.patching import without_dynamo
 from colltrace.record.torch.session import Session, attempt, live
 from colltrace.record.torch.work import is_method_patch
@@ -47,17 +47,18 @@ class _Caller(NamedTuple):
 
 @without_dynamo
 def describe(
-    name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool = False
+    name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool, shared: bool
 ) -> tuple[Site, Places]:
     """The site of a call of the named operator, and the places of its stack.
 
-    The places keep alive the code objects by whose addresses the kernel knows the call.
+    With `shared`, its signature leaves out the sizes. The places keep alive the code objects by
+    whose addresses the kernel knows the call.
     """
     session = live.session
     if session is None:
         return Site(), ()
     with torch._C.DisableTorchFunction():
-        return attempt(_describe, session, name, args, frame, in_method) or (Site(), ())
+        return attempt(_describe, session, name, args, frame, in_method, shared) or (Site(), ())
 
 
 def report_failure(call_id: int, error: BaseException) -> None:
@@ -75,10 +76,15 @@ def _report_failure(session: Session, call_id: int, error: BaseException) -> Non
 
 
 def _describe(
-    session: Session, name: str, args: Sequence[Any], frame: FrameType | None, in_method: bool
+    session: Session,
+    name: str,
+    args: Sequence[Any],
+    frame: FrameType | None,
+    in_method: bool,
+    shared: bool,
 ) -> tuple[Site, Places]:
     """Define a call's signature, and work out its site."""
-    arguments = dict(zip(_argument_names(name), args, strict=False))
+    arguments = by_name(name, args)
     pg, device = ProcessGroup.unbox(arguments["process_group"]), device_in(args)
     carrier = session.groups.carrier(pg, device.type)
     thread_name, places = session.thread_and_stack(frame)
@@ -90,6 +96,8 @@ def _describe(
     facts |= _manner(caller, name, facts)
     facts |= _route(carrier, device)
     signature = Signature(0, thread=thread_name, in_handler=is_handling(), **facts)
+    if shared:
+        signature, _ = split_sizes(signature)
     counter = counter_of(carrier.group, signature.op, signature.peer)
     awaiter = _awaiter(session, signature, caller)
     site_flags |= _flags(signature, caller, arguments, awaiter)
@@ -122,12 +130,6 @@ def _look_for_subject(
 def _is_plumbing(code: CodeType) -> bool:
     """Whether some code only passes a call on, from its maker to the kernel."""
     return is_own(code) or code.co_filename in _PLUMBING_FILES
-
-
-@cache
-def _argument_names(name: str) -> list[str]:
-    """The names of an operator's arguments, in order."""
-    return [argument.name for argument in schemas()[name].arguments]
 
 
 def _caller(frame: FrameType | None, in_native_patch: bool) -> _Caller:

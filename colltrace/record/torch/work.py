@@ -17,7 +17,7 @@ from colltrace.record.torch.failures import failure_to_complete, is_about_the_ca
 from colltrace.record.torch.flags import ANY_SOURCE, BLOCKING, FOLLOWED, GRADIENTS, HANDLE, index_of
 from colltrace.record.torch.operators import position_of, schemas
 from colltrace.record.torch.patching import patch_methods
-from colltrace.record.torch.session import Session, attempt, live
+from colltrace.record.torch.session import Session, attempt, attempt_shallow, live
 from colltrace.record.warning import message_of
 
 Method = Callable[..., Any]
@@ -157,6 +157,8 @@ def _issuing(original: Method) -> Method:
         session = live.session
         if session is None:
             return original(self, *args, **kwargs)
+        if takeover := session.takeover:
+            attempt(takeover, sys._getframe().f_back)
         try:
             work = original(self, *args, **kwargs)
         except BaseException as error:
@@ -264,7 +266,7 @@ def _waiting(original: Method) -> Method:
         session = live.session
         if session is None:
             return original(self, *args, **kwargs)
-        if handle := _handle_of(self):
+        if handle := handle_of(self):
             return _wait_for_handle(handle, original, self, args, kwargs)
         call_id = session.blocking.pop(id(self), 0)
         if not call_id:
@@ -274,7 +276,7 @@ def _waiting(original: Method) -> Method:
         except BaseException as error:
             attempt(wait_raised, session, call_id, error)
             raise
-        attempt(session.waited, call_id)
+        attempt_shallow(session.waited, call_id)
         return completed
 
     return method
@@ -298,7 +300,7 @@ def _polling(original: Method) -> Method:
 
     def method(self: Any) -> Any:
         completed = original(self)
-        if handle := _handle_of(self):
+        if handle := handle_of(self):
             attempt(handle.polled, completed)
         return completed
 
@@ -310,19 +312,29 @@ def _handing_over(original: Method) -> Method:
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
-        if handle := _handle_of(self):
+        if handle := handle_of(self):
             attempt(handle.hand_over)
         return result
 
     return method
 
 
-def _handle_of(work: Any) -> Handle | None:
+def handle_of(work: Any) -> Handle | None:
     """A Work's handle. One that is filed under its id may be a dead Work's."""
     session = live.session
     if session is None:
         return None
     handle: Handle | None = session.handles.get(id(work))
-    if handle is None or handle() is not work:
+    if handle is not None and handle() is work:
+        return handle
+    followed = session.kernels.take_handle(work)
+    if followed is None:
         return None
+    return attempt(_adopt, session, work, *followed)
+
+
+def _adopt(session: Session, work: Any, call_id: int, is_owed: bool) -> Handle:
+    """A handle for a Work that the native kernels have followed so far."""
+    handle = Handle(session, work, (call_id,), None)
+    handle.is_owed = is_owed
     return handle

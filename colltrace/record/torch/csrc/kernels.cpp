@@ -18,19 +18,23 @@ const void* unboxed(const IValue& value) {
   return value.toObjectRef().getSlot(0).toCapsule().get();
 }
 
-void add_value(Digest& digest, const IValue& value) {
+// Adds an argument's sizes to one digest, and all else about it to the other.
+void add_value(Digest& form, Digest& sizes, const IValue& value) {
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return;
-    digest.add(tensor.dim() << 8 | static_cast<int64_t>(tensor.scalar_type()));
-    for (int64_t size : tensor.sizes()) digest.add(size);
+    form.add(tensor.dim() << 8 | static_cast<int64_t>(tensor.scalar_type()));
+    for (int64_t size : tensor.sizes()) sizes.add(size);
   } else if (value.isList()) {
-    digest.add(value.toListRef().size());
-    for (const IValue& item : value.toListRef()) add_value(digest, item);
+    Arguments items = value.toListRef();
+    form.add(items.size());
+    for (const IValue& item : items) {
+      add_value(item.isInt() ? sizes : form, sizes, item);  // a list of numbers is splits
+    }
   } else if (value.isInt()) {
-    digest.add(value.toInt());
+    form.add(value.toInt());
   } else if (value.isBool()) {
-    digest.add(uint64_t{value.toBool()});
+    form.add(uint64_t{value.toBool()});
   }
 }
 
@@ -74,10 +78,35 @@ Kernels* recording(DispatchKeySet keys) {
   return keys.has(DispatchKey::Meta) ? nullptr : live.load(std::memory_order_acquire);
 }
 
+// Does the recorder's work. An error stops the recording, unless a signal handler raised it.
+template <typename Action>
+void guarded(Kernels& kernels, Action action) {
+  try {
+    action();
+  } catch (const py::error_already_set&) {
+    throw;
+  } catch (const std::exception& error) {
+    kernels.give_up(error);
+  }
+}
+
+// An operator's name, the positions of its group and of its reduce op or -1, and its two sides.
+using SideFields = std::tuple<int, int, bool>;
+using OperatorFields = std::tuple<std::string, int, int, SideFields, SideFields>;
+
+Side side_of(const SideFields& fields) {
+  auto [tensors_at, splits_at, per_member] = fields;
+  return {tensors_at, splits_at, per_member};
+}
+
 class Collective : public c10::OperatorKernel {
  public:
-  Collective(std::string name, int group_at, int reduce_op_at)
-      : name_(std::move(name)), group_at_(group_at), reduce_op_at_(reduce_op_at) {}
+  explicit Collective(const OperatorFields& fields)
+      : name_(std::get<0>(fields)),
+        group_at_(std::get<1>(fields)),
+        reduce_op_at_(std::get<2>(fields)),
+        in_(side_of(std::get<3>(fields))),
+        out_(side_of(std::get<4>(fields))) {}
 
   void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, torch::jit::Stack* stack) {
     Kernels* kernels = recording(keys);
@@ -97,18 +126,21 @@ class Collective : public c10::OperatorKernel {
       kernels->markers.launched(call_id, work_in(op, *stack));
     }
     if (site.awaiter) kernels->add_awaited(site.awaiter, call_id);
-    if (!outputs.empty()) kernels->tell("note_storages", call_id, outputs);
+    if (!outputs.empty()) kernels->outputs.add(call_id, outputs);
   }
 
  private:
   uint64_t issue(Kernels& kernels, DispatchKeySet keys, Arguments arguments, Site& site) const {
     try {
       bool in_method = std::exchange(current.in_method, false);
-      site = kernels.find(name_, digest_of(keys, arguments), arguments, in_method);
+      std::optional<Sizes> sizes;
+      site = site_of(kernels, keys, arguments, in_method, sizes);
       if (!site.signature) return 0;
       if (site.flags & kInHandler) kernels.tell("note_handling");
       if (site.has_subject) site.signature = kernels.with_subject(site.signature);
-      uint64_t index = kernels.writer->issue(site.signature, site.counter);
+      c10::ArrayRef<uint64_t> numbers;
+      if (sizes) numbers = sizes->numbers;
+      uint64_t index = kernels.writer->issue(site.signature, site.counter, numbers);
       uint64_t call_id = index << kIndexShift | site.flags;
       if (call_id & (kUsesEvents | kUsesFuture)) {
         call_id = kernels.markers.before_call(call_id, site.counter);
@@ -123,7 +155,27 @@ class Collective : public c10::OperatorKernel {
     }
   }
 
-  Digest digest_of(DispatchKeySet keys, Arguments arguments) const {
+  // A call's site. If that has a shared signature, `sizes` is set.
+  Site site_of(
+      Kernels& kernels, DispatchKeySet keys, Arguments arguments, bool in_method,
+      std::optional<Sizes>& sizes) const {
+    Digest call;
+    Digest form = form_of(keys, arguments, call);
+    call.add(form.value);
+    if (auto site = kernels.find(call)) return *site;
+    sizes.emplace(arguments, in_, out_);
+    form.add(sizes->in_splits);
+    form.add(sizes->out_splits);
+    if (kernels.admit_shape(form) || sizes->numbers.empty() || !sizes->fit_slots()) {
+      sizes.reset();
+      return kernels.learn(name_, call, arguments, in_method, false);
+    }
+    if (auto site = kernels.find(form)) return *site;
+    return kernels.learn(name_, form, arguments, in_method, true);
+  }
+
+  // All that tells one site from another, but for what goes into `sizes`.
+  Digest form_of(DispatchKeySet keys, Arguments arguments, Digest& sizes) const {
     Digest digest;
     digest.add(this);
     digest.add(keys.raw_repr());
@@ -132,7 +184,7 @@ class Collective : public c10::OperatorKernel {
     if (reduce_op_at_ >= 0) {
       digest.add(static_cast<const c10d::ReduceOp*>(unboxed(arguments[reduce_op_at_]))->op_);
     }
-    for (const IValue& argument : arguments) add_value(digest, argument);
+    for (const IValue& argument : arguments) add_value(digest, sizes, argument);
     if (keys.has(DispatchKey::CUDA)) {
       for (const IValue& argument : arguments) {
         if (add_stream(digest, argument)) break;
@@ -145,6 +197,7 @@ class Collective : public c10::OperatorKernel {
 
   std::string name_;
   int group_at_, reduce_op_at_;
+  Side in_, out_;
 };
 
 void wait_tensor(const c10::OperatorHandle& op, DispatchKeySet keys, torch::jit::Stack* stack) {
@@ -152,29 +205,34 @@ void wait_tensor(const c10::OperatorHandle& op, DispatchKeySet keys, torch::jit:
   Storages storages;
   uint64_t call_id = 0;
   if (kernels) add_storages(storages, stack->back());
-  if (!storages.empty()) {
-    py::gil_scoped_acquire gil;
-    call_id = kernels->python.attr("begin_tensor_wait")(storages[0]).cast<uint64_t>();
-  }
+  if (!storages.empty()) call_id = kernels->outputs.take(storages[0]);
+  if (!call_id) return op.redispatchBoxed(keys & kLaterKeys, stack);
+  guarded(*kernels, [&] { kernels->begin_wait(call_id); });
   try {
     op.redispatchBoxed(keys & kLaterKeys, stack);
   } catch (const std::exception& error) {
-    if (call_id) kernels->tell_error("end_tensor_wait", call_id, error);
+    kernels->tell_error("tensor_wait_raised", call_id, error);
     throw;
   }
-  if (call_id) kernels->tell("end_tensor_wait", call_id, nullptr);
+  guarded(*kernels, [&] { kernels->waited(call_id); });
 }
 
-// Each operator comes with the positions of its group and of its reduce op, or -1.
-void register_kernels(const std::vector<std::tuple<std::string, int, int>>& operators) {
+struct Silence : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+};
+
+// Python kernels that are there stay beneath these, since a thread may be about to leave one.
+void register_kernels(const std::vector<OperatorFields>& operators) {
+  Silence silence;  // torch warns of that
+  c10::WarningUtils::WarningHandlerGuard quietly(&silence);
   auto library = [](const char* name) {
     return new torch::Library(
         torch::Library::IMPL, name, DispatchKey::BackendSelect, __FILE__, __LINE__);
   };
   auto* c10d = library("c10d");
-  for (const auto& [name, group_at, reduce_op_at] : operators) {
-    auto kernel = std::make_unique<Collective>(name, group_at, reduce_op_at);
-    c10d->impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+  for (const OperatorFields& fields : operators) {
+    auto kernel = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Collective>(fields));
+    c10d->impl(std::get<0>(fields).c_str(), std::move(kernel));
   }
   library("_c10d_functional")
       ->impl("wait_tensor", torch::CppFunction::makeFromBoxedFunction<&wait_tensor>());
@@ -191,6 +249,15 @@ py::list take_markers(Markers& markers) {
         py::make_tuple(marker.point, marker.call_id, marker.counter, event, future, marker.left_ns));
   }
   return tuples;
+}
+
+// A Work's call id and whether it is owed a wait, once; else None.
+py::object take_handle(Kernels& kernels, py::handle work) {
+  Handles::Handle* handle = kernels.handles.find(work.ptr());
+  if (!handle) return py::none();
+  std::pair fields(handle->call_id, handle->is_owed);
+  kernels.handles.remove(work.ptr());
+  return py::cast(fields);
 }
 
 template <typename T>
@@ -212,7 +279,13 @@ PYBIND11_MODULE(colltrace_native, module) {
       .def("detach", &SlotWriter::detach)
       .def("write", &SlotWriter::write)
       .def("mark", &SlotWriter::mark, "kind"_a, "call"_a = 0, "value"_a = 0, "ref"_a = 0, "detail"_a = 0)
-      .def("issue", &SlotWriter::issue)
+      .def(
+          "issue",
+          [](SlotWriter& self, uint32_t signature, uint64_t counter, std::vector<uint64_t> numbers) {
+            return self.issue(signature, counter, numbers);
+          },
+          "signature"_a, "counter"_a, "numbers"_a = py::tuple())
+      .def("resume", &SlotWriter::resume)
       .def("give_back", &SlotWriter::give_back);
 
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
@@ -241,6 +314,18 @@ PYBIND11_MODULE(colltrace_native, module) {
       .def("forget", &Kernels::forget)
       .def("add_awaited", &Kernels::add_awaited)
       .def("take_awaited", &Kernels::take_awaited)
+      .def("take_handle", take_handle)
+      .def(
+          "release_lost_handles",
+          [](Kernels& self) {
+            self.handles.sweep();
+            self.write_dropped();
+          })
+      .def(
+          "add_outputs",
+          [](Kernels& self, uint64_t call_id, std::vector<uintptr_t> storages) {
+            self.outputs.add(call_id, storages);
+          })
       .def("set_origin", [](Kernels& self, int64_t token) { self.origin = token; })
       .def_static("take_issued", [] { return std::exchange(current.issued, 0); })
       .def_static("set_scope", [](int64_t token) { current.scope = token; })

@@ -4,12 +4,15 @@
 #include "digest.h"
 #include "flags.h"
 #include "markers.h"
+#include "pending.h"
+#include "sizes.h"
 #include "writer.h"
 
 #include <ATen/core/ivalue.h>
 #include <pybind11/stl.h>
 
 #include <deque>
+#include <optional>
 
 namespace torch::jit {
 // Its header alone would double the time of the build.
@@ -21,8 +24,6 @@ namespace colltrace {
 using c10::DispatchKey;
 using c10::DispatchKeySet;
 using c10::IValue;
-using Arguments = c10::ArrayRef<IValue>;
-using Storages = std::vector<uintptr_t>;
 
 constexpr size_t kMaxSites = 4096, kMaxAwaited = 4096;
 constexpr DispatchKeySet kLaterKeys(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
@@ -62,11 +63,15 @@ struct Kernels {
 
   py::object python;  // a `Callbacks` of native.py
   Markers markers;
-  py::list pinned;    // the code objects whose addresses are in the digests of `sites`
+  Handles handles;
+  Outputs outputs;
+  py::list pinned;    // the code objects whose addresses are in the digests of `sites` and `stacks`
   SlotWriter* writer = nullptr;
   std::atomic<int64_t> origin{0};
   std::mutex mutex;
   std::unordered_map<uint64_t, Site> sites;
+  std::unordered_map<uint64_t, size_t> shapes;    // how many sites each form has had
+  std::unordered_map<uint64_t, uint32_t> stacks;  // the refs of those that have waited
   std::unordered_map<int64_t, std::deque<uint64_t>> awaited;
 
   uint64_t key_of(Digest call) const {
@@ -74,17 +79,26 @@ struct Kernels {
     return call.value;
   }
 
-  Site find(const std::string& name, Digest call, Arguments arguments, bool in_method) {
-    {
-      std::lock_guard lock(mutex);
-      auto found = sites.find(key_of(call));
-      if (found != sites.end()) return found->second;
-    }
+  std::optional<Site> find(Digest call) {
+    std::lock_guard lock(mutex);
+    auto found = sites.find(key_of(call));
+    if (found == sites.end()) return std::nullopt;
+    return found->second;
+  }
+
+  // Counts a new site of a form. False if it has had enough, so that its sizes are to be numbers.
+  bool admit_shape(Digest form) {
+    std::lock_guard lock(mutex);
+    if (shapes.size() > kMaxForms) shapes.clear();
+    return shapes[form.value]++ < kMaxShapes;
+  }
+
+  Site learn(const std::string& name, Digest call, Arguments arguments, bool in_method, bool shared) {
     py::gil_scoped_acquire gil;
     if (pinned.size() > kMaxSites) forget();
     py::list values;
     for (const IValue& argument : arguments) values.append(torch::jit::toPyObject(argument));
-    py::tuple answer = python.attr("describe")(name, values, in_method);
+    py::tuple answer = python.attr("describe")(name, values, in_method, shared);
     using Fields = std::tuple<uint32_t, uint64_t, uint64_t, int64_t, bool>;
     auto [signature, counter, flags, awaiter, has_subject] = answer[0].cast<Fields>();
     current.on_torch_thread = flags & kOnTorchThread;
@@ -102,6 +116,7 @@ struct Kernels {
     {
       std::lock_guard lock(mutex);
       sites.clear();
+      stacks.clear();
     }
     pinned = py::list();
   }
@@ -111,12 +126,45 @@ struct Kernels {
     writer->mark(kDone, call_id >> kIndexShift, 0, 0, enqueued ? kEnqueued : kObserved);
   }
 
-  // The end of the wait for a blocking call.
+  // The ref of this thread's stack.
+  uint32_t stack_here() {
+    Digest stack;
+    add_stack(stack);
+    {
+      std::lock_guard lock(mutex);
+      auto found = stacks.find(stack.value);
+      if (found != stacks.end()) return found->second;
+    }
+    py::gil_scoped_acquire gil;
+    if (pinned.size() > kMaxSites) forget();
+    py::tuple answer = python.attr("describe_stack")();
+    auto ref = answer[0].cast<uint32_t>();
+    pinned.append(answer[1]);
+    std::lock_guard lock(mutex);
+    return stacks[stack.value] = ref;
+  }
+
+  void begin_wait(uint64_t call_id) {
+    writer->mark(kWait, call_id >> kIndexShift, 0, stack_here(), 0);
+    if (call_id & kTimed) leave(kBeforeWait, call_id);
+  }
+
   void waited(uint64_t call_id) {
     returned(call_id);
-    if (!(call_id & kFollowed)) return;
-    py::gil_scoped_release others_may_run;  // the driver blocks while its queue is full
-    markers.leave(kAfterCall, call_id);
+    if (call_id & kFollowed) leave(call_id & kBlocking ? kAfterCall : kAfterWait, call_id);
+  }
+
+  void leave(int point, uint64_t call_id) {
+    std::optional<py::gil_scoped_release> others_may_run;  // the driver blocks while its queue is full
+    if (PyGILState_Check()) others_may_run.emplace();
+    markers.leave(point, call_id);
+  }
+
+  // Records the handles that were lost before anybody had waited for them.
+  void write_dropped() {
+    for (uint64_t call_id : handles.take_dropped()) {
+      writer->mark(kRelease, call_id >> kIndexShift, 0, 0, kDropped);
+    }
   }
 
   void add_awaited(int64_t awaiter, uint64_t call_id) {

@@ -1,14 +1,18 @@
 // The SlotWriter of writer.py, for threads that do not hold the GIL. Python still owns the files.
 #pragma once
 
+#include "../../slot.h"
 #include "flags.h"
 
+#include <c10/util/ArrayRef.h>
+#include <c10/util/SmallVector.h>
 #include <fcntl.h>
 #include <pybind11/pybind11.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -20,13 +24,7 @@ namespace colltrace {
 
 namespace py = pybind11;
 
-struct Slot {
-  uint64_t time_ns, call, value;
-  uint32_t ref;
-  uint8_t detail, kind;
-  uint16_t check;
-};
-static_assert(sizeof(Slot) == 32 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+static_assert(sizeof(Slot) == kSlotSize && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 inline uint64_t now_ns() {
   timespec now;
@@ -64,11 +62,12 @@ class SlotWriter {
   }
 
   void mark(uint8_t kind, uint64_t call, uint64_t value, uint32_t ref, uint8_t detail) {
-    if (auto lock = room_for(sizeof(Slot))) put({now_ns(), call, value, ref, detail, kind, 0});
+    if (auto lock = room_for(sizeof(Slot))) put(event_slot(kind, now_ns(), call, value, ref, detail));
   }
 
-  uint64_t issue(uint32_t signature, uint64_t counter) {
-    auto lock = room_for(sizeof(Slot));
+  uint64_t issue(uint32_t signature, uint64_t counter, c10::ArrayRef<uint64_t> numbers) {
+    size_t size_slots = (numbers.size() + kSizesPerSlot - 1) / kSizesPerSlot;
+    auto lock = room_for((size_slots + 1) * sizeof(Slot));
     if (!lock) return 0;
     uint64_t call = calls_++, taken = 0, now = now_ns();
     if (counter) {
@@ -76,8 +75,19 @@ class SlotWriter {
       taken = ++state.taken, state.latest = call;
     }
     last_call_ns.store(now, std::memory_order_relaxed);
-    put({now, call, taken, signature, 0, kCall, 0});
+    if (size_slots) put_sizes(call, numbers);
+    put(event_slot(kCall, now, call, taken, signature, 0));
     return call;
+  }
+
+  using Counters = std::unordered_map<uint64_t, std::pair<int64_t, int64_t>>;
+
+  void resume(uint64_t calls, const Counters& counters, uint64_t last_ns) {
+    std::lock_guard lock(mutex_);
+    calls_ = calls, last_call_ns = last_ns;
+    for (const auto& [counter, state] : counters) {
+      counters_[counter] = {static_cast<uint64_t>(state.first), static_cast<uint64_t>(state.second)};
+    }
   }
 
   bool give_back(uint64_t call) {
@@ -110,10 +120,21 @@ class SlotWriter {
     }
   }
 
+  void put_sizes(uint64_t call, c10::ArrayRef<uint64_t> numbers) {
+    c10::SmallVector<Slot, 8> slots;
+    for (size_t start = 0; start < numbers.size(); start += kSizesPerSlot) {
+      size_t count = std::min(kSizesPerSlot, numbers.size() - start);
+      uint64_t own[kSizesPerSlot] = {};
+      std::copy_n(numbers.begin() + start, count, own);
+      slots.push_back(event_slot(kSizes, own[0], own[1], own[2], call, count));
+    }
+    put(slots.data(), slots.size() * sizeof(Slot));
+  }
+
   void put(Slot slot) {
-    uint64_t sum = slot.time_ns + slot.call + slot.value + slot.ref + slot.detail;
-    slot.check = (sum + (slot.kind << 8)) % kCheckModulus + 1;
-    put(&slot, sizeof slot);
+    if (!map_) return put(&slot, sizeof slot);
+    store_slot(reinterpret_cast<Slot*>(map_ + position_ - base_), slot);
+    position_ += sizeof slot;
   }
 
   void put(const void* bytes, int64_t size) {

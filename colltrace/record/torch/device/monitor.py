@@ -45,6 +45,7 @@ class DeviceMonitor:
 
     def __init__(self, recording: Recording, markers: Markers, runtime: Runtime | None) -> None:
         self._recording, self._markers = recording, markers
+        self._sources: tuple[Markers, ...] = (markers,)  # all that there have been, in order
         self._runtime: Any = runtime  # without one, no marker has an event
         self._times_all = is_on(_SETTING)
         markers.timing = Timing.ALL if self._times_all else Timing.BY_INDEX
@@ -73,6 +74,12 @@ class DeviceMonitor:
             elif self._thread is None:
                 self._thread = HiddenThread(self._run)
         return means
+
+    def replace_markers(self, markers: Markers) -> None:
+        """Go on with other kernels' markers, after those that the present ones still hold."""
+        markers.timing = self._markers.timing
+        self._markers, self._sources = markers, (*self._sources, markers)
+        self._times.use_markers(markers)
 
     def begin_step(self, step: int) -> None:
         """Choose whether the calls of a new step are timed."""
@@ -127,8 +134,9 @@ class DeviceMonitor:
 
     def look(self, is_last: bool) -> None:
         """Take the new markers, ask the device about them, and write what has changed."""
-        for fields in self._markers.take():
-            self._apply(Marker._make(fields))
+        for source in self._sources:
+            for fields in source.take():
+                self._apply(Marker._make(fields))
         for backend, progress in list(self._groups.items()):
             if progress:
                 self._look_at_group(backend, progress, is_last)

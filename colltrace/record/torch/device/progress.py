@@ -16,7 +16,7 @@ _FORGET_NS = 10_000_000_000  # for a call whose end nothing will ever show
 _SUCCESS, _TIMEOUT = 0, 1  # of c10d's WorkResult
 
 
-class Events(Protocol):
+class DeviceEvents(Protocol):
     """What `GroupProgress` needs of the device."""
 
     def has_passed(self, event: int, /) -> bool:
@@ -88,7 +88,7 @@ class GroupProgress:
     for over a second, `stalled` yields call 5: as REACHED if the event before it has passed.
     """
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: DeviceEvents) -> None:
         self._events = events
         self._lanes: dict[int, _Lane] = {}  # by their counters; none is empty
 

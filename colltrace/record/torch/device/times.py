@@ -29,6 +29,10 @@ class DeviceTimes:
         self._unread: deque[Marker] = deque()
         self._bounds: dict[int, int] = {}  # when timed calls were seen finished, by their indices
 
+    def use_markers(self, markers: Markers) -> None:
+        """Give events back to other markers from here on."""
+        self._markers = markers
+
     def use_device(self, device: int) -> None:
         """Make this thread fit to ask about a device's events."""
         if device != self._device:
