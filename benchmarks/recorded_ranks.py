@@ -1,4 +1,4 @@
-"""Single ranks, set up in different ways, that take turns at the same work."""
+"""Small jobs, set up in different ways, that take turns at the same work."""
 
 import contextlib
 import os
@@ -9,45 +9,60 @@ from pathlib import Path
 _SCRIPT = Path(__file__).with_name("jobs") / "recorded_rank.py"
 
 
-class Rank:
-    def __init__(self, setup, folder, *flags):
-        """`setup` is "untraced", "flight recorder", "pass-through", "python" or "native"."""
+class Job:
+    """The ranks of one setup: "untraced", "flight recorder", "pass-through", "python" or "native".
+
+    The last has only COLLTRACE_DIR set.
+    """
+
+    def __init__(self, setup, folder, ranks, *flags):
         self.trace = Path(folder, setup)
+        Path(folder).mkdir(parents=True, exist_ok=True)
         env = {name: value for name, value in os.environ.items() if name != "COLLTRACE_DIR"}
-        env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": str(ranks)}
         env["TORCH_FR_BUFFER_SIZE"] = "2000" if setup == "flight recorder" else "0"
         # Or the allocator's own trimming would differ from one process to the next.
         env |= dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 25))
         if setup in ("python", "native"):
             env["COLLTRACE_DIR"] = str(self.trace)
-            env["COLLTRACE_NATIVE"] = str(int(setup == "native"))
-        command = [sys.executable, _SCRIPT, f"--{setup}", *flags]
-        self.process = subprocess.Popen(
-            command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+        if setup == "python":
+            env["COLLTRACE_NATIVE"] = "0"
+        command = [sys.executable, _SCRIPT, f"{self.trace}.store", f"--{setup}", *flags]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.processes = [
+            subprocess.Popen(command, env=env | {"RANK": str(rank)}, **pipes)
+            for rank in range(ranks)
+        ]
 
     def ask(self, task, amount=0):
-        print(task, amount, file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline())
+        """Have every rank do a task, and return the mean of their figures."""
+        for process in self.processes:
+            print(task, amount, file=process.stdin, flush=True)
+        figures = [float(process.stdout.readline()) for process in self.processes]
+        return sum(figures) / len(figures)
 
 
 @contextlib.contextmanager
-def started(setups, folder, *flags):
-    if "native" in setups:
-        build = [sys.executable, "-m", "colltrace", "build-native"]
-        subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
-    ranks = {setup: Rank(setup, folder, *flags) for setup in setups}
+def started(setups, folder, *flags, ranks=1):
+    """The jobs by their setups, once the native one is on the native path."""
+    jobs = {setup: Job(setup, folder, ranks, *flags) for setup in setups}
     try:
-        yield ranks
+        if "native" in jobs:
+            jobs["native"].ask("until_native")
+        yield jobs
     finally:
-        for rank in ranks.values():
-            rank.process.communicate()
+        processes = [process for job in jobs.values() for process in job.processes]
+        for process in processes:
+            process.stdin.close()
+        for process in processes:
+            process.wait()
+            process.stdout.close()
 
 
-def take_turns(ranks, rounds, task, amount):
-    """Each rank's figures, after two rounds of warming up."""
-    figures = {setup: [] for setup in ranks}
+def take_turns(jobs, rounds, task, amount):
+    """Each job's figures, after two rounds of warming up."""
+    figures = {setup: [] for setup in jobs}
     for number in range(-2, rounds):
-        for setup in list(ranks)[:: 1 if number % 2 else -1]:
-            figures[setup].append(ranks[setup].ask(task, amount))
+        for setup in list(jobs)[:: 1 if number % 2 else -1]:
+            figures[setup].append(jobs[setup].ask(task, amount))
     return {setup: values[2:] for setup, values in figures.items()}

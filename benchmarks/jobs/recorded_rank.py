@@ -1,5 +1,7 @@
 """One rank on one core. For each line on standard input it does that work and prints a figure."""
 
+import functools
+import itertools
 import os
 import sys
 import time
@@ -10,7 +12,11 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 STACK_DEPTH = 8
-BUCKETS, WIDTH = 8, 512
+LAYERS, WIDTH = 8, 512
+BUILD_DEADLINE_S = 900
+TENSOR = torch.ones(16)
+functional = torch.ops._c10d_functional
+numbers = itertools.count()
 
 
 def pass_through():
@@ -27,14 +33,48 @@ def pass_through():
     return library
 
 
-def calls(count, depth=STACK_DEPTH):
+def blocking(tensor):
+    dist.all_reduce(tensor)
+
+
+def asynchronous(tensor):
+    dist.all_reduce(tensor, async_op=True).wait()
+
+
+def functional_call(tensor):
+    functional.wait_tensor(functional.all_reduce(tensor, "sum", group_name))
+
+
+def same_shapes(count):
+    return [TENSOR] * count
+
+
+def new_shapes(count):
+    """Tensors of shapes that no earlier one had. They are empty, so that all take as long."""
+    return [torch.empty(0, next(numbers)) for _ in range(count)]
+
+
+def calls(call, make_tensors, count, depth=STACK_DEPTH):
     """CPU seconds a call."""
     if depth:
-        return calls(count, depth - 1)
-    tensor, start = torch.ones(16), time.process_time()
-    for _ in range(count):
-        dist.all_reduce(tensor)
+        return calls(call, make_tensors, count, depth - 1)
+    tensors, start = make_tensors(count), time.process_time()
+    for tensor in tensors:
+        call(tensor)
     return (time.process_time() - start) / count
+
+
+def until_native(_):
+    """Make calls until the recorder is on the native path. Seconds since the initialization."""
+    native = sys.modules["colltrace.record.torch.native"]
+    while True:
+        is_native = torch.tensor(len(native.registered))
+        dist.all_reduce(is_native, dist.ReduceOp.MIN)
+        waited_s = time.monotonic() - initialized
+        if is_native:
+            return waited_s
+        assert waited_s < BUILD_DEADLINE_S, "no native build came"
+        time.sleep(0.1)
 
 
 def steps(rows):
@@ -52,15 +92,38 @@ def resident(_):
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # the threads of gloo inherit it
-kernel = pass_through() if "--pass-through" in sys.argv else None
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-if "--model" in sys.argv:
+def make_model():
     torch.manual_seed(0)
-    layers = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(BUCKETS)))
-    model = DistributedDataParallel(layers, bucket_cap_mb=1)
+    layers = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(LAYERS)))
+    if "--ddp" in sys.argv:
+        return DistributedDataParallel(layers, bucket_cap_mb=1)
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = dist.init_device_mesh("cpu", (size,))
+    for module in (*layers, layers):
+        fully_shard(module, mesh=mesh)
+    return layers
+
+
+TASKS = {
+    "blocking": functools.partial(calls, blocking, same_shapes),
+    "asynchronous": functools.partial(calls, asynchronous, same_shapes),
+    "functional": functools.partial(calls, functional_call, same_shapes),
+    "new-shape": functools.partial(calls, blocking, new_shapes),
+    "until_native": until_native,
+    "steps": steps,
+    "resident": resident,
+}
+rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+cores = sorted(os.sched_getaffinity(0), reverse=True)
+os.sched_setaffinity(0, {cores[rank % len(cores)]})  # the threads of gloo inherit it
+kernel = pass_through() if "--pass-through" in sys.argv else None
+dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], size), rank=rank, world_size=size)
+initialized, group_name = time.monotonic(), dist.group.WORLD.group_name
+if "--ddp" in sys.argv or "--fsdp2" in sys.argv:
+    model = make_model()
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
 for line in sys.stdin:
     task, amount = line.split()
-    print({"calls": calls, "steps": steps, "resident": resident}[task](int(amount)), flush=True)
+    print(TASKS[task](int(amount)), flush=True)
 dist.destroy_process_group()
