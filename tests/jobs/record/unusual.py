@@ -29,7 +29,8 @@ if framework == "torch":
     import torch.distributed as dist
 
     if journal := sys.modules.get("colltrace.record.journal"):
-        journal.file_system = lambda _: file_system
+        # It returns the string. A lambda would keep this script's globals from being finalized.
+        journal.file_system = file_system.format
     tensor = torch.ones(1)
 
     def start():
