@@ -166,10 +166,17 @@ def _covered_by_later_wait(log: RankLog) -> Mask:
 
 
 def _last_work_ns(log: RankLog) -> int:
-    """When the rank last made a call that ends no group, before any failure."""
+    """When the rank was last in a call that ends no group, up to any failure.
+
+    A recorder may notice a dropped handle only while the next call is under way.
+    """
     is_work = ~_ends_groups(log)
     is_work[log.calls_before_failure :] = False
-    return int(log.calls.issued_ns[is_work].max(initial=0))
+    last_ns = log.calls.issued_ns[is_work].max(initial=0)
+    awaited = is_work & (log.wait_ns != ABSENT)
+    if (awaited & (log.returned_ns == ABSENT)).any():
+        return log.broke_ns or log.ended_ns
+    return int(log.returned_ns[awaited].max(initial=last_ns))
 
 
 def _outlived_group(log: RankLog) -> Mask:

@@ -47,7 +47,8 @@ class FileSegment:
         self._is_local = file_system in _LOCAL
         # Readers pass over names that start with a dot, so they never see half an opening.
         draft = path.with_name(f".{path.name}")
-        fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        # A draft is left over where a signal handler raised just as it was made.
+        fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode)
         try:
             _allocate(fd, 0, len(opening) + _RESERVE)
             write_at(fd, opening, 0)
