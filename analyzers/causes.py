@@ -6,7 +6,7 @@ from dataclasses import replace
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.kinds import KINDS
-from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.model.waits.graph import wait_graph
 
 _SEVERITIES = ("error", "warning", "note")
 _MAX_CAUSES = 64  # each is followed through the graph; further ones are listed, and explain nothing
@@ -48,7 +48,7 @@ def order_by_cause(found: list[Finding], evidence: Evidence) -> tuple[list[Findi
 def _order(finding: Finding) -> tuple[object, ...]:
     """A sort key: the gravest first, then by precedence, then the earliest."""
     gravity = (_SEVERITIES.index(finding.severity), finding.precedence, not finding.sides)
-    first_call = min(finding.at.values(), default=0)
+    first_call = min(finding.call_indices.values(), default=0)
     when = (finding.step or 0, not finding.culprits, first_call, finding.seq or 0)
     return *gravity, *when, finding.culprits, finding.summary
 
@@ -58,10 +58,10 @@ def _explains(cause: Finding, reach: set[int], later: Finding) -> bool:
     if later.precedence is Precedence.ADVICE:
         return False
     if later.precedence is Precedence.LEAK:  # a rank leaked after the cause had thrown it off
-        shared = cause.at.keys() & later.at.keys()
-        return any(cause.at[rank] <= later.at[rank] for rank in shared)
+        shared = cause.call_indices.keys() & later.call_indices.keys()
+        return any(cause.call_indices[rank] <= later.call_indices[rank] for rank in shared)
     if later.precedence > Precedence.LEAK:  # calls that stall behind it
-        return not reach.isdisjoint(later.at or later.parties)
+        return not reach.isdisjoint(later.call_indices or later.parties)
     same_culprits = set(later.culprits) <= set(cause.culprits)
     if cause.precedence > Precedence.DIVERGENCE:  # an absence explains only its own ranks
         return same_culprits if later.culprits else not later.parties.isdisjoint(cause.culprits)
@@ -69,6 +69,6 @@ def _explains(cause: Finding, reach: set[int], later: Finding) -> bool:
         return reach.issuperset(later.culprits)
     if later.precedence is Precedence.INVALID:
         return same_culprits
-    if not later.at:  # ranks that went on in step were not thrown off by anything earlier
+    if not later.call_indices:  # ranks that went on in step were not thrown off by anything earlier
         return False
     return not cause.parties.isdisjoint(later.culprits or later.parties)

@@ -68,7 +68,7 @@ class Finding:
     cause: Cause | None = None  # where the fault lies, if that is not usual for its kind
     precedence: Precedence = Precedence.ADVICE
     # For each party, the index of its call at which this began. It tells cause from consequence.
-    at: dict[int, int] = field(default_factory=dict)
+    call_indices: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -88,8 +88,8 @@ class Finding:
 
     @property
     def can_stop_a_job(self) -> bool:
-        """Whether ranks may be held up by it. A fault that all got through has no `at`."""
-        lasting = bool(self.at) or self.precedence is Precedence.ABSENCE
+        """Whether it may hold ranks up. A fault that all got through has no `call_indices`."""
+        lasting = bool(self.call_indices) or self.precedence is Precedence.ABSENCE
         return self.severity == "error" and self.precedence < Precedence.ADVICE and lasting
 
     def to_dict(self) -> dict[str, Any]:

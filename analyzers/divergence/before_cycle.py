@@ -13,7 +13,7 @@ from colltrace.analyzers.divergence.dispute import Dispute, DisputeSide, calls_a
 from colltrace.analyzers.divergence.lane_calls import side_by_side
 from colltrace.analyzers.divergence.origin import UnequalWork, first_unequal_work
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.cycles import cycles
+from colltrace.analyzers.model.waits.cycles import cycles
 from colltrace.format.ops import Lane
 from colltrace.trace.log import LaneKey
 

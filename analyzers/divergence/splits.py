@@ -251,7 +251,7 @@ def examine_splits(evidence: Evidence, key: LaneKey, seq: int) -> Finding | None
         seq=seq,
         step=first.step,
         precedence=Precedence.DIVERGENCE,
-        at=indices if failed else {},
+        call_indices=indices if failed else {},
     )
 
 

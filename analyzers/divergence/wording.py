@@ -81,7 +81,7 @@ def finding_for(evidence: Evidence, dispute: Dispute) -> Finding:
         step=(dispute.began_with or dispute.usual.call).step,
         extra={"began_at": _began_at(dispute)},
         precedence=_precedence(dispute),
-        at=indices,
+        call_indices=indices,
     )
 
 

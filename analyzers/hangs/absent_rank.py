@@ -8,14 +8,18 @@ from typing import Any
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.kinds import Cause
-from colltrace.analyzers.model import patience
-from colltrace.analyzers.model.deaths import died_first, earliest_on_each_host, was_aborted_waiting
-from colltrace.analyzers.model.executors import Executor, Status
 from colltrace.analyzers.model.hardware import are_lost_hosts, cause_of_end
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits import patience
+from colltrace.analyzers.model.waits.deaths import (
+    died_first,
+    earliest_on_each_host,
+    was_aborted_waiting,
+)
+from colltrace.analyzers.model.waits.executors import Executor, Status
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.text import duration, verb
 from colltrace.analyzers.wording.calls import describe, first_line, sides_of
 from colltrace.analyzers.wording.memory import memory_lines
@@ -229,7 +233,7 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
         sides=own + waiting_sides(evidence, waits),
         cause=_cause(evidence, absence, states),
         precedence=Precedence.ABSENCE if is_fault else Precedence.ADVICE,
-        at={state.rank: state.last_call.index for state in states if state.last_call},
+        call_indices={state.rank: state.last_call.index for state in states if state.last_call},
         **fields,
     )
 

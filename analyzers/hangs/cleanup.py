@@ -7,13 +7,13 @@ import numpy as np
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.model.cycles import cycles
 from colltrace.analyzers.model.hardware import cause_of_error
 from colltrace.analyzers.model.open_calls import Wait
-from colltrace.analyzers.model.patience import WORK_LIMIT_S
 from colltrace.analyzers.model.signatures import differences
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.cycles import cycles
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.patience import WORK_LIMIT_S
 from colltrace.analyzers.wording.calls import first_line, located, sides_of
 from colltrace.analyzers.wording.waits import call_indices, wait_fields, waiting_sides
 from colltrace.format.records import Frame, Handling
@@ -95,7 +95,7 @@ def _finding(evidence: Evidence, what: str, own: dict[int, Wait], raised: list[_
         sides=sides + waiting_sides(evidence, others),
         cause=cause_of_error(raised[0][1].name, raised[0][1].message),
         precedence=Precedence.INVALID,
-        at=call_indices(own),
+        call_indices=call_indices(own),
         **wait_fields(evidence, own, f"while handling it, rank {call.rank} made {located(call)}"),
     )
 

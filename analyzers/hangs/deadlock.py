@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.model.cycles import Cycle, cycles
-from colltrace.analyzers.model.executors import Gate
 from colltrace.analyzers.model.history import departs
 from colltrace.analyzers.model.majority import minority
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.waits.cycles import Cycle, cycles
+from colltrace.analyzers.model.waits.executors import Gate
 from colltrace.analyzers.text import plural, verb
 from colltrace.analyzers.wording.calls import describe
 from colltrace.analyzers.wording.near_misses import nearest_candidate
@@ -102,7 +102,7 @@ def _finding(evidence: Evidence, found: list[Cycle]) -> Finding:
         lane=first.key.lane,
         step=first.call.step,
         precedence=Precedence.GROUPS if creating else Precedence.CYCLE,
-        at=call_indices(waits),
+        call_indices=call_indices(waits),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.open_calls import Wait
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import describe, sides_of
 from colltrace.analyzers.wording.waits import call_indices, wait_fields
@@ -64,7 +64,7 @@ def _finding(evidence: Evidence, waits: dict[int, Wait], peers_have: str) -> Fin
         culprits=ranks,
         sides=sides,
         precedence=Precedence.ABSENCE,
-        at=call_indices(waits),
+        call_indices=call_indices(waits),
         **wait_fields(evidence, waits),
     )
 

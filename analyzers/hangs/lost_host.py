@@ -10,7 +10,7 @@ from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import RankState
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph
 from colltrace.analyzers.text import duration, verb
 from colltrace.analyzers.wording.waits import wait_fields, waiting_sides
 from colltrace.format.ops import synchronizes

@@ -2,11 +2,11 @@
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Precedence, Report
-from colltrace.analyzers.model.cycles import cycles
-from colltrace.analyzers.model.executors import Status
 from colltrace.analyzers.model.open_calls import SECOND
 from colltrace.analyzers.model.rank_state import RankState
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.cycles import cycles
+from colltrace.analyzers.model.waits.executors import Status
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.trace.liveness import Liveness
 
 _STILL_NS = 2 * SECOND  # longer than ranks are read apart

@@ -6,8 +6,8 @@ from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import LOST_PEER
-from colltrace.analyzers.model.stalls import stalled_gates, was_stopped
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.stalls import stalled_gates, was_stopped
 from colltrace.analyzers.wording.waits import call_indices, longest, wait_fields, waiting_sides
 from colltrace.format.journal import Failure
 
@@ -86,7 +86,7 @@ def _fileless(evidence: Evidence, ranks: tuple[int, ...], waits: dict[int, Wait]
         culprits=ranks if is_sure and not trace.problems else (),  # theirs may be damaged files
         sides=(Side(ranks, "no trace"), *waiting_sides(evidence, waits)),
         precedence=Precedence.UNEXPLAINED,
-        at=call_indices(waits),
+        call_indices=call_indices(waits),
         **wait_fields(evidence, waits),
     )
 
@@ -103,7 +103,7 @@ def _first_failure(evidence: Evidence, first: dict[int, Wait], waits: dict[int, 
         culprits=tuple(sorted(first)),
         sides=waiting_sides(evidence, first) + waiting_sides(evidence, others),
         precedence=Precedence.UNEXPLAINED,
-        at=call_indices(waits),
+        call_indices=call_indices(waits),
         **wait_fields(evidence, first),
     )
 
@@ -127,7 +127,7 @@ def _stalled(evidence: Evidence, waits: dict[int, Wait]) -> Finding:
         hint=_BELOW_THE_CALLS,
         sides=waiting_sides(evidence, waits),
         precedence=Precedence.UNEXPLAINED,
-        at=call_indices(waits),
+        call_indices=call_indices(waits),
         **wait_fields(evidence, waits, *details),
     )
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.open_calls import SECOND
-from colltrace.analyzers.model.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.threads import MAIN
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
 from colltrace.analyzers.text import duration, verb
 from colltrace.analyzers.wording.calls import describe, located, place, sides_of
 from colltrace.analyzers.wording.waits import waiting_sides
@@ -161,7 +161,7 @@ def _finding(
         group=last_call.group.id if last_call and last_call.group else None,
         step=states[0].step,
         precedence=Precedence.STANDSTILL,
-        at={state.rank: state.last_call.index for state in states if state.last_call},
+        call_indices={state.rank: state.last_call.index for state in states if state.last_call},
     )
 
 

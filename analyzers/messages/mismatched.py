@@ -93,7 +93,7 @@ def _finding(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
         group=send.group.id if send.group else None,
         step=send.step,
         precedence=Precedence.DIVERGENCE,
-        at=stopped_at,
+        call_indices=stopped_at,
     )
 
 

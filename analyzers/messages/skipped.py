@@ -8,10 +8,10 @@ import numpy as np
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.model.cycles import Cycle, cycles
 from colltrace.analyzers.model.history import call_tokens, continuation, departs
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.waits.cycles import Cycle, cycles
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import located
 from colltrace.analyzers.wording.waits import call_indices, wait_fields, waiting_sides
@@ -94,7 +94,7 @@ def _finding(evidence: Evidence, skips: list[_Skip]) -> Finding:
         culprits=tuple(sorted(own)),
         sides=waiting_sides(evidence, peers | own),
         precedence=Precedence.DIVERGENCE,
-        at=call_indices(peers | own),
+        call_indices=call_indices(peers | own),
         **wait_fields(evidence, peers, habit),
     )
 

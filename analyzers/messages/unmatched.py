@@ -16,7 +16,7 @@ from colltrace.analyzers.model.messages import (
 from colltrace.analyzers.model.near_misses import has_posted_half, unmatched_calls
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.analyzers.wording.near_misses import nearest_candidate
@@ -101,7 +101,7 @@ def _finding(evidence: Evidence, calls: list[Call]) -> Finding:
         group=first.group.id if first.group else None,
         step=first.step,
         precedence=Precedence.ABSENCE,
-        at={rank: call.index for rank, call in callers.items()},
+        call_indices={rank: call.index for rank, call in callers.items()},
     )
     candidate = nearest_candidate(evidence, first)
     if candidate is None:

@@ -37,7 +37,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         culprits=lacking,
         sides=_sides(loaded, _init_frames(evidence.trace.log(lacking[0]))),
         precedence=Precedence.INVALID,
-        at={rank: 0 for rank in lacking if not states[rank].finished},
+        call_indices={rank: 0 for rank in lacking if not states[rank].finished},
     )
 
 

@@ -76,7 +76,7 @@ def _failed(evidence: Evidence, calls: list[Call]) -> Finding:
         culprits=ranks,
         sides=sides_of((c.rank, first_line(c.error) or "MPI_Finalize", c.frames) for c in calls),
         precedence=Precedence.UNEXPLAINED,
-        at={call.rank: call.index for call in calls},
+        call_indices={call.rank: call.index for call in calls},
     )
 
 
@@ -93,7 +93,7 @@ def _skipped(evidence: Evidence, calls: list[Call]) -> Finding:
         culprits=ranks,
         sides=sides_of((c.rank, f"last call: {describe(c.signature)}", c.frames) for c in calls),
         precedence=Precedence.LEAK,
-        at={call.rank: call.index for call in calls},
+        call_indices={call.rank: call.index for call in calls},
     )
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
-from colltrace.analyzers.model.cycles import cycles
 from colltrace.analyzers.model.history import departs
 from colltrace.analyzers.model.majority import minority
 from colltrace.analyzers.model.rank_state import RankState, RankStates
+from colltrace.analyzers.model.waits.cycles import cycles
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import describe, sides_of
 from colltrace.analyzers.wording.hints import CONDITION
@@ -133,7 +133,7 @@ def _finding(evidence: Evidence, made: _Calls, instead: _Calls) -> Finding:
         seq=collective.seq,
         step=collective.step,
         precedence=Precedence.DIVERGENCE,
-        at={rank: call.index for rank, call in (made | instead).items()},
+        call_indices={rank: call.index for rank, call in (made | instead).items()},
     )
 
 

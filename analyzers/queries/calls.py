@@ -11,7 +11,7 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.timing.clocks import corrected_clocks
-from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.queries.findings import main_sides
 from colltrace.analyzers.wording.calls import payload
 from colltrace.format.records import Group, Signature
@@ -36,8 +36,8 @@ def group_name(group: Group | None) -> str:
 
 def position_of_finding(finding: Finding, log: RankLog) -> int | None:
     """Where in a rank's log the call is at which a finding begins, if the log holds it."""
-    if log.rank in finding.at:
-        position = int(log.positions_of(np.array([finding.at[log.rank]]))[0])
+    if log.rank in finding.call_indices:
+        position = int(log.positions_of(np.array([finding.call_indices[log.rank]]))[0])
         if position == ABSENT:
             return None
         return position

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Report, Side
 from colltrace.analyzers.kinds import KINDS
-from colltrace.analyzers.model.cycles import cycles
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.rank_state import RankState
-from colltrace.analyzers.model.stalls import stalled_waits
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.cycles import cycles
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.stalls import stalled_waits
 from colltrace.analyzers.queries.findings import blamed_ranks, holding_findings
 from colltrace.analyzers.wording.calls import describe
 from colltrace.analyzers.wording.waits import awaited_calls, waiting_sides

@@ -8,10 +8,10 @@ from typing import Literal
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Report
 from colltrace.analyzers.kinds import KINDS
-from colltrace.analyzers.model.cycles import cycles
-from colltrace.analyzers.model.executors import Gate
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.model.waits.cycles import cycles
+from colltrace.analyzers.model.waits.executors import Gate
+from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.queries.overview import RankStatus, rank_statuses, shown_waits
 
 Role = Literal["cycle", "root", "waiting"]

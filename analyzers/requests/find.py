@@ -82,7 +82,7 @@ def _finding(evidence: Evidence, misuses: list[Misuse]) -> Finding:
         group=group_id,
         step=step,
         precedence=precedence,
-        at={rank: misuse.index for rank, misuse in by_rank.items()},
+        call_indices={rank: misuse.index for rank, misuse in by_rank.items()},
     )
 
 

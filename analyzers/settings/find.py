@@ -8,7 +8,7 @@ from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.majority import minority
 from colltrace.analyzers.model.setting_rules import Rule
 from colltrace.analyzers.model.settings import Setting, differing_settings
-from colltrace.analyzers.model.stalls import fatal_waits, stalled_waits
+from colltrace.analyzers.model.waits.stalls import fatal_waits, stalled_waits
 from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.analyzers.wording.waits import longest, outcome
 
@@ -95,7 +95,7 @@ def _as_cause(evidence: Evidence, setting: Setting, warning: Finding) -> Finding
         seq=call.seq,
         step=call.step,
         precedence=Precedence.SETTINGS,
-        at={rank: wait.call.index for rank, wait in waits.items()},
+        call_indices={rank: wait.call.index for rank, wait in waits.items()},
     )
 
 

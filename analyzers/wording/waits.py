@@ -5,10 +5,10 @@ from typing import Any
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Side
-from colltrace.analyzers.model.executors import longest_wait
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.model.waits.executors import longest_wait
+from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.text import duration
 from colltrace.analyzers.wording.calls import describe, first_line, place, sides_of
 from colltrace.format.journal import Failure

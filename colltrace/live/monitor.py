@@ -15,7 +15,7 @@ from colltrace.analyzers.engine import judge
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Report
 from colltrace.analyzers.model.rank_state import RankStates
-from colltrace.analyzers.model.wait_graph import wait_graph
+from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.options import Options
 from colltrace.live.folder import FolderFeed
 from colltrace.live.following import FollowedJob

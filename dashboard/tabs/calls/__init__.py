@@ -63,7 +63,7 @@ def settle(analysis: Analysis, address: Address) -> Address:
     if not ranks:
         return address
     address = replace(address, ranks=str(min(ranks)))
-    first = finding.at.get(min(ranks), 0) - _CALLS_BEFORE_FINDING
+    first = finding.call_indices.get(min(ranks), 0) - _CALLS_BEFORE_FINDING
     if address.filter or first <= 0:
         return address
     return replace(address, filter=json.dumps({"call": f">={first}"}))

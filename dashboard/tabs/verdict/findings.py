@@ -55,7 +55,7 @@ def evidence_tab(finding: Finding) -> str:
         return tab
     if finding.lane_key is not None:
         return "alignment"
-    if finding.at:
+    if finding.call_indices:
         return "calls"
     return "waits"
 

@@ -5,17 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.delivery import Delivery
-from colltrace.analyzers.model.executors import Executor, Gate, RankExecutors
 from colltrace.analyzers.model.messages import are_halves
 from colltrace.analyzers.model.open_calls import SECOND, Wait
-from colltrace.analyzers.model.patience import Patience
 from colltrace.analyzers.model.rank_state import RankState, States
+from colltrace.analyzers.model.waits.delivery import Delivery
+from colltrace.analyzers.model.waits.executors import Executor, Gate, RankExecutors
+from colltrace.analyzers.model.waits.patience import Patience
 from colltrace.format.ops import ANY, Lane, synchronizes
 from colltrace.format.ranks import from_ranges
 from colltrace.trace.log import LaneKey
-
-__all__ = ["Gate", "Wiring"]
 
 
 class Wiring:

@@ -1,10 +1,10 @@
 """Calls that hang or fail although every member has made them."""
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.executors import Gate
 from colltrace.analyzers.model.open_calls import Wait
-from colltrace.analyzers.model.patience import CALL_LIMIT_S
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.executors import Gate
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
+from colltrace.analyzers.model.waits.patience import CALL_LIMIT_S
 from colltrace.format.journal import Failure
 
 _START_UP_LIMIT_S = 2 * CALL_LIMIT_S  # a rank that has no file yet may still be importing

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.open_calls import SECOND
-from colltrace.analyzers.model.patience import SAME_CLOCK_SLACK_NS, ended_before
 from colltrace.analyzers.model.rank_state import RankState
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.waits.patience import SAME_CLOCK_SLACK_NS, ended_before
 from colltrace.format.journal import Failure
 from colltrace.trace.liveness import Liveness
 

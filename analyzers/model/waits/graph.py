@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.executors import Executor, Gate, Status
-from colltrace.analyzers.model.gates import Wiring
 from colltrace.analyzers.model.open_calls import Wait
-from colltrace.analyzers.model.patience import Patience
 from colltrace.analyzers.model.rank_state import RankStates
+from colltrace.analyzers.model.waits.executors import Executor, Gate, Status
+from colltrace.analyzers.model.waits.gates import Wiring
+from colltrace.analyzers.model.waits.patience import Patience
 from colltrace.format.journal import Failure
 
 

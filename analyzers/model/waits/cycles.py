@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.executors import Executor, Gate, Status
 from colltrace.analyzers.model.open_calls import SECOND, Wait
-from colltrace.analyzers.model.patience import WORK_LIMIT_S
 from colltrace.analyzers.model.threads import MAIN, Thread
-from colltrace.analyzers.model.wait_graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.waits.executors import Executor, Gate, Status
+from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph
+from colltrace.analyzers.model.waits.patience import WORK_LIMIT_S
 
 # Ranks are read at different moments, and some calls return without their peers.
 _SETTLED_NS = 3 * SECOND // 2
