@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import colltrace
-from colltrace.format.journal import VERSION
+from colltrace.format.journal import PACK_VERSION, VERSION
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -15,6 +15,7 @@ def test_every_version_has_its_fixtures():
     expected = {
         f"{v}/{form}" for v in range(1, VERSION + 1) for form in ("journal_form", "parquet_form")
     }
+    expected.add(f"{PACK_VERSION}/pack_form")
     assert {str(path.relative_to(FORMATS)) for path in FORMATS.glob("*/*")} == expected
 
 
@@ -47,3 +48,10 @@ def test_version_1(form):
 def test_version_1_in_plain_pandas():
     calls = pd.read_parquet(FORMATS / "1/parquet_form/calls")
     assert (len(calls), set(calls["run"])) == (9, {"fixture"})
+
+
+def test_version_2():
+    folder = FORMATS / "2/pack_form"
+    report = colltrace.analyze(folder)
+    assert (report.world_size, report.calls, report.alarms[0].culprits) == (64, 447, (41,))
+    assert pd.read_parquet(folder / "calls").groupby("rank").size()[[40, 41]].tolist() == [7, 6]
