@@ -19,7 +19,7 @@ from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
 from colltrace.live.monitor import FindingKey, Snapshot, finding_keys
 from colltrace.live.supervisor import JobEnd, Supervisor
-from colltrace.live.wire import Address, job_token
+from colltrace.live.wire import Endpoint, job_token
 from colltrace.trace.sealing import seal_folder
 
 _ENDED_ON_HANG = 1
@@ -72,7 +72,7 @@ def command(
         sys.exit(_run_and_judge(words, folder, Options(**options), policy))
     if policy is not None:
         raise click.UsageError("One host sees too little: give --kill-on-hang to `watch --hosts`.")
-    sys.exit(_run_and_serve(words, folder, Address.to_listen_on(serve, ALL_INTERFACES), linger))
+    sys.exit(_run_and_serve(words, folder, Endpoint.to_listen_on(serve, ALL_INTERFACES), linger))
 
 
 def _run_and_judge(
@@ -92,7 +92,7 @@ def _run_and_judge(
     return outcome.status
 
 
-def _run_and_serve(words: tuple[str, ...], folder: Path, address: Address, linger_s: float) -> int:
+def _run_and_serve(words: tuple[str, ...], folder: Path, address: Endpoint, linger_s: float) -> int:
     """Run this host's part of a job, and serve its trace. Gives the exit status."""
     from colltrace.live.server import HostServer  # Flight takes a while to load
 

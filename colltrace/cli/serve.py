@@ -9,7 +9,7 @@ import click
 from colltrace.cli.common import path_argument, say
 from colltrace.cli.following import ALL_INTERFACES
 from colltrace.live.server import HostServer
-from colltrace.live.wire import DEFAULT_PORT, Address, job_token
+from colltrace.live.wire import DEFAULT_PORT, Endpoint, job_token
 
 
 @click.command()
@@ -25,9 +25,9 @@ def command(path: Path, listen: str) -> None:
 
     Nothing is served without the token in COLLTRACE_TOKEN.
     """
-    address = Address.to_listen_on(listen, ALL_INTERFACES)
+    address = Endpoint.to_listen_on(listen, ALL_INTERFACES)
     server = HostServer(path.absolute(), address, job_token(), is_launching=False)
-    say(f"serving {path} on {Address(address.host, server.port)}")
+    say(f"serving {path} on {Endpoint(address.host, server.port)}")
     with suppress(KeyboardInterrupt):
         signal.pause()
     server.stop()

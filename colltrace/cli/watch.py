@@ -19,7 +19,7 @@ from colltrace.cli.following import chosen_policy, chosen_source, hang_options, 
 from colltrace.live.hosts import Hosts
 from colltrace.live.monitor import Monitor, Snapshot, finding_keys
 from colltrace.live.watching import watch
-from colltrace.live.wire import Address
+from colltrace.live.wire import Endpoint
 from colltrace.report.live import rank_table
 from colltrace.report.terminal import console, render
 from colltrace.trace.loading import NoTraceError
@@ -76,7 +76,7 @@ def _serve_metrics(listen: str) -> Show:
     """Begin to serve metrics, and give the function that updates them."""
     from colltrace.live.metrics import Metrics
 
-    metrics = Metrics(Address.to_listen_on(listen, "127.0.0.1"))
+    metrics = Metrics(Endpoint.to_listen_on(listen, "127.0.0.1"))
     say(f"metrics are at http://{metrics.address}/metrics")
     return metrics.show
 

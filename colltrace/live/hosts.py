@@ -40,7 +40,7 @@ class WrongTokenError(ColltraceError):
 class Hosts:
     """The addresses at which a job's hosts serve, and the job's token."""
 
-    addresses: tuple[wire.Address, ...]
+    addresses: tuple[wire.Endpoint, ...]
     token: str = field(repr=False)
 
     @classmethod
@@ -53,7 +53,7 @@ class Hosts:
         names = text.replace(",", " ").split()
         if not names:
             raise ColltraceError("the list of hosts is empty.")
-        return cls(tuple(dict.fromkeys(map(wire.Address.parse, names))), wire.job_token())
+        return cls(tuple(dict.fromkeys(map(wire.Endpoint.parse, names))), wire.job_token())
 
     def __str__(self) -> str:
         first, *others = self.addresses
@@ -65,7 +65,7 @@ class Hosts:
 class _Connection:
     """The way to one host."""
 
-    def __init__(self, address: wire.Address, token: str) -> None:
+    def __init__(self, address: wire.Endpoint, token: str) -> None:
         self.address, self._token = address, token
         self._client: Any = None
 
@@ -259,11 +259,11 @@ def _end_on(host: _Host, keys: list[str]) -> int:
     return int(count)
 
 
-def gather(hosts: Hosts, folder: Path) -> dict[wire.Address, int | str]:
+def gather(hosts: Hosts, folder: Path) -> dict[wire.Endpoint, int | str]:
     """Copy each host's trace into a subfolder. Gives its number of files, or what went wrong."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def copy(address: wire.Address) -> int | str:
+    def copy(address: wire.Endpoint) -> int | str:
         """Copy one host's files."""
         connection = _Connection(address, hosts.token)
         try:

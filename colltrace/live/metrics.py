@@ -13,13 +13,13 @@ from colltrace.analyzers.finding import Report, ReportStatus
 from colltrace.analyzers.kinds import Cause
 from colltrace.errors import ColltraceError
 from colltrace.live.monitor import Snapshot
-from colltrace.live.wire import Address
+from colltrace.live.wire import Endpoint
 
 
 class Metrics(Collector):
     """Serves the snapshot that it was last shown, from a thread of its own."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Endpoint) -> None:
         self._families: list[Metric] = []
         registry = CollectorRegistry()
         registry.register(self)
@@ -27,7 +27,7 @@ class Metrics(Collector):
             server, _ = start_http_server(address.port, address.host.strip("[]"), registry)
         except OSError as error:
             raise ColltraceError(f"cannot serve metrics on {address}: {error.strerror}") from None
-        self.address = Address(address.host, server.server_port)
+        self.address = Endpoint(address.host, server.server_port)
 
     def show(self, snapshot: Snapshot) -> None:
         """Serve this snapshot from now on."""

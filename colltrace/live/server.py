@@ -44,7 +44,7 @@ class HostServer(flight.FlightServerBase):  # type: ignore[misc]
     """Answers, from the moment it is made, the questions `news`, `files` and `end`."""
 
     def __init__(
-        self, folder: Path, address: wire.Address, token: str, *, is_launching: bool
+        self, folder: Path, address: wire.Endpoint, token: str, *, is_launching: bool
     ) -> None:
         self._folder, self._feed = folder, FolderFeed(folder)
         self._id = uuid.uuid4().hex  # so that a later server's rosters are not taken for this one's

@@ -234,12 +234,14 @@ class Tail:
         self._records.keep_only(signatures, stacks)
         self._rows.clear()
 
-    def _call_kind(self, ref: int, lanes: dict[object, int]) -> trimming.CallKind:
+    def _call_kind(self, ref: int, lanes: dict[object, int]) -> trimming.SignatureFacts:
         """What trimming needs to know of a signature. `lanes` numbers those seen so far."""
         signature = self._records.signature(ref) or Signature(ref, "unknown")
         key = signature.group, lane_of(signature.op), signature.peer
         oldest_open = self._agreement.oldest_open(self.row(ref)[0])
-        return trimming.CallKind(lanes.setdefault(key, len(lanes)), oldest_open, signature.queued)
+        return trimming.SignatureFacts(
+            lanes.setdefault(key, len(lanes)), oldest_open, signature.queued
+        )
 
     def _pause_ns(self, slots: trimming.Slots) -> int:
         """The longest time between two calls so far. Start-up says nothing of a job's habits."""

@@ -34,7 +34,7 @@ _ENDS[[Kind.DONE << 8 | how for how in Done if how != Done.ENQUEUED]] = True
 _ENDS[[Kind.RELEASE << 8 | how for how in Release if how != Release.HANDED_OVER]] = True
 
 
-class CallKind(NamedTuple):
+class SignatureFacts(NamedTuple):
     """What trimming needs to know of a signature."""
 
     lane: int  # a number of the process's own
@@ -42,7 +42,7 @@ class CallKind(NamedTuple):
     queued: bool
 
 
-def needed(slots: Slots, window: int, kind_of: Callable[[int], CallKind]) -> Mask:
+def needed(slots: Slots, window: int, kind_of: Callable[[int], SignatureFacts]) -> Mask:
     """Which slots stay: those since the newest `window` calls, and older calls that matter.
 
     An older call matters if it is open or has failed, if a partner has yet to make it, or if it is
@@ -83,7 +83,9 @@ def _have_ended(slots: Slots, kinds: Ints, owners: Ints, count: int) -> Mask:
     return has_ended[:-1]
 
 
-def _matter(slots: Slots, at: Ints, kind_of: Callable[[int], CallKind], has_ended: Mask) -> Mask:
+def _matter(
+    slots: Slots, at: Ints, kind_of: Callable[[int], SignatureFacts], has_ended: Mask
+) -> Mask:
     """Which calls are open, or among the last of their lanes. One spare row follows them."""
     refs, seq = slots["ref"][at], slots["value"][at] - 1
     distinct = sorted(set(refs.tolist()))

@@ -31,14 +31,14 @@ _R = TypeVar("_R", Process, Reaped, Stack)
 
 
 @dataclass(frozen=True)
-class Address:
+class Endpoint:
     """A host's name or number, and a port."""
 
     host: str
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> "Endpoint":
         """The address in HOST or HOST:PORT. An IPv6 number stands in brackets."""
         host, colon, port = text.rpartition(":")
         if not colon or text.endswith("]"):
@@ -49,7 +49,7 @@ class Address:
         return cls(host, int(port))
 
     @classmethod
-    def to_listen_on(cls, text: str, default_host: str) -> "Address":
+    def to_listen_on(cls, text: str, default_host: str) -> "Endpoint":
         """The address in PORT or HOST:PORT."""
         if text.isdigit():
             return cls.parse(f"{default_host}:{text}")

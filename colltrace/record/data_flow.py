@@ -37,7 +37,7 @@ _MAX_PARSED_FILES = 8  # a tree is large, and is needed only for a line's first 
 _MAX_KNOWN_LINES = 1 << 12
 
 
-class Flow(NamedTuple):
+class DataPath(NamedTuple):
     """How a collective's data passes between a function and its caller."""
 
     function: str = ""
@@ -52,7 +52,7 @@ class Flow(NamedTuple):
         return self.carriers == frozenset() and not self.returned
 
 
-_NO_FLOW = Flow(carriers=frozenset(), returned=False)
+_NO_FLOW = DataPath(carriers=frozenset(), returned=False)
 
 
 class Key(NamedTuple):
@@ -64,7 +64,9 @@ class Key(NamedTuple):
 
 
 @lru_cache(maxsize=_MAX_KNOWN_LINES)
-def keys_at(file: str, code: CodeType, line: int, inner: Flow) -> tuple[tuple[Key, ...], Flow]:
+def keys_at(
+    file: str, code: CodeType, line: int, inner: DataPath
+) -> tuple[tuple[Key, ...], DataPath]:
     """The keys of the call at a line, and the flow from there to the function's own caller."""
     tree = _parsed(file)
     if tree is None:
@@ -84,7 +86,7 @@ def keys_at(file: str, code: CodeType, line: int, inner: Flow) -> tuple[tuple[Ke
         return (), _NO_FLOW
     parameters = code.co_varnames[: code.co_argcount]
     carriers, in_place = frozenset(scope.carriers), not results.isdisjoint(scope.carriers)
-    return scope.keys(), Flow(code.co_name, parameters, carriers, returned, in_place)
+    return scope.keys(), DataPath(code.co_name, parameters, carriers, returned, in_place)
 
 
 def _only_passes_on(code: CodeType, calls: list[ast.Call]) -> bool:
@@ -231,7 +233,7 @@ def _function_name(call: ast.Call) -> str:
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
-def _operands(call: ast.Call, inner: Flow) -> list[ast.expr]:
+def _operands(call: ast.Call, inner: DataPath) -> list[ast.expr]:
     """The expressions of a call that bring the data."""
     named = {one.arg: one.value for one in call.keywords if one.arg not in _OPTIONS}
     if inner.carriers is None:

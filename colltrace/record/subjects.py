@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from colltrace.format.secrets import SECRET_NAME
-from colltrace.record.data_flow import Flow, Key, keys_at
+from colltrace.record.data_flow import DataPath, Key, keys_at
 from colltrace.record.stacks import frames_from
 from colltrace.record.variables import Reader, reader_of
 
@@ -46,7 +46,7 @@ def subject_variables(
 ) -> list[Variable]:
     """The variables that name the data of the call that a frame makes, innermost first."""
     variables: list[Variable] = []
-    flow, followed = Flow(), 0
+    flow, followed = DataPath(), 0
     in_comprehension: set[str] = set()
     for depth, outer in enumerate(frames_from(frame)):
         code = outer.f_code

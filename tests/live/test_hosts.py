@@ -14,7 +14,7 @@ from colltrace.live.copying import write_rows
 from colltrace.live.hosts import Hosts, HostsFeed, WrongTokenError, gather
 from colltrace.live.monitor import Monitor
 from colltrace.live.server import HostServer
-from colltrace.live.wire import Address
+from colltrace.live.wire import Endpoint
 from support import programs as p
 from support.growing import GrowingTrace
 from support.launch import wait_until
@@ -30,10 +30,10 @@ class Cluster:
     def __init__(self, folder):
         self.folder = folder
         self.servers = [self.serve(number, 0) for number in range(len(HOSTS))]
-        self.hosts = Hosts(tuple(Address("127.0.0.1", one.port) for one in self.servers), TOKEN)
+        self.hosts = Hosts(tuple(Endpoint("127.0.0.1", one.port) for one in self.servers), TOKEN)
 
     def serve(self, number, port):
-        address = Address("127.0.0.1", port)
+        address = Endpoint("127.0.0.1", port)
         return HostServer(self.folder / HOSTS[number], address, TOKEN, is_launching=False)
 
     def play(self, programs, **how):

@@ -13,7 +13,7 @@ import colltrace
 from colltrace.analyzers.options import Options
 from colltrace.live.metrics import Metrics
 from colltrace.live.monitor import Monitor
-from colltrace.live.wire import Address
+from colltrace.live.wire import Endpoint
 from support import programs as p
 from support.cli import ROOT, started
 from support.growing import GrowingTrace
@@ -42,7 +42,7 @@ def test_metrics_hold_the_verdict_and_a_hosts_name_stays_text(tmp_path):
     GrowingTrace(tmp_path, p.play([[p.barrier(20)], [p.all_reduce(21)]], ending=9)).grow(p.SECOND)
     snapshot, name = Monitor(tmp_path, Options()).snapshot(), 'n"} 1\ncolltrace_ranks 7\\'
     snapshot.evidence.trace.host_answers[name] = False
-    metrics = Metrics(Address.to_listen_on("0", "127.0.0.1"))
+    metrics = Metrics(Endpoint.to_listen_on("0", "127.0.0.1"))
     metrics.show(snapshot)
     values = scraped(metrics.address)
     assert values["colltrace_status", "fault"] == values["colltrace_cause", "program"] == 1
@@ -97,7 +97,7 @@ def test_nothing_listens_unless_asked_to(tmp_path):
 
 @pytest.mark.job
 def test_a_port_that_is_taken_does_not_cost_the_job(tmp_path):
-    taken = Metrics(Address("127.0.0.1", 0)).address
+    taken = Metrics(Endpoint("127.0.0.1", 0)).address
     with started("run", "--dir", tmp_path, "--serve", taken, "--", "true", **TOKEN) as run:
         assert "recorded, but not served" in run.communicate(timeout=DEADLINE_S)[1]
     assert run.returncode == 0

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ranks import MAX_RANKS
-from colltrace.trace.importers.profiles.events import WANTED, Arguments, Events, Span, whole
+from colltrace.trace.importers.profiles.events import WANTED, Arguments, ProfileEvents, Span, whole
 from colltrace.trace.importers.profiles.stream import EventStream
 from colltrace.trace.importers.search import FoundFile
 from colltrace.trace.importers.vocabulary import natural, text
@@ -67,7 +67,7 @@ class Profile:
 
 def read_profile(file: FoundFile) -> Profile:
     """Read a profile. Raises DamagedFileError for one that cannot be used."""
-    stream, events = EventStream(file.stream, WANTED), Events()
+    stream, events = EventStream(file.stream, WANTED), ProfileEvents()
     try:
         for event in stream:
             events.add(event)
@@ -78,7 +78,7 @@ def read_profile(file: FoundFile) -> Profile:
         raise DamagedFileError(f"a field is missing or malformed: {error}") from None
 
 
-def _profile(name: str, stream: EventStream, events: Events) -> Profile:
+def _profile(name: str, stream: EventStream, events: ProfileEvents) -> Profile:
     """A profile from its head and its events."""
     info = stream.distributed_info
     if info is None:
@@ -117,7 +117,7 @@ def _groups(listed: list[dict[str, Any]], world_size: int) -> Iterator[tuple[str
         yield key, ListedGroup(name, ranks, "gloo" in group.get("backend_config", ""))
 
 
-def _calls(events: Events) -> list[ProfiledCall]:
+def _calls(events: ProfileEvents) -> list[ProfiledCall]:
     """The calls on NCCL and on gloo. The kernels that are theirs are taken out of `events`."""
     calls, operators = [], []
     for nest in _nests(events.spans):

@@ -77,7 +77,7 @@ class Span(NamedTuple):
     number: int | None = None  # torch's count of the group's calls, from 1
 
 
-class Events:
+class ProfileEvents:
     """The events of one profile that tell of communication, by what made them."""
 
     def __init__(self) -> None:

@@ -32,7 +32,7 @@ def is_profile(file: FoundFile) -> bool:
 class EventStream:
     """The events of one profile. Its other fields are known once all events have been read.
 
-    Events in whose text `wanted` finds nothing may be left out.
+    ProfileEvents in whose text `wanted` finds nothing may be left out.
     """
 
     def __init__(self, stream: PeekedStream, wanted: re.Pattern[bytes]) -> None:
