@@ -121,5 +121,5 @@ def test_no_collection_starts_while_other_threads_frames_are_read(monkeypatch):
     monkeypatch.setattr(
         sys, "_current_frames", lambda: enabled.append(gc.isenabled()) or original()
     )
-    watchdog._places_of_threads()
+    watchdog.places_of_threads()
     assert (enabled, gc.isenabled()) == ([sys.version_info >= (3, 12)], True)
