@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 # An edit to any of these needs a new install.
 INSTALLED_FROM := pyproject.toml constraints.txt colltrace.pth hatch_build.py \
-	$(wildcard colltrace/record/mpi/src/*)
+	$(wildcard colltrace/record/*/src/*)
 
 .PHONY: help setup demo test test-gpu test-hosts test-frameworks test-slurm unit lint format bench samples browser
 

@@ -3,20 +3,19 @@
 import graphlib
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from colltrace.format import journal, pieces
 from colltrace.format.ops import ANY, OPERATIONS
 from colltrace.format.ranks import MAX_RANKS
-from colltrace.record import mpi, segments
+from colltrace.record import segments
 from colltrace.record.mpi import python
-from colltrace.record.mpi.build import macro_options
+from colltrace.record.mpi.build import SOURCE_FOLDERS, macro_options
 from support.launch import DEADLINE_S
 from support.mpi import build
 
-SOURCES = Path(mpi.__file__).with_name("src")
+SOURCES, SHARED = SOURCE_FOLDERS
 
 
 def output_of(*command, **options):
@@ -25,10 +24,12 @@ def output_of(*command, **options):
 
 def test_no_files_use_each_other_in_a_circle(tmp_path):
     """A file and its header count as one. It uses what it includes, and what it is linked to."""
-    uses = {path.stem: set() for path in SOURCES.iterdir()}
-    for path in SOURCES.iterdir():
+    paths = [*SOURCES.iterdir(), *SHARED.iterdir()]
+    uses = {path.stem: set() for path in paths}
+    for path in paths:
         uses[path.stem].update(re.findall(r'#include "(\w+)\.h"', path.read_text()))
-    output_of("cc", "-c", *macro_options("1"), *SOURCES.glob("*.c"), cwd=tmp_path)
+    options = [*macro_options("1"), f"-I{SOURCES}", f"-I{SHARED}"]
+    output_of("cc", "-c", *options, *(path for path in paths if path.suffix == ".c"), cwd=tmp_path)
     table = output_of("nm", "-gPA", *(path.name for path in tmp_path.glob("*.o")), cwd=tmp_path)
     symbols = re.findall(r"^(\w+)\.o: (\w+) (\w)", table, re.MULTILINE)
     homes = {symbol: file for file, symbol, kind in symbols if kind != "U"}
@@ -41,14 +42,14 @@ def test_no_files_use_each_other_in_a_circle(tmp_path):
 @pytest.fixture(scope="module")
 def constants(tmp_path_factory):
     """The value that the compiler gives to each constant of layout.h."""
-    code = re.sub(r"/\*.*?\*/|#define.*?\n", "", (SOURCES / "layout.h").read_text(), flags=re.S)
+    code = re.sub(r"/\*.*?\*/|#define.*?\n", "", (SHARED / "layout.h").read_text(), flags=re.S)
     names = [*re.findall(r"\b[A-Z][A-Z_]+\b", code), "sizeof(Slot)", "sizeof(Header)"]
     names.append("CHECK_MODULUS")  # of slot.h
     prints = "".join(f'printf("{name} %ld\\n", (long){name});' for name in set(names))
     main = f'int main(void) {{ {prints} printf("%s", MAGIC); }}'
     program = tmp_path_factory.mktemp("constants") / "program"
     source = f'#include <stdio.h>\n#include "layout.h"\n{main}'
-    output_of("cc", "-xc", "-", f"-I{SOURCES}", "-o", program, input=source)
+    output_of("cc", "-xc", "-", f"-I{SHARED}", "-o", program, input=source)
     *lines, magic = output_of(program).splitlines(keepends=True)
     return {name: int(value) for name, value in map(str.split, lines)} | {"MAGIC": magic.encode()}
 
@@ -78,21 +79,21 @@ def test_every_operation_is_one_of_the_table():
 
 @pytest.mark.parametrize("name", ["FIRST_PYTHON_STACK", "IN_HANDLER"])
 def test_python_and_the_library_share_out_the_refs_of_stacks_alike(name):
-    (bit,) = re.findall(rf"{name} = 1 << (\d+)", (SOURCES / "stacks.h").read_text())
+    (bit,) = re.findall(rf"{name} = 1 << (\d+)", (SHARED / "stacks.h").read_text())
     assert getattr(python, name) == 1 << int(bit)
 
 
 def test_python_and_the_library_take_the_same_mounts_for_object_stores():
-    source = (SOURCES / "mounts.c").read_text()
+    source = (SHARED / "mounts.c").read_text()
     listed = set(re.findall(r'"(fuse\.[\w-]+)"', source))
     assert listed == set(segments._FUSE_WITH_REWRITING)
 
 
 def test_the_pieces_on_an_object_store_stay_few_and_give_the_whole_segment(tmp_path):
     parts = [
-        SOURCES / f"{name}.c" for name in ["uploads", "files", "descriptors", "config", "warning"]
+        SHARED / f"{name}.c" for name in ["uploads", "files", "descriptors", "config", "warning"]
     ]
-    uploader = build("cc", "uploader.c", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", *parts)
+    uploader = build("cc", "uploader.c", "-D_GNU_SOURCE", "-pthread", f"-I{SHARED}", *parts)
     output_of(uploader, env={"COLLTRACE_DIR": str(tmp_path)})
     first = tmp_path / "journal/rank.0.journal"
     slots = journal.SLOT.iter_unpack(pieces.later_bytes(first, journal.SLOT_SIZE))

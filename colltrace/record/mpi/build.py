@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 LIBRARY_NAME = "libcolltrace_mpi.so"
-_SOURCES = Path(__file__).parent / "src"
+SOURCE_FOLDERS = (Path(__file__).parent / "src", Path(__file__).parents[1] / "native" / "src")
 _SECRETS = Path(__file__).parents[2] / "format" / "secrets.py"
 # The constants of that file that src/settings.c needs.
 _SECRETS_LISTS = ("PREFIXES", "HARMLESS_NAMES")
@@ -70,8 +70,9 @@ def compile_library(target: Path, version: str) -> str | None:
     if reason or compiler is None:
         return reason
     partial = target.with_name(f".{os.getpid()}.{target.name}")
-    sources = sorted(map(str, _SOURCES.glob("*.c")))
-    command = [*compiler, *_FLAGS, *macro_options(version), *sources]
+    sources = sorted(str(path) for folder in SOURCE_FOLDERS for path in folder.glob("*.c"))
+    includes = [f"-I{folder}" for folder in SOURCE_FOLDERS]
+    command = [*compiler, *_FLAGS, *macro_options(version), *includes, *sources]
     for extra in (_FASTER, ()):
         result = subprocess.run(
             [*command, *extra, "-o", str(partial), "-ldl"], capture_output=True, text=True
