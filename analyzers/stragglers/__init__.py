@@ -1,7 +1,6 @@
 """Who slows the job, and by how much?
 
 find        which of the findings below a trace gets, and what could not be checked
-thresholds  how much time must be lost to be worth telling
 suspects    which ranks stand out by their delay, and in which steps
 places      between which calls they lose the time, and who waits for them
 reasons     whether the device or the host is slow, and whether the program plans the delay

@@ -12,10 +12,10 @@ from colltrace.analyzers.model.timing.clocks import clock_owners
 from colltrace.analyzers.model.timing.delays import Delays, delays
 from colltrace.analyzers.model.timing.steps import MIN_JUDGED, MIN_REPEATS
 from colltrace.analyzers.model.timing.survey import TimingSurvey, sample
+from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.stragglers.no_culprit import imbalance, pause, slow_transfer
 from colltrace.analyzers.stragglers.slow_ranks import slow_ranks
-from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.analyzers.stragglers.wording import straggler_finding
 from colltrace.analyzers.text import duration, plural, verb
 

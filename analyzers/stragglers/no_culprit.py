@@ -20,8 +20,8 @@ from colltrace.analyzers.model.timing.delays import Delays, without_outliers
 from colltrace.analyzers.model.timing.gains import MAX_SLOWDOWN, Gain, sampled_replay
 from colltrace.analyzers.model.timing.replay import Replay
 from colltrace.analyzers.model.timing.survey import MAX_SAMPLE_CALLS, StepSample, plan, sample
+from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.analyzers.stragglers.places import call_at
-from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.analyzers.stragglers.wording import (
     step_name,
     step_times,

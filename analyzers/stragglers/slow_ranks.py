@@ -13,11 +13,11 @@ from colltrace.analyzers.model.timing.arrays import column_any
 from colltrace.analyzers.model.timing.delays import Delays
 from colltrace.analyzers.model.timing.gains import Gain, WhatIf, replay_covering, without_delay
 from colltrace.analyzers.model.timing.steps import MIN_REPEATS
+from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.stragglers.places import SlowGap, find_slow_gaps, is_stage
 from colltrace.analyzers.stragglers.reasons import MOSTLY_GARBAGE, SlowPart, is_planned, slow_part
 from colltrace.analyzers.stragglers.suspects import Pattern, Suspects, find_suspects
-from colltrace.analyzers.stragglers.thresholds import Thresholds
 from colltrace.analyzers.stragglers.wording import (
     step_name,
     step_times,

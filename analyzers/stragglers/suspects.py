@@ -9,7 +9,7 @@ import numpy as np
 from colltrace.analyzers.model.timing.arrays import Floats, column_any, ratio
 from colltrace.analyzers.model.timing.delays import STANDS_OUT, Delays, without_outliers
 from colltrace.analyzers.model.timing.steps import MIN_REPEATS
-from colltrace.analyzers.stragglers.thresholds import Thresholds
+from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.format.segment import Ints, Mask
 
 _MINOR = 0.25  # a smaller share of the worst rank's delay, or of everyone's, is not the trouble

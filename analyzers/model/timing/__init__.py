@@ -9,4 +9,6 @@ delays  how much longer than its peers each rank worked
 clocks  one time for all ranks
 replay  the sampled steps, run again with other durations
 gains   what the job would gain without some ranks' delay
+
+thresholds  how much time must be lost to be worth telling
 """

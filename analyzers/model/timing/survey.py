@@ -81,7 +81,7 @@ def plan(evidence: Evidence) -> Plan:
 def _timed_steps(log: RankLog, steps: Steps) -> Ints:
     """The steps that a device was timed in, or all steps if that leaves too few to compare."""
     if log.calls_before_failure:
-        times, _ = _pace_setting_times(log, times_of(log))
+        times, _ = pace_setting_times(log, times_of(log))
         timed = np.flatnonzero(~_lacks_times(times, steps.bounds(log)))
         if len(timed) > MIN_REPEATS:
             return timed
@@ -135,7 +135,7 @@ class TimingSurvey:
             return []
         planned = self._plan
         own_times, bounds = times_of(log), planned.steps.bounds(log)
-        times, on_device = _pace_setting_times(log, own_times)
+        times, on_device = pace_setting_times(log, own_times)
         moments, untimed = times.work_begins(bounds), _lacks_times(times, bounds)
         known = ~untimed & (bounds[1:] > bounds[:-1])
         work = waiting = np.zeros(len(known), np.float32)
@@ -182,7 +182,7 @@ class TimingSurvey:
         return np.where(counts, sums * sizes / np.maximum(counts, 1), np.nan).astype(np.float32)
 
 
-def _pace_setting_times(log: RankLog, times: Times) -> tuple[Times, Mask]:
+def pace_setting_times(log: RankLog, times: Times) -> tuple[Times, Mask]:
     """A rank's times as its device sees them if that was timed, and the calls timed there."""
     on_device = device.timed_on_device(log, times)
     if on_device.any():
