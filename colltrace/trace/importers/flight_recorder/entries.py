@@ -3,8 +3,8 @@
 import marshal
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import compress, repeat
-from operator import itemgetter, ne
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class _KindTable:
     numbers: dict[CallKind, int] = field(default_factory=dict)
     stacks: dict[_StackKey, tuple[Frame, ...]] = field(default_factory=dict)
 
-    def number(self, entry: Entry, stack: _StackKey) -> int:
+    def number(self, entry: Entry) -> int:
         """The number of an entry's kind, or UNKNOWN if its group or its peer cannot be told."""
         api = text(entry["profiling_name"])
         name = vocabulary.split_name(api)
@@ -65,6 +65,7 @@ class _KindTable:
             self.groups[group].has_messages = True
         elif _is_message(name.op, entry):
             return UNKNOWN
+        stack = _stack_key(entry.get("frames"))
         if stack not in self.stacks:
             self.stacks[stack] = vocabulary.frames(entry.get("frames") or [])
         timeout_ms = min(natural(entry.get("timeout_ms") or 0), _MAX_MS)
@@ -141,29 +142,40 @@ def _kind_column(entries: list[Entry], table: _KindTable) -> Ints:
     """The number of each entry's kind. The table sees one entry of each, the newest kind first."""
     if not entries:
         return np.empty(0, np.int64)
-    stacks = [tuple(map(id, frames or ())) for frames in _values(entries, "frames")]
-    first_row_of = _first_rows_alike(entries, stacks)
+    first_row_of = _first_rows_alike(entries)
     numbers = np.zeros(len(entries), np.int64)
     for row in sorted(set(first_row_of), reverse=True):
-        numbers[row] = table.number(entries[row], stacks[row])
+        numbers[row] = table.number(entries[row])
     return numbers[first_row_of]
 
 
-def _first_rows_alike(entries: list[Entry], stacks: list[_StackKey]) -> list[int]:
+def _first_rows_alike(entries: list[Entry]) -> list[int]:
     """For each entry, the row of the first with the same stack and fields of a kind.
 
-    The fields hold lists, which are cheap to compare and dear to make a key of. So only an entry
-    that differs from the first of its stack gets a key.
+    Those hold lists, which are cheap to compare and dear to make a key of. A job repeats itself, so
+    only an entry that is unlike the one that last came after its predecessor's kind gets a key.
     """
-    rows = range(len(entries))
-    facts = list(map(itemgetter(*filter(entries[0].__contains__, _FIELDS_OF_A_KIND)), entries))
-    by_stack: dict[_StackKey, int] = {}
-    firsts = list(map(by_stack.setdefault, stacks, rows))
-    by_facts: dict[tuple[int, bytes], int] = {}
-    for row in compress(rows, map(ne, facts, map(facts.__getitem__, firsts))):
-        key = firsts[row], marshal.dumps(facts[row], 2)  # version 2 writes equals alike
-        firsts[row] = by_facts.setdefault(key, row)
+    fields_of = itemgetter(*filter(entries[0].__contains__, _FIELDS_OF_A_KIND))
+    facts = list(zip(map(fields_of, entries), _values(entries, "frames"), strict=True))
+    by_key = {_kind_key(*facts[0]): 0}
+    follower = [0] * len(entries)  # by the first row of a kind
+    firsts, first = [], 0
+    for row, fact in enumerate(facts):
+        if fact != facts[follower[first]]:
+            follower[first] = by_key.setdefault(_kind_key(*fact), row)
+        first = follower[first]
+        firsts.append(first)
     return firsts
+
+
+def _kind_key(fields: Any, frames: Any) -> tuple[bytes, _StackKey]:
+    """A key that the entries of one kind share."""
+    return marshal.dumps(fields, 2), _stack_key(frames)  # version 2 writes equals alike
+
+
+def _stack_key(frames: Any) -> _StackKey:
+    """A key that the entries with one stack share."""
+    return tuple(map(id, frames or ()))
 
 
 def _note_counters(

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from colltrace.errors import ColltraceError, DamagedFileError
+from colltrace.trace.cores import usable_cores
 from colltrace.trace.importers.flight_recorder.dump import Dump
 from colltrace.trace.importers.flight_recorder.parsing import parse
 
@@ -78,13 +79,13 @@ class _Reader:
 
 def parse_all(files: Iterable["DumpFile"]) -> Iterator[tuple[str, Parsed]]:
     """Each file's name and what it holds, in the order given."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    most = min(usable_cores(), _MAX_READERS)
     readers: list[_Reader] = []
     busy: deque[tuple[_Reader, str, int]] = deque()
     total = 0
     try:
         for name, data, modified_ns in files:
-            wanted = min(cores, _MAX_READERS, 1 + total // _BYTES_WORTH_A_READER)
+            wanted = min(most, 1 + total // _BYTES_WORTH_A_READER)
             if len(readers) < wanted:
                 reader = _Reader()
                 readers.append(reader)
