@@ -53,7 +53,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 def _mismatches_and_exit(
     evidence: Evidence, key: LaneKey, positions: Ints, early: EarlyExit | None
 ) -> list[Dispute]:
-    """A lane's disputes, up to the first after which its ranks are out of step."""
+    """The mismatches at a lane's differing `positions`, then the exit of ranks that left `early`.
+
+    The list ends with the first dispute that puts the ranks out of step.
+    """
     if early is not None:
         positions = positions[positions <= early.seq]
     disputes = list(_mismatches(evidence, key, positions))

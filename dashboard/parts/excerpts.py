@@ -7,7 +7,10 @@ _HEAD, _AROUND = 60, 40  # characters from the start, and on each side of a diff
 
 
 def excerpt(value: str, others: Iterable[str] = ()) -> str:
-    """A value, or if it is long, its start and the places where it first parts from each other."""
+    """A long value cut to its start and the text around its first difference from each of `others`.
+
+    A short value stays whole.
+    """
     if len(value) <= _MAX_LENGTH:
         return value
     places = set()

@@ -86,8 +86,8 @@ class _Origin(NamedTuple):
     layers: int = 0  # how many archives and compressions lie around it
     in_archive: bool = False
 
-    def inside(self) -> "_Origin":
-        """The same file, once it is decompressed."""
+    def decompressed(self) -> "_Origin":
+        """The origin of this file's decompressed content, which lies one layer deeper."""
         return self._replace(layers=self.layers + 1)
 
 
@@ -193,7 +193,7 @@ class Search(Generic[T]):
         stream = PeekedStream(source, self._count)
         decompress = decompressor(stream.head)
         if decompress:
-            yield from self._in_stream(origin.inside(), decompress(stream))
+            yield from self._in_stream(origin.decompressed(), decompress(stream))
         elif stream.head[257:262] == b"ustar":
             yield from self._in_tar(origin, stream)
         elif _is_zip(origin.name, stream):
