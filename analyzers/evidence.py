@@ -43,6 +43,10 @@ class Evidence:
         result: _T = self._results[survey]
         return result
 
+    def has(self, survey: MakeFold[Any]) -> bool:
+        """Whether a survey has been run, so that its result costs nothing."""
+        return survey in self._results
+
     def derive(self, function: Callable[["Evidence"], _T]) -> _T:
         """`function(self)`, computed once."""
         if function not in self._results:

@@ -1,12 +1,13 @@
 """Why ranks are slow, as far as times can tell. No word of the source counts."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.timing.arrays import column_median
 from colltrace.analyzers.model.timing.delays import Delays
+from colltrace.analyzers.model.timing.device import PartName, part_name
 from colltrace.analyzers.model.timing.survey import plan
 from colltrace.analyzers.stragglers.places import SlowGap
 from colltrace.analyzers.stragglers.suspects import Suspects
@@ -15,9 +16,6 @@ from colltrace.trace.log import Call
 MOSTLY_GARBAGE = 0.5  # of the delay: garbage collection is then its cause
 _OCCASIONAL = 0.6  # calls a step: one in every second step is still occasional
 _CALLS_PER_PAUSE = 3  # a call that comes more often than this for each pause has its own purpose
-_BUSIER = 0.05  # of the work in question: less time behind kernels than this is noise
-_LAUNCH_NS = 1e6  # a step's calls may take this long to be reached on a device that is idle
-_PartName = Literal["device", "host", "unclear"]
 
 
 class SlowPart(NamedTuple):
@@ -29,7 +27,7 @@ class SlowPart(NamedTuple):
     it is "unclear": the hosts may be busy, or may just have waited for their devices.
     """
 
-    name: _PartName
+    name: PartName
     busy_ns: float
     peers_busy_ns: float
 
@@ -45,25 +43,10 @@ def slow_part(found: Delays, suspects: Suspects) -> SlowPart | None:
         busy, peers, work, delay = column_median(np.array(figures)[:, slow].T) / found.pooled
         if np.isnan(busy + peers):
             return None
-        parts.append(SlowPart(_part_name(busy, peers, work, delay), float(busy), float(peers)))
+        parts.append(SlowPart(part_name(busy, peers, work, delay), float(busy), float(peers)))
     if len({part.name for part in parts}) > 1:
         return None
     return parts[0]
-
-
-def _part_name(busy: float, peers_busy: float, work: float, delay: float) -> _PartName:
-    """The slow part of one rank, from its times in a slow step and its peers' busy time.
-
-    A host can run only so far ahead, and then keeps its device's pace. So a slow device need not
-    be busy for all of the delay, only longer in proportion to its work.
-    """
-    peers_work = max(work - delay, 1)
-    in_proportion = peers_busy * delay / peers_work
-    if busy - peers_busy >= max(in_proportion / 2, _BUSIER * delay):
-        return "device"
-    if peers_busy < max(_BUSIER * peers_work, _LAUNCH_NS):
-        return "unclear"
-    return "host"
 
 
 def is_planned(evidence: Evidence, found: Delays, suspects: Suspects, gap: SlowGap) -> bool:

@@ -4,6 +4,8 @@ A host enqueues kernels and calls, and runs ahead. The device sets the pace, so 
 are measured there. The host's own times tell whether the device had anything to do.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from colltrace.analyzers.model.timing.arrays import Floats, group_max
@@ -11,6 +13,10 @@ from colltrace.analyzers.model.timing.times import Times, queued_calls, reached_
 from colltrace.format.journal import Reached
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
+
+_BUSIER = 0.05  # of the work in question: less time behind kernels than this is noise
+_LAUNCH_NS = 1e6  # a step's calls may take this long to be reached on a device that is idle
+PartName = Literal["device", "host", "unclear"]
 
 
 def timed_on_device(log: RankLog, times: Times) -> Mask:
@@ -83,3 +89,18 @@ def overlapped_ns(
     longest = group_max(step, (times.done - times.start)[calls], len(bounds) + 1)[1:-1]
     doubtful: Floats = np.maximum(only_side - longest.clip(0), 0).astype(np.float32)
     return doubtful
+
+
+def part_name(busy: float, peers_busy: float, work: float, delay: float) -> PartName:
+    """The slow part of one rank, from its times in a slow step and its peers' busy time.
+
+    A host can run only so far ahead, and then keeps its device's pace. So a slow device need not
+    be busy for all of the delay, only longer in proportion to its work.
+    """
+    peers_work = max(work - delay, 1)
+    in_proportion = peers_busy * delay / peers_work
+    if busy - peers_busy >= max(in_proportion / 2, _BUSIER * delay):
+        return "device"
+    if peers_busy < max(_BUSIER * peers_work, _LAUNCH_NS):
+        return "unclear"
+    return "host"

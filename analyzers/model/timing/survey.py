@@ -82,7 +82,7 @@ def _timed_steps(log: RankLog, steps: Steps) -> Ints:
     """The steps that a device was timed in, or all steps if that leaves too few to compare."""
     if log.calls_before_failure:
         times, _ = pace_setting_times(log, times_of(log))
-        timed = np.flatnonzero(~_lacks_times(times, steps.bounds(log)))
+        timed = np.flatnonzero(~lacks_times(times, steps.bounds(log)))
         if len(timed) > MIN_REPEATS:
             return timed
     return np.arange(len(steps))
@@ -136,7 +136,7 @@ class TimingSurvey:
         planned = self._plan
         own_times, bounds = times_of(log), planned.steps.bounds(log)
         times, on_device = pace_setting_times(log, own_times)
-        moments, untimed = times.work_begins(bounds), _lacks_times(times, bounds)
+        moments, untimed = times.work_begins(bounds), lacks_times(times, bounds)
         known = ~untimed & (bounds[1:] > bounds[:-1])
         work = waiting = np.zeros(len(known), np.float32)
         if known.any():
@@ -190,7 +190,7 @@ def pace_setting_times(log: RankLog, times: Times) -> tuple[Times, Mask]:
     return times, on_device
 
 
-def _lacks_times(times: Times, bounds: Ints) -> Mask:
+def lacks_times(times: Times, bounds: Ints) -> Mask:
     """Which steps have an untimed call, or follow one, so that their beginning is unknown."""
     if times.untimed.all():
         return bounds[1:] > bounds[:-1]

@@ -71,6 +71,17 @@ def times_of(log: RankLog) -> Times:
     return Times(start, np.minimum(wait, done), done, untimed)
 
 
+def host_times(log: RankLog) -> Times:
+    """The times of a rank's calls on its host, which is done with a queued one on enqueueing it."""
+    dones = log.events_of(Kind.DONE)
+    enqueued = log.column(dones, dones.time_ns, dones.detail == Done.ENQUEUED)
+    returned = np.where(enqueued == ABSENT, log.returned_ns, enqueued)
+    if not log.process.shows.waits:  # its ends are not the host's
+        returned = np.full(len(log), ABSENT)
+    wait = np.where(log.wait_ns == ABSENT, returned, np.minimum(log.wait_ns, returned))
+    return Times(log.calls.issued_ns, wait, returned, np.zeros(len(log), bool))
+
+
 def _host_waits(log: RankLog) -> Ints:
     """When the host began to wait for each call. Polling is waiting."""
     wait, polls = log.wait_ns, log.events_of(Kind.POLL)
