@@ -6,8 +6,6 @@
 #include "abi.h"
 #include "stacks.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
 typedef enum {
     BARRIER, BROADCAST, REDUCE, ALL_REDUCE, SCAN, EXSCAN, REDUCE_SCATTER, GATHER, SCATTER,
     ALL_GATHER, ALL_TO_ALL, NEIGHBOR_GATHER, NEIGHBOR_ALL_TO_ALL, SPLIT_GROUP, /* collectives */

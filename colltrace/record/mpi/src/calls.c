@@ -25,7 +25,8 @@ bool find_comm(const Call *call, Comm **comm, Refusal *refusal) {
     else if (call->api->flags & IMMEDIATE && !ARGUMENT(call, 'q'))
         refuse(refusal, "the address of the request is NULL");
     else if (!*comm)
-        process_skips_calls();
+        process_add_limit("calls on communicators that come from spawning, connecting or a "
+                          "session were not recorded");
     return *comm || *refusal->message;
 }
 

@@ -1,10 +1,12 @@
 /* MPI_Init, MPI_Finalize and MPI_Abort. */
 
 #include "calls.h"
+#include "config.h"
 #include "ending.h"
 #include "process.h"
 #include "recorders.h"
 #include "repeats.h"
+#include "warning.h"
 
 static void join_world(void) {
     int rank = 0, size = 0, found = false, *limit;
@@ -20,10 +22,22 @@ static void join_world(void) {
     watch_crashes();
 }
 
+static bool begin_recording(void) {
+    if (!given_folder())
+        return false;
+    if (!abi.known) {
+        warn_once("cannot record this job, which runs on: its MPI (%s) is not a known one",
+                  *abi.version ? abi.version : "unnamed");
+        return false;
+    }
+    launch = read_launch();
+    return !launch.other_world && process_begin(); /* another world's run would hide this job's */
+}
+
 /* The journal opens first, because MPI_Init itself may hang or abort. */
 int record_init(Call *call) {
     static bool begun;
-    if (begun || (begun = true, !process_begin()))
+    if (begun || (begun = true, !begin_recording()))
         return pass(call);
     watch_process();
     comms_begin(launch.size);

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "abi.h"
+#include "framework.h"
 #include "journal.h"
 #include "modules.h"
 #include "stacks.h"
@@ -41,8 +41,10 @@ void write_end(const char *how, const char *name, const int *code, uint32_t stac
     field_number(&text, "time_ns", now_ns());
     field_string(&text, "how", how);
     field_string(&text, "name", name);
-    field(&text, "finalized");
-    text_add(&text, finalized ? "true" : "false");
+    if (framework.finalized) {
+        field(&text, "finalized");
+        text_add(&text, *framework.finalized ? "true" : "false");
+    }
     if (code)
         field_number(&text, "code", *code);
     field_number(&text, "stack", stack);

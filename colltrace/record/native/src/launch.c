@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "framework.h"
 #include "layout.h"
 #include "text.h"
 
@@ -120,10 +121,10 @@ static void name_job(Launch *launch) {
         name = launch->meeting;
     if (!name)
         name = FIRST_SET("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID");
-    if (name)
-        add_to_id(strcpy(launch->job, "mpi-"), name);
-    else
-        sprintf(launch->job, launch->size > 0 ? "mpi-n%d" : "mpi", launch->size);
+    int length = sprintf(launch->job, name ? "%s-" : "%s", framework.name);
+    add_to_id(launch->job, name);
+    if (!name && launch->size > 0)
+        sprintf(launch->job + length, "-n%d", launch->size);
 }
 
 static bool is_other_world(const Launch *launch) {

@@ -30,6 +30,11 @@ bool module_of(word address, Module *module) {
     return dl_iterate_phdr(holds_address, &(Search){address, module});
 }
 
+const char *module_name(word address) {
+    Module module;
+    return module_of(address, &module) ? module.path : "";
+}
+
 static bool add_build_id(Text *text, const Module *module, const ElfW(Phdr) *notes) {
     word mask = notes->p_align == 8 ? 7 : 3, at = module->bias + notes->p_vaddr;
     for (word end = at + notes->p_memsz; at + sizeof(ElfW(Nhdr)) < end;) {

@@ -13,6 +13,7 @@ typedef struct {
 } Module;
 
 bool module_of(word address, Module *module);
+const char *module_name(word address);    /* its path; "" for the executable, or for none */
 void add_frame(Text *text, word address); /* as JSON; nothing for an address in no module */
 
 /* A function of another library, also of one that was loaded with RTLD_LOCAL. */

@@ -7,9 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "abi.h"
 #include "config.h"
 #include "files.h"
+#include "framework.h"
 #include "journal.h"
 #include "libraries.h"
 #include "lineage.h"
@@ -22,10 +22,9 @@ static const char NAME_CHARACTERS[] =
 
 Launch launch;
 
-static Text identity, libraries; /* fields that every segment repeats */
+static Text identity, libraries, limits; /* fields that every segment repeats */
 static word unique;
 static int attempt;
-static bool skips_calls;
 
 static void describe_identity(void) {
     char host[HOST_NAME_MAX + 1] = "", clock[64];
@@ -43,11 +42,11 @@ static void describe_identity(void) {
     field_string(&identity, "scheduler_host", getenv("SLURMD_NODENAME"));
     add_pid_namespace(&identity);
     add_lineage(&identity);
-    field_string(&identity, "capture", "pmpi");
+    field_string(&identity, "capture", framework.capture);
     field(&identity, "versions");
     text_add(&identity, "{");
     field_string(&identity, "colltrace", COLLTRACE_VERSION);
-    field_string(&identity, "mpi", abi.version);
+    field_string(&identity, framework.version_name, framework.version);
     text_add(&identity, "}");
     add_settings(&identity);
     add_libraries(&libraries);
@@ -76,11 +75,11 @@ static bool choose_name(void) {
 
 static void write_process(void) {
     char run[sizeof launch.job + 16];
-    Text text = {.broken = identity.broken || libraries.broken};
+    Text text = {.broken = identity.broken || libraries.broken || limits.broken};
     snprintf(run, sizeof run, "%s-%d", launch.job, attempt);
     begin_record(&text, "process");
     field_string(&text, "name", claimed_name());
-    field_string(&text, "framework", "mpi");
+    field_string(&text, "framework", framework.name);
     field_string(&text, "run", run);
     field_string(&text, "job", launch.job);
     field_string(&text, "meeting", launch.meeting);
@@ -90,9 +89,12 @@ static void write_process(void) {
         field_number(&text, "world_size", launch.size);
     if (journal.step)
         field_number(&text, "step", journal.step);
-    if (skips_calls)
-        text_add(&text, ",\"limits\":[\"calls on communicators that come from spawning, "
-                        "connecting or a session were not recorded\"]");
+    if (limits.size) {
+        field(&text, "limits");
+        text_add(&text, "[");
+        text_add(&text, limits.data);
+        text_add(&text, "]");
+    }
     const Text *parts[] = {&identity, &libraries};
     for (size_t at = 0; at < LENGTH(parts) && !text.broken; at++) {
         text_comma(&text);
@@ -102,21 +104,11 @@ static void write_process(void) {
 }
 
 bool process_begin(void) {
-    const char *folder = given_folder();
-    if (!folder)
-        return false;
-    if (!abi.known) {
-        warn_once("cannot record this job, which runs on: its MPI (%s) is not a known one",
-                  *abi.version ? abi.version : "unnamed");
-        return false;
-    }
-    launch = read_launch();
-    if (launch.other_world)
-        return false; /* its run would hide the one that matters */
     clock_begin();
     describe_identity();
     if (!read_config() || !make_folders() || !choose_name()) {
-        warn_once("cannot record this job, which runs on: %.300s: %s", folder, strerror(errno));
+        warn_once("cannot record this job, which runs on: %.300s: %s", given_folder(),
+                  strerror(errno));
         return false;
     }
     journal_begin(write_process);
@@ -136,9 +128,10 @@ void process_joined(int rank, int size) {
     write_process();
 }
 
-void process_skips_calls(void) {
-    if (!skips_calls) {
-        skips_calls = true;
-        write_process();
-    }
+void process_add_limit(const char *limit) {
+    if (limits.data && strstr(limits.data, limit))
+        return;
+    text_comma(&limits);
+    text_string(&limits, limit);
+    write_process();
 }

@@ -5,6 +5,6 @@
 
 extern Launch launch;
 
-bool process_begin(void); /* false if this process is not recorded */
+bool process_begin(void); /* as `launch` says; false if this process cannot be recorded */
 void process_joined(int rank, int size);
-void process_skips_calls(void);
+void process_add_limit(const char *limit); /* once. Its words need no escape in JSON */

@@ -6,9 +6,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "api.h"
 #include "files.h"
 #include "journal.h"
+#include "stacks.h"
 
 enum { MAX_KNOWN = 1 << 14 };
 
@@ -157,7 +157,8 @@ EXPORT unsigned colltrace_finished_segments(void) {
 /* Finishes the open segment. mpi4py calls MPI_Finalize when Python is gone: that needs another. */
 EXPORT void colltrace_finish_segment(void) {
     lock();
-    if (journal.open && finalized)
+    bool may_call_again = framework.finalized && !*framework.finalized;
+    if (journal.open && !may_call_again)
         journal_close();
     else if (journal.open)
         journal_rotate();

@@ -8,14 +8,13 @@
 #include <string.h>
 #include <unwind.h>
 
-#include "abi.h"
 #include "config.h"
 #include "journal.h"
 #include "modules.h"
 
 enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_SLOT_SEARCH = 64 };
 enum { NEVER_KEPT = FIRST_PYTHON_STACK - 1 }; /* the ref of all stacks that there is no room for */
-enum { MAX_BINDING_FRAMES = 4, MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
+enum { MAX_BINDING_FRAMES = 16, MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
 
 typedef struct Node Node;
 struct Node {
@@ -38,31 +37,12 @@ typedef struct {
     int count, skipped, wanted;
 } Walk;
 
-static const char *const MPI_PLUGINS[] = {"mca_", "libmca_", NULL};
-static const char *const BINDINGS[] = {
-    "libmpifort", "libmpichfort", "libmpi_mpifh", "libmpi_usempi", "libmpi_cxx", "libmpicxx", NULL,
-};
 static const char *const C_LIBRARY[] = {"libc.so", "libc-", "libpthread", "ld-", NULL};
 
 static Node nodes[MAX_NODES];
 static size_t node_count, kept_bytes;
 static Table tree, refs_by_addresses, kept;
 static uint32_t last_ref;
-
-static const char *module_name(word address) {
-    Module module;
-    return module_of(address, &module) ? module.path : "";
-}
-
-static Origin classify(word address) {
-    const char *path = module_name(address);
-    if (abi_is_in_library(address) || path == module_name((word)classify) ||
-        starts_with_any(base_name(path), MPI_PLUGINS))
-        return FROM_MPI;
-    if (strstr(path, "/mpi4py/"))
-        return FROM_MPI4PY;
-    return starts_with_any(base_name(path), BINDINGS) ? FROM_BINDING : FROM_PROGRAM;
-}
 
 static Node *node_for(word key) {
     Node *node = table_find(&tree, key);
@@ -76,7 +56,8 @@ static Node *node_for(word key) {
 
 SELDOM static Node *plant(word key, word caller) {
     Node *root = node_for(key);
-    root->origin = classify(caller);
+    if (framework.classify)
+        root->origin = framework.classify(caller);
     return root;
 }
 
@@ -111,11 +92,11 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *argument
     word address = _Unwind_GetIPInfo(context, &interrupted);
     if (!walk->count && (walk->start ? address != walk->start : !interrupted))
         return _URC_NO_REASON;
-    const char *name = base_name(module_name(address));
-    if (!address || (walk->start && starts_with_any(name, C_LIBRARY)))
+    const char *path = module_name(address);
+    if (!address || (walk->start && starts_with_any(base_name(path), C_LIBRARY)))
         return _URC_END_OF_STACK; /* the code that starts a program or a thread */
     if (walk->skipped == walk->count && walk->skipped < MAX_BINDING_FRAMES &&
-        starts_with_any(name, BINDINGS))
+        framework.is_binding(path))
         walk->skipped++;
     if (walk->start)
         walk->slots[walk->count] = slot_of(address, (const word *)_Unwind_GetCFA(context));

@@ -1,13 +1,12 @@
 /* Native stacks, and the lines that define stacks of any kind. */
 #pragma once
 
+#include "framework.h"
 #include "text.h"
 
 /* As in ../python.py. IN_HANDLER is added to the ref of a call's stack while its thread handles an
  * exception. */
 enum { FIRST_PYTHON_STACK = 1 << 29, IN_HANDLER = 1 << 30 };
-
-typedef enum { FROM_PROGRAM, FROM_BINDING, FROM_MPI4PY, FROM_MPI } Origin;
 
 /* `caller` is the return address of a wrapper, and `frame` any fixed place in its frame. */
 Origin origin_of(word caller, word frame);
