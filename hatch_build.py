@@ -1,4 +1,4 @@
-"""Builds the MPI library with the package. Without a compiler, the package installs without it."""
+"""Builds the libraries in C with the package. Without a compiler, it installs without them."""
 
 import runpy
 import shutil
@@ -9,29 +9,31 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_FOLDER = "colltrace/record/mpi"
+_RECORD = "colltrace/record"
+_RECORDS = {"mpi": "MPI jobs"}  # by the library's folder
 
 
-class MpiLibraryHook(BuildHookInterface):
-    """Compiles the library: in place for an editable install, else into the wheel."""
+class NativeLibrariesHook(BuildHookInterface):
+    """Compiles the libraries: in place for an editable install, else into the wheel."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        """Compile the library before the package is put together."""
-        build = runpy.run_path(str(Path(self.root, _FOLDER, "build.py")))
+        """Compile the libraries before the package is put together."""
+        build = runpy.run_path(str(Path(self.root, _RECORD, "native", "build.py")))
         self._scratch = tempfile.mkdtemp()
         editable = version == "editable"
-        folder = Path(self.root, _FOLDER) if editable else Path(self._scratch)
-        library = folder / build["LIBRARY_NAME"]
-        problem = build["compile_library"](library, self.metadata.version)
-        if problem:
-            self.app.display_warning(f"colltrace will not record MPI jobs: {problem}")
-        elif not editable:
-            build_data["force_include"][str(library)] = f"{_FOLDER}/{library.name}"
-            build_data["pure_python"] = False
-            # The library is linked to no Python, so it serves them all.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            build_data["tag"] = f"py3-none-{platform}"
+        for name, what in _RECORDS.items():
+            folder = Path(self.root, _RECORD, name) if editable else Path(self._scratch)
+            library = folder / f"libcolltrace_{name}.so"
+            problem = build["compile_library"](name, library, self.metadata.version)
+            if problem:
+                self.app.display_warning(f"colltrace will not record {what}: {problem}")
+            elif not editable:
+                build_data["force_include"][str(library)] = f"{_RECORD}/{name}/{library.name}"
+                build_data["pure_python"] = False
+                # The library is linked to no Python, so it serves them all.
+                platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+                build_data["tag"] = f"py3-none-{platform}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        """Remove the copy that the wheel was made from."""
+        """Remove the copies that the wheel was made from."""
         shutil.rmtree(self._scratch)

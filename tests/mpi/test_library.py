@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from colltrace.cli import mpi_library
 from colltrace.errors import ColltraceError
 from colltrace.record import mpi
-from colltrace.record.mpi.build import compile_library
+from colltrace.record.native.build import compile_library
 
 
 def test_the_command_prints_only_the_path():
@@ -30,5 +30,5 @@ def test_a_path_that_cannot_be_preloaded(monkeypatch, tmp_path):
 )
 def test_a_build_that_fails_only_says_why(monkeypatch, tmp_path, compiler, problem):
     monkeypatch.setenv("CC", compiler)
-    assert problem in compile_library(tmp_path / "library.so", "1")
+    assert problem in compile_library("mpi", tmp_path / "library.so", "1")
     assert not list(tmp_path.iterdir())

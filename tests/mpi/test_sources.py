@@ -10,12 +10,12 @@ from colltrace.format import journal, pieces
 from colltrace.format.ops import ANY, OPERATIONS
 from colltrace.format.ranks import MAX_RANKS
 from colltrace.record import segments
-from colltrace.record.mpi import python
-from colltrace.record.mpi.build import SOURCE_FOLDERS, macro_options
+from colltrace.record.native import python
+from colltrace.record.native.build import macro_options, source_folders
 from support.launch import DEADLINE_S
 from support.mpi import build
 
-SOURCES, SHARED = SOURCE_FOLDERS
+SOURCES, SHARED = source_folders("mpi")
 
 
 def output_of(*command, **options):

@@ -39,7 +39,7 @@ int record_init(Call *call) {
     static bool begun;
     if (begun || (begun = true, !begin_recording()))
         return pass(call);
-    watch_process();
+    watch_process(NULL);
     comms_begin(launch.size);
     Signature signature = signature_for(call, world);
     int result = perform(call, &signature, 1, &(Refusal){""});

@@ -29,6 +29,7 @@ static const char *const REPORTERS[] = {
 static struct sigaction previous[LENGTH(FATAL)];
 static atomic_bool main_thread_left;
 static pid_t owner;
+static void (*on_tick)(void);
 
 void write_end(const char *how, const char *name, const int *code, uint32_t stack) {
     static bool written;
@@ -55,6 +56,8 @@ static void *beat(void *unused) {
     while (journal.open && !main_thread_left) {
         nanosleep(&(struct timespec){.tv_nsec = TICK_NS}, NULL);
         lock();
+        if (on_tick)
+            on_tick();
         word now = now_ns();
         if (now - journal.last_event_ns > QUIET_NS)
             write_event(HEARTBEAT, now, 0, 0, 0, 0);
@@ -86,7 +89,8 @@ static void start_heartbeat(void) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void watch_process(void) {
+void watch_process(void (*tick)(void)) {
+    on_tick = tick;
     owner = getpid();
     pthread_atfork(NULL, NULL, journal_abandon);
     start_heartbeat();

@@ -30,6 +30,7 @@ static File file; /* on an object store, it has no descriptor */
 static size_t rotate_at;
 static bool unsynced;
 static void (*write_opening)(void);
+static void (*diversion)(Slot slot);
 
 /* The part of the segment that is being filled. It is a mapping of the file where that is safe,
  * and else a buffer: one that is written at `unlock`, or for an object store every few seconds. */
@@ -106,9 +107,10 @@ SELDOM static bool advance(void) {
 }
 
 static inline void put(Slot slot) {
-    if (window.next == window.end && !advance())
-        return;
-    store_slot(window.next++, slot);
+    if (window.next != window.end || advance())
+        store_slot(window.next++, slot);
+    else if (diversion)
+        diversion(slot);
 }
 
 void write_event(int kind, word time_ns, word call, word value, uint32_t ref, int detail) {
@@ -254,6 +256,12 @@ void journal_begin(void (*opening)(void)) {
             return;
     }
     fail("cannot start a journal segment");
+}
+
+void journal_divert(void (*take)(Slot slot)) {
+    diversion = take;
+    journal.segment = 1;
+    journal.open = true;
 }
 
 void journal_abandon(void) {

@@ -35,6 +35,7 @@ bool lock_in_handler(void); /* gives up soon, and starts no segment */
 void unlock(void);
 
 void journal_begin(void (*write_opening)(void)); /* which starts every segment */
+void journal_divert(void (*take)(Slot slot));    /* in place of that: there is no file */
 void journal_rotate(void);
 void journal_close(void);
 void journal_cut(const char *reason);

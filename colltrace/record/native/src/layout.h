@@ -12,7 +12,7 @@ enum { ANY = -1, MAX_RANKS = 1 << 20 };
 /* The kinds of slot, and the details of a WAIT, a FAILED and a RELEASE. */
 enum {
     CALL = 1, WAIT, DONE, FAILED, POLL, RELEASE, REQUEST,
-    STEP = 9, HEARTBEAT = 13, CLOSE = 14, TEXT = 255,
+    STEP = 9, HEARTBEAT = 13, CLOSE = 14, PENDING = 15, TEXT = 255,
 };
 enum { WAIT_THIS, WAIT_ANY };
 enum { BROKEN = 0, REFUSED = 2 };

@@ -48,6 +48,10 @@ static void describe_identity(void) {
     field_string(&identity, "colltrace", COLLTRACE_VERSION);
     field_string(&identity, framework.version_name, framework.version);
     text_add(&identity, "}");
+    if (framework.more_fields) {
+        text_comma(&identity);
+        text_add(&identity, framework.more_fields);
+    }
     add_settings(&identity);
     add_libraries(&libraries);
 }

@@ -8,6 +8,7 @@
 
 #include "files.h"
 #include "journal.h"
+#include "modules.h"
 #include "stacks.h"
 
 enum { MAX_KNOWN = 1 << 14 };
@@ -21,7 +22,8 @@ enum { MAX_KNOWN = 1 << 14 };
     X(void *, PyObject_CallNoArgs, void *) X(long, PyLong_AsLong, void *)                          \
     X(void *, PyErr_Occurred, void) X(void, PyErr_Fetch, void **, void **, void **)                \
     X(void, PyErr_Restore, void *, void *, void *) X(void, PyErr_Clear, void)                      \
-    X(int, Py_AddPendingCall, int (*)(void *), void *) X(int, PyErr_ExceptionMatches, void *)
+    X(int, Py_AddPendingCall, int (*)(void *), void *) X(int, PyErr_ExceptionMatches, void *)  \
+    X(int, PyGILState_Check, void)
 
 #define X(result, name, ...) static result (*name)(__VA_ARGS__);
 PYTHON_API(X)
@@ -97,10 +99,36 @@ __attribute__((noinline)) uint32_t python_stack(void) {
     return ref;
 }
 
+static int call_python(void *callable) {
+    void *result = PyObject_CallNoArgs(callable);
+    Py_DecRef(result);
+    return result ? 0 : -1;
+}
+
+void python_run(void *callable) {
+    if (thread.in_python)
+        return;
+    unlock();
+    thread.in_python = true;
+    int gil = PyGILState_Ensure();
+    if (!PyErr_Occurred() && call_python(callable))
+        defer_interruption();
+    PyGILState_Release(gil);
+    thread.in_python = false;
+    lock();
+}
+
+void python_run_soon(void *callable) { Py_AddPendingCall(call_python, callable); }
+
+bool python_knows_thread(void) { return PyGILState_GetThisThreadState(); }
+
+bool python_is_held(void) { return python_knows_thread() && PyGILState_Check(); }
+
+bool is_interpreter(const char *path) { return !strcmp(path, module_name((word)Py_DecRef)); }
+
 bool python_has_left(void) { return has_left; }
 
-/* `describe` returns the ref of its caller's stack. NULL detaches. Called with the GIL. */
-EXPORT bool colltrace_attach(void *describe) {
+bool python_find(void) {
     bool complete = true;
 #define X(result, name, ...) complete &= !!(name = dlsym(RTLD_DEFAULT, #name));
     PYTHON_API(X)
@@ -109,6 +137,12 @@ EXPORT bool colltrace_attach(void *describe) {
     place_in = dlsym(RTLD_DEFAULT, "PyFrame_GetLasti"); /* since 3.11, and quicker than the line */
     if (!place_in)
         place_in = PyFrame_GetLineNumber;
+    return complete;
+}
+
+/* `describe` returns the ref of its caller's stack. NULL detaches. Called with the GIL. */
+EXPORT bool colltrace_attach(void *describe) {
+    bool complete = python_find();
     describe_stack = complete ? describe : NULL;
     has_left = !describe;
     journal.unmanaged = describe_stack;
@@ -145,7 +179,12 @@ EXPORT void colltrace_save(void) {
 
 EXPORT word colltrace_last_call_ns(void) { return journal.last_call_ns; }
 
-EXPORT const char *colltrace_name(void) { return claimed_name(); }
+EXPORT const char *colltrace_name(void) {
+    lock(); /* the name is written under it */
+    const char *name = *claimed_name() ? claimed_name() : NULL;
+    unlock();
+    return name;
+}
 
 EXPORT unsigned colltrace_finished_segments(void) {
     lock();

@@ -1,4 +1,4 @@
-"""Compiling the MPI library. The package's build runs this file alone, without the package."""
+"""Compiling a library in C. The package's build runs this file alone, without the package."""
 
 import json
 import os
@@ -10,8 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-LIBRARY_NAME = "libcolltrace_mpi.so"
-SOURCE_FOLDERS = (Path(__file__).parent / "src", Path(__file__).parents[1] / "native" / "src")
+_RECORD = Path(__file__).parents[1]
 _SECRETS = Path(__file__).parents[2] / "format" / "secrets.py"
 # The constants of that file that src/settings.c needs.
 _SECRETS_LISTS = ("PREFIXES", "HARMLESS_NAMES")
@@ -41,7 +40,7 @@ def find_compiler() -> list[str] | None:
 
 
 def obstacle() -> str | None:
-    """Why the library cannot be built on this machine; None if it can."""
+    """Why the libraries cannot be built on this machine; None if they can."""
     if sys.platform != "linux" or platform.machine() not in _MACHINES:
         return f"it needs Linux on one of {', '.join(_MACHINES)}"
     if not find_compiler():
@@ -61,8 +60,13 @@ def macro_options(version: str) -> list[str]:
     return [f"-D{name}={value}" for name, value in macros.items()]
 
 
-def compile_library(target: Path, version: str) -> str | None:
-    """Build the library at `target`, and return what went wrong, if anything did.
+def source_folders(name: str) -> tuple[Path, Path]:
+    """The folder of one library's own sources, and that of the shared ones."""
+    return _RECORD / name / "src", _RECORD / "native" / "src"
+
+
+def compile_library(name: str, target: Path, version: str) -> str | None:
+    """Build the library of a folder at `target`, and return what went wrong, if anything did.
 
     The file is replaced whole, so running jobs keep the one that they have loaded.
     """
@@ -70,8 +74,9 @@ def compile_library(target: Path, version: str) -> str | None:
     if reason or compiler is None:
         return reason
     partial = target.with_name(f".{os.getpid()}.{target.name}")
-    sources = sorted(str(path) for folder in SOURCE_FOLDERS for path in folder.glob("*.c"))
-    includes = [f"-I{folder}" for folder in SOURCE_FOLDERS]
+    folders = source_folders(name)
+    sources = sorted(str(path) for folder in folders for path in folder.glob("*.c"))
+    includes = [f"-I{folder}" for folder in folders]
     command = [*compiler, *_FLAGS, *macro_options(version), *includes, *sources]
     for extra in (_FASTER, ()):
         result = subprocess.run(
