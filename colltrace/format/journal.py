@@ -13,6 +13,8 @@ SLOT = struct.Struct("<QQQIBBH")  # time_ns, call, value, ref, detail, kind, che
 TEXT_SIZE = 29  # a TEXT slot holds this much text in place of the fields before `kind`
 CHECK_MODULUS = 0xFFFF
 SIZES_PER_SLOT = 3  # in the fields time_ns, call and value
+# The low bits of a DIGEST's value. Those above are a tag: only digests of one tag are comparable.
+DIGEST_BITS = 31
 
 
 class Kind(IntEnum):
@@ -35,6 +37,11 @@ class Kind(IntEnum):
     PENDING = 15  # the device was asked at this time, and had not finished `call`. detail: Pending
     MEMORY = 16  # the process has `value` bytes in memory. Written when that changes
     SIZES = 17  # `detail` numbers of a later CALL. ref: the low 32 bits of its index
+    # `call` had such an input. detail: NotFinite; ref: its bucket's ParameterNames, or 0;
+    # value: which of a GradScaler's passes it is in, from 1, or 0
+    NOT_FINITE = 26
+    DIGEST = 27  # taken at `call`. detail: Digested; ref: the parameter; value: see DIGEST_BITS
+    HEALTH = 28  # what was seen in step `value`. detail: Health
     TEXT = 255  # a piece of a line of JSON
 
 
@@ -85,6 +92,30 @@ class Release(IntEnum):
     HANDED_OVER = 1  # a future or the framework completes it
     FREED = 2
     CANCELLED = 3
+
+
+class NotFinite(IntEnum):
+    """What an input held."""
+
+    INFINITY = 0  # and no NaN
+    NAN = 1
+
+
+class Digested(IntEnum):
+    """What a digest is of."""
+
+    RESULT = 0  # the call's, which is an all-reduce
+    PARAMETER = 1  # a piece of one of the parameters whose gradients the call begins to reduce
+    RATES = 2  # the learning rates of the last optimizer steps
+    NEW_RATES = 3  # the same, where they are not those of the model's last digest
+
+
+class Health(IntEnum):
+    """What a look at the model has found."""
+
+    FINITE_PARAMETERS = 0  # after the optimizer step that followed a NOT_FINITE
+    BROKEN_PARAMETERS = 1  # the same, and some are not finite
+    BROKEN_LOSS = 2  # the loss that a GradScaler was given is not finite
 
 
 def header() -> bytes:

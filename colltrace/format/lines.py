@@ -17,6 +17,7 @@ TYPES: dict[str, type] = {
     "group": records.Group,
     "stack": records.Stack,
     "signature": records.Signature,
+    "parameter_names": records.ParameterNames,
     "sample": records.Sample,
     "error": records.Error,
     "handling": records.Handling,

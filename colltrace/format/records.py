@@ -69,6 +69,7 @@ class Process:
     clock: str = ""  # the boot id: processes with the same one share a monotonic clock
     capture: str = ""  # "python", "native", "pmpi", or an importer's name
     capture_reason: str = ""  # why torch's calls take that path
+    checks_values: bool = False  # COLLTRACE_VALUES is on
     step: int = 0  # the step in which this segment begins
     versions: dict[str, str] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()  # the file names of the communication libraries it has loaded
@@ -234,6 +235,15 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class ParameterNames:
+    """The parameters of a model, a layer or a bucket. They have the refs from `ref` on."""
+
+    ref: int
+    owner: str
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Sample:
     """Where a thread is, from this time until its next sample or the process's next call."""
 
@@ -332,4 +342,4 @@ class Cut:
 
 
 Note = Sample | Error | Handling | BadRequest | End | Signalled | Reaped | Cut
-Record = Process | Group | Stack | Signature | Note
+Record = Process | Group | Stack | Signature | ParameterNames | Note

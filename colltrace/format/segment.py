@@ -16,12 +16,12 @@ from colltrace.format.files import MAX_FILE_BYTES, open_stored, retry_if_stale
 from colltrace.format.journal import Kind
 from colltrace.format.lines import from_line
 from colltrace.format.pieces import later_bytes
-from colltrace.format.records import Group, Process, Record, Signature, Stack
+from colltrace.format.records import Group, ParameterNames, Process, Record, Signature, Stack
 from colltrace.format.sizes import CallSizes, narrowed
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-_Definition = TypeVar("_Definition", Group, Stack, Signature)
+_Definition = TypeVar("_Definition", Group, Stack, Signature, ParameterNames)
 
 _MAX_CACHED_LINE = 1 << 15  # bytes: more than a trainer's deep stack, and the cache stays small
 SLOT = np.dtype(

@@ -108,6 +108,10 @@ class Recording:
         """Record by what means calls are captured from here on, and why."""
         self._update_process(capture=capture, capture_reason=reason)
 
+    def note_value_checks(self) -> None:
+        """Record that this rank checks values."""
+        self._update_process(checks_values=True)
+
     @property
     def has_met(self) -> bool:
         """Whether the process knows which initialization it is in."""

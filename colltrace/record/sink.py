@@ -4,9 +4,9 @@ from typing import Protocol
 
 from colltrace.format.journal import text
 from colltrace.format.lines import to_line
-from colltrace.format.records import Group, Note, Record, Signature, Stack
+from colltrace.format.records import Group, Note, ParameterNames, Record, Signature, Stack
 
-Definition = Group | Stack | Signature
+Definition = Group | Stack | Signature | ParameterNames
 
 
 class Sink(Protocol):

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from colltrace.format.journal import Kind
-from colltrace.format.records import Group, Note, Process, Signature, Stack
+from colltrace.format.records import Group, Note, ParameterNames, Process, Signature, Stack
 from colltrace.format.segment import CallColumns, Events, Ints, Segment, by_ref, parse_lines
 from colltrace.format.sizes import SizeTable, size_tables
 from colltrace.trace.log import ABSENT, RankLog
@@ -30,6 +30,7 @@ def assemble(process: Process, segments: Sequence[Segment]) -> RankLog:
         groups=by_ref(records, Group),
         stacks=by_ref(records, Stack),
         notes=[record for record in records if isinstance(record, Note)],
+        parameter_names=by_ref(records, ParameterNames),
     )
     _add_sizes(log, segments, signatures)
     _note_damage(log, segments, skipped=bad_lines + len(issued.call) - len(log))

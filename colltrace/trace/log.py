@@ -17,6 +17,7 @@ from colltrace.format.records import (
     Group,
     Handling,
     Note,
+    ParameterNames,
     Process,
     Reaped,
     Signature,
@@ -86,6 +87,7 @@ class RankLog:
     stacks: dict[int, Stack]
     notes: list[Note]
     sizes: dict[int, SizeTable] = field(default_factory=dict)  # by position in `signatures`
+    parameter_names: dict[int, ParameterNames] = field(default_factory=dict)
     running: bool = False  # its program has not ended, and it is not known or presumed to be gone
     liveness: Liveness = Liveness.GONE  # of the process, which may outlive its program
     surely_alive: bool = False  # it holds its lock; a fresh heartbeat may have been its last

@@ -8,8 +8,8 @@ Call 7, a blocking `all_reduce` on cuda:3, has the id
 
 from typing import NamedTuple
 
-INDEX_SHIFT = 25
-DEVICE_SHIFT = 17
+INDEX_SHIFT = 26
+DEVICE_SHIFT = 18
 DEVICE_MASK = 0xFF
 
 RECORDED = 1 << 0
@@ -30,6 +30,7 @@ IN_HANDLER = 1 << 14  # made while its thread handles an exception
 # The last two are set for each call, by `Markers.before_call`.
 FOLLOWED = 1 << 15  # the device monitor knows of it; not so during graph capture
 TIMED = 1 << 16
+CHECKED = 1 << 17  # of a site: values/ reads its input. Of a call, after that: its result too
 
 # A call's *form* is all that makes its site, but for its sizes. After so many sites of one form,
 # further sizes are written as numbers beside one shared signature.

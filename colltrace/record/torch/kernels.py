@@ -21,6 +21,7 @@ from colltrace.record.torch.context import thread
 from colltrace.record.torch.device.markers import PythonMarkers
 from colltrace.record.torch.device.runtime import Runtime
 from colltrace.record.torch.flags import (
+    CHECKED,
     COALESCED,
     FOLLOWED,
     FROM_PYTHON,
@@ -191,6 +192,9 @@ class _Operator:
         if site.has_subject:
             signature = session.with_subject(signature, frame)
         call_id = session.writer.issue(signature, site.counter, numbers) << INDEX_SHIFT | site.flags
+        if call_id & CHECKED and session.values:
+            tensors = args[operator_of(self._name).input]
+            call_id = session.values.check_input(call_id, site.signature, tensors, False)
         issued.latest = call_id
         if call_id & FROM_PYTHON:
             issued.from_python = call_id

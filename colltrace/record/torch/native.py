@@ -47,6 +47,19 @@ class Callbacks:
             return ref
         return attempt(session.with_subject, ref, sys._getframe().f_back) or ref
 
+    def check_input(self, call_id: int, ref: int, tensors: Any, is_finite: bool) -> int:
+        """Have the values of a call's input checked, and return its id."""
+        session = live.session
+        if session is None or session.values is None:
+            return call_id
+        return session.values.check_input(call_id, ref, tensors, is_finite)
+
+    def check_result(self, call_id: int) -> None:
+        """Have the values of a call's result checked."""
+        session = live.session
+        if session and session.values:
+            session.values.check_result(call_id)
+
     def note_handling(self) -> None:
         """Record the exception that this thread is handling."""
         if session := live.session:

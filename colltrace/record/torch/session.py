@@ -27,6 +27,7 @@ from colltrace.record.torch.device.runtime import Runtime
 from colltrace.record.torch.flags import (
     BARRIER,
     BLOCKING,
+    CHECKED,
     FOLLOWED,
     INDEX_SHIFT,
     QUEUED,
@@ -101,6 +102,19 @@ class NativeKernels(Kernels, Protocol):
         """Remember the functional collective that fills the storages at these addresses."""
 
 
+class Values(Protocol):
+    """What the kernels ask of the value checks, in a job that has them on."""
+
+    def plan(self, call: Signature, group: Group) -> int:
+        """Prepare to check the calls of a signature, and return CHECKED; or 0, to leave them."""
+
+    def check_input(self, call_id: int, ref: int, tensors: Any, is_finite: bool) -> int:
+        """Check a call that is about to be made, and return its id. `is_finite`: that is known."""
+
+    def check_result(self, call_id: int) -> None:
+        """Check a call that is done, or that this thread's stream has been put behind."""
+
+
 class Session:
     """One rank's recording, with all that the kernels and patches share."""
 
@@ -114,6 +128,7 @@ class Session:
         self.mark = self.writer.mark
         self.groups = Groups(lambda: self.kernels.forget())
         self.monitor = DeviceMonitor(self.recording, self.markers, runtime)
+        self.values: Values | None = None
         self.origin = Origin()
         self.backwards: list[Origin] = []  # the passes under way, on any thread
         self.blocking: dict[int, int] = {}  # blocking calls' ids, by the id of their Work
@@ -264,6 +279,8 @@ class Session:
         is_only_enqueued = call_id & (QUEUED | BARRIER) == QUEUED
         done = _ENQUEUED if is_only_enqueued else _OBSERVED
         self.mark(_DONE, call_id >> INDEX_SHIFT, source + 1, 0, done)
+        if call_id & CHECKED and self.values:
+            self.values.check_result(call_id)
 
     def waited(self, call_id: int, source: int = -1) -> None:
         """Record the end of a wait, which puts the caller's stream behind the call."""
@@ -278,6 +295,8 @@ class Session:
                 self.waited(call_id)
             else:
                 self.mark(_DONE, call_id >> INDEX_SHIFT, 0, 0, _UPPER_BOUND)
+                if call_id & CHECKED and self.values:
+                    self.values.check_result(call_id)
 
     def failed(self, call_id: int, failure: Failure, message: str) -> None:
         """Record that a call ended in an error."""

@@ -106,6 +106,8 @@ def _describe(
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
     shown = compiled.with_traced_lines(places)
     ref = session.intern(signature, carrier.group, shown)
+    if session.values:
+        site_flags |= session.values.plan(replace(signature, ref=ref), carrier.group)
     if ref not in session.subjects:
         _look_for_subject(session, replace(signature, ref=ref), carrier.group, shown, frame)
     return Site(ref, counter, site_flags, awaiter, ref in session.subjects), places

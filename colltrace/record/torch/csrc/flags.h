@@ -7,7 +7,7 @@
 namespace colltrace {
 
 // flags.py
-constexpr int kIndexShift = 25, kDeviceShift = 17;
+constexpr int kIndexShift = 26, kDeviceShift = 18;
 constexpr uint64_t kDeviceMask = 0xFF;
 constexpr uint64_t kFromPython = 1 << 1, kFunctional = 1 << 2, kOnTorchThread = 1 << 3;
 constexpr uint64_t kBlocking = 1 << 4, kHandle = 1 << 5, kQueued = 1 << 6, kGradients = 1 << 7;
@@ -15,6 +15,7 @@ constexpr uint64_t kAnySource = 1 << 8, kBarrier = 1 << 9;
 constexpr uint64_t kCoalesced = 1 << 10, kSynchronous = 1 << 11;
 constexpr uint64_t kUsesEvents = 1 << 12, kUsesFuture = 1 << 13;
 constexpr uint64_t kInHandler = 1 << 14, kFollowed = 1 << 15, kTimed = 1 << 16;
+constexpr uint64_t kChecked = 1 << 17;
 
 constexpr size_t kMaxShapes = 16, kMaxForms = 1 << 16, kMaxUnawaited = 1 << 12;
 constexpr uint64_t kMaxSize = uint64_t{1} << 60;

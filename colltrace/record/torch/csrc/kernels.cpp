@@ -137,11 +137,13 @@ class Collective : public c10::OperatorKernel {
       site = site_of(kernels, keys, arguments, in_method, sizes);
       if (!site.signature) return 0;
       if (site.flags & kInHandler) kernels.tell("note_handling");
+      uint32_t described = site.signature;
       if (site.has_subject) site.signature = kernels.with_subject(site.signature);
       c10::ArrayRef<uint64_t> numbers;
       if (sizes) numbers = sizes->numbers;
       uint64_t index = kernels.writer->issue(site.signature, site.counter, numbers);
       uint64_t call_id = index << kIndexShift | site.flags;
+      if (call_id & kChecked) call_id = kernels.check_input(call_id, described, arguments[in_.tensors_at]);
       if (call_id & (kUsesEvents | kUsesFuture)) {
         call_id = kernels.markers.before_call(call_id, site.counter);
       }

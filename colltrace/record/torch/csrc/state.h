@@ -2,6 +2,7 @@
 #pragma once
 
 #include "digest.h"
+#include "finite.h"
 #include "flags.h"
 #include "markers.h"
 #include "pending.h"
@@ -112,6 +113,13 @@ struct Kernels {
     return python.attr("with_subject")(signature).cast<uint32_t>();
   }
 
+  uint64_t check_input(uint64_t call_id, uint32_t signature, const IValue& input) {
+    bool is_finite = is_surely_finite(input);
+    py::gil_scoped_acquire gil;
+    py::object tensors = torch::jit::toPyObject(input);
+    return python.attr("check_input")(call_id, signature, tensors, is_finite).cast<uint64_t>();
+  }
+
   void forget() {
     {
       std::lock_guard lock(mutex);
@@ -124,6 +132,7 @@ struct Kernels {
   void returned(uint64_t call_id) {
     bool enqueued = (call_id & (kQueued | kBarrier)) == kQueued;
     writer->mark(kDone, call_id >> kIndexShift, 0, 0, enqueued ? kEnqueued : kObserved);
+    if (call_id & kChecked) tell("check_result", call_id);
   }
 
   // The ref of this thread's stack.
