@@ -203,6 +203,7 @@ def _frame_to_dict(frame: Frame) -> dict[str, Any]:
         "function": function,
         "source": frame.source,
         "library": frame.library,
+        "replays": frame.replays,
     }
 
 

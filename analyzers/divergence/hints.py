@@ -4,6 +4,7 @@ from colltrace.analyzers.divergence.classify import Edit
 from colltrace.analyzers.divergence.dispute import Dispute, DisputeSide
 from colltrace.analyzers.divergence.stacks import (
     Condition,
+    are_alternatives,
     is_made_by_optimizer,
     is_made_in_forward,
     own_conditions,
@@ -52,6 +53,14 @@ _LOOP = (
     "Every rank must make this call equally often. Base the loop's bounds, and any condition "
     "inside it, on values that all ranks share."
 )
+_GRAPHS = (
+    "Ranks must replay graphs that hold the same calls. Choose the graph by a value that all ranks "
+    "share, such as the largest of their batch sizes, and capture it alike on all."
+)
+_REPLAYS = (
+    "A replay makes all the calls in its graph, so every rank must replay as often as the others. "
+    "One with nothing to do can replay on a dummy batch."
+)
 _UNKNOWN_CAUSE = (
     "Every rank of a group must make the same calls in the same order. The trace does not show "
     "why these ranks differ; compare how each side came to its line."
@@ -66,6 +75,7 @@ def hint_for(names: RankNamer, dispute: Dispute) -> str:
         _groups,
         _threads,
         _subjects,
+        _other_graph,
         _argument,
         _rank_condition,
         _owners,
@@ -75,6 +85,7 @@ def hint_for(names: RankNamer, dispute: Dispute) -> str:
         _order,
         _condition,
         _new_stack,
+        _replay,
         _loop,
     ):
         hint = advice(names, dispute)
@@ -91,6 +102,16 @@ def swaps_models(dispute: Dispute) -> bool:
     if {(theirs.op, theirs.purpose), (own.op, own.purpose)} != {("all_reduce", "gradients")}:
         return False
     return "owner" in differences(theirs, own)
+
+
+def replays_another_graph(dispute: Dispute) -> bool:
+    """Whether the sides are in replays of different graphs, of which a round has only one."""
+    theirs, own = dispute.usual.call, dispute.deviant.call
+    if not (theirs.signature.replayed and own.signature.replayed):
+        return False
+    if dispute.diagnosis.edit in (Edit.ARGUMENT, Edit.OTHER):
+        return True
+    return dispute.diagnosis.edit is not Edit.SWAP and are_alternatives(theirs.frames, own.frames)
 
 
 def _groups(names: RankNamer, dispute: Dispute) -> str | None:
@@ -110,6 +131,13 @@ def _threads(names: RankNamer, dispute: Dispute) -> str | None:
 def _subjects(names: RankNamer, dispute: Dispute) -> str | None:
     """For one call with data of different names."""
     return _SUBJECTS if dispute.diagnosis.edit is Edit.SUBJECT else None
+
+
+def _other_graph(names: RankNamer, dispute: Dispute) -> str | None:
+    """For different graphs, unless a condition shows how the sides chose them."""
+    if not replays_another_graph(dispute):
+        return None
+    return _condition(names, dispute) or _GRAPHS
 
 
 def _argument(names: RankNamer, dispute: Dispute) -> str | None:
@@ -284,6 +312,14 @@ def _new_stack(names: RankNamer, dispute: Dispute) -> str | None:
         f"Only {names.subject(dispute.culprits)} came this way, and the call needs every rank of "
         "its group. What decides on it, where the stacks part, must be the same on all ranks."
     )
+
+
+def _replay(names: RankNamer, dispute: Dispute) -> str | None:
+    """For a replay's call that the other side lacks."""
+    for side, _ in _sides_at_issue(dispute):
+        if side.call.signature.replayed:
+            return _REPLAYS
+    return None
 
 
 def _loop(names: RankNamer, dispute: Dispute) -> str | None:

@@ -2,7 +2,7 @@
 
 from colltrace.analyzers.divergence.classify import Edit
 from colltrace.analyzers.divergence.dispute import Dispute
-from colltrace.analyzers.divergence.hints import hint_for, swaps_models
+from colltrace.analyzers.divergence.hints import hint_for, replays_another_graph, swaps_models
 from colltrace.analyzers.divergence.stacks import distinct_function
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Severity, Side
@@ -157,6 +157,10 @@ def _template(dispute: Dispute) -> str:
         return _CREATION_SUMMARIES.get(edit, "{both} give new_group different members")
     if swaps_models(dispute):
         return "{both} reduce the gradients of {theirs.owner} and {own.owner} in opposite order"
+    if replays_another_graph(dispute):
+        if dispute.culprits:
+            return "{who} replay{s} another graph than {others}"
+        return "{both} replay different graphs"
     if edit is Edit.OTHER and dispute.usual.call.signature.op == dispute.deviant.call.signature.op:
         if dispute.culprits:
             return "{who} make{s} another {own.op} than {others}"

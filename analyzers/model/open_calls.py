@@ -1,7 +1,7 @@
 """The calls that a rank has open when its log ends, or when its communication first fails."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class Wait:
 
     A thread that is blocked in all_reduce number 7 waits for 7 to 7. DDP's buckets 7 to 9 show no
     completion until all are done, so they are one wait for 7 to 9. A device that was seen to be at
-    number 7 waits for 7 to 7, however far its host has run ahead.
+    number 7 waits for 7 to 7, however far its host has run ahead; in the replay of a graph, for
+    all that the graph has in the lane.
     """
 
     call: Call
@@ -41,6 +42,7 @@ class Wait:
     presumed: bool = False  # nobody asked the device, so the call may well be complete
     reached: bool | None = None  # whether its stream has come to it
     holds_stream: bool = False  # what is enqueued after it may have to wait for it
+    whole: "Wait | None" = None  # if this is only a replay's first call in the lane: all of them
 
     @property
     def age_ns(self) -> int:
@@ -51,6 +53,11 @@ class Wait:
     def is_message(self) -> bool:
         """Whether the call is a send, a receive or a probe."""
         return self.key.lane >= Lane.SEND
+
+    @property
+    def is_in_replay(self) -> bool:
+        """Whether the device has begun a graph's replay that holds the calls, and not ended it."""
+        return self.call.signature.replayed and bool(self.reached) and not self.presumed
 
     @property
     def peer_key(self) -> LaneKey:
@@ -173,7 +180,7 @@ def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wai
         since_ns = call.issued_ns
     elif holds_stream and asked_ns[position] != ABSENT:  # other threads may be busy meanwhile
         since_ns = min(active_ns, int(asked_ns[position]))
-    return Wait(
+    wait = Wait(
         call=call,
         key=key,
         last_seq=call.seq,
@@ -185,6 +192,17 @@ def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wai
         reached=_has_reached(log, position),
         holds_stream=holds_stream,
     )
+    if call.signature.replayed and not wait.presumed:
+        return _for_whole_replay(log, wait, calls)
+    return wait
+
+
+def _for_whole_replay(log: RankLog, wait: Wait, calls: Ints) -> Wait:
+    """A wait at a replay's last call in a lane, as one for all its calls there."""
+    replayed = log.per_call([signature.replayed for signature in log.signatures])
+    first, last = log.call(int(calls[replayed[calls]][0])), wait.call
+    first = replace(first, failed_ns=last.failed_ns, failure=last.failure, error=last.error)
+    return replace(wait, call=first, certain=wait.holds_stream)
 
 
 def _is_overtaken(log: RankLog, position: int, queued: Mask) -> bool:

@@ -47,7 +47,7 @@ def shown_frames(stack: Frames, others: Iterable[Frames], count: int) -> list[Sh
         train.py:9 -> trainer.py:30 in train -> trainer.py:60 in training_step -> all_reduce
 
     The first is then shown as trainer.py:80, trainer.py:40 and train.py:9. All stacks, and the
-    result, are innermost first.
+    result, are innermost first. The line that replays a graph is always shown.
     """
     parting: set[Frame] = set()
     for other in others:
@@ -56,7 +56,7 @@ def shown_frames(stack: Frames, others: Iterable[Frames], count: int) -> list[Sh
     usual = user_frames(stack)[:count]
     shown = []
     for frame in dict.fromkeys(stack):  # a recursion repeats its frames
-        if frame in parting or frame in usual:
+        if frame in parting or frame in usual or frame.replays:
             shown.append(ShownFrame(frame, frame in parting))
     return shown
 

@@ -29,6 +29,8 @@ def describe(signature: Signature) -> str:
     if signature.reduce_op not in (None, "sum"):
         is_own = signature.reduce_op == "user"
         words.append(f"with {'a user-defined op' if is_own else signature.reduce_op}")
+    if signature.replayed:
+        words.insert(0, "replayed")
     text = " ".join(word for word in words if word)
     return f"{text}, {ownership(signature)}" if signature.owner else text
 

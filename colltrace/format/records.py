@@ -160,6 +160,7 @@ class Frame:
     build_id: str = ""
     offset: int = 0
     branches: tuple[Branch, ...] = ()  # those around the line, innermost first
+    replays: bool = False  # it replays a graph, and the user's frames within it are the capture's
 
     def __post_init__(self) -> None:
         _mask(self, "source", mask_source)
@@ -228,6 +229,9 @@ class Signature:
     purpose: str | None = None  # "gradients", "buffers", "parameters", "setup" or "object"
     in_handler: bool = False  # made while its thread handled an exception; see Handling
     subject: str | None = None  # the name by which the program knows the data, such as "loss"
+    # Run by the replay of a CUDA graph. What the device says of a replay's last call in a lane
+    # holds for the whole replay. Its "blocking" calls run one after the other.
+    replayed: bool = False
 
     def __post_init__(self) -> None:
         _mask(self, "subject", stored_subject)

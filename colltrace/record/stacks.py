@@ -8,9 +8,11 @@ import os
 import sys
 import threading
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from types import CodeType, FrameType, TracebackType
 
+from colltrace.format.columns import user_frames
 from colltrace.format.records import Frame, Stack
 from colltrace.format.source import PythonBranches, source_line
 from colltrace.record.packages import is_library
@@ -88,9 +90,14 @@ class Stacks:
                 self._by_key[key] = known
         return known
 
-    def of_places(self, places: Places) -> int:
-        """The ref of a stack, which is defined if it is new; 0 if it has no frame to show."""
+    def of_places(self, places: Places, replay: Places = ()) -> int:
+        """The ref of a stack, which is defined if it is new; 0 if it has no frame to show.
+
+        For a call in a graph, `places` are those of its capture, and `replay` those further out.
+        """
         frames = _frames(places)
+        if replay:
+            frames += _replay_frames(replay)
         with self._lock:
             if len(self._by_key) + len(self._by_frames) > 2 * _MAX_KNOWN:
                 self.forget()
@@ -115,6 +122,15 @@ def _frames(places: Places) -> tuple[Frame, ...]:
             depths[frame.library].append(depth)
     kept = _ends(depths[False], *_KEPT_USER_FRAMES) | _ends(depths[True], *_KEPT_LIBRARY_FRAMES)
     return tuple(filter(None, (frames[depth] for depth in sorted(kept))))
+
+
+def _replay_frames(places: Places) -> tuple[Frame, ...]:
+    """The frames to store of a graph's replay, with the user's innermost marked as its line."""
+    frames = list(_frames(places))
+    if frames:
+        depth = frames.index(user_frames(tuple(frames))[0])
+        frames[depth] = replace(frames[depth], replays=True)
+    return tuple(frames)
 
 
 def _ends(items: list[int], first: int, last: int) -> set[int]:

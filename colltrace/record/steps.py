@@ -10,6 +10,8 @@ from colltrace.record.sink import Sink
 number = 0
 sinks: list[Sink] = []
 listeners: list[Callable[[int], None]] = []  # each is told the number of a step that begins
+# Set while a CUDA graph is captured. It says whether it has kept a mark for the graph's replays.
+hold_back: Callable[[Callable[[], None]], bool] | None = None
 _marked_by_user = False
 _STEP = int(Kind.STEP)
 
@@ -18,12 +20,15 @@ def mark_by_user() -> None:
     """Begin a step, and stop counting the optimizer's."""
     global _marked_by_user
     _marked_by_user = True
-    _advance()
+    if not (hold_back and hold_back(mark_by_user)):
+        _advance()
 
 
 def mark_by_optimizer() -> None:
     """Begin a step, unless the user marks them."""
-    if not _marked_by_user:
+    if _marked_by_user:
+        return
+    if not (hold_back and hold_back(mark_by_optimizer)):
         _advance()
 
 

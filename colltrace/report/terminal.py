@@ -136,6 +136,8 @@ def _frame_line(shown: ShownFrame) -> Text:
             text += line(f"   in {frame.function}", "dim")
     if frame.source:
         text += line(f"   {frame.source}", "dim")
+    if frame.replays:
+        text += line("   (the replay)", "bold")
     return text
 
 

@@ -13,6 +13,8 @@ def frame_line(frame: Frame, style: str = "") -> Node:
     function = ""
     if frame.file and frame.function:  # else the location is the function
         function = f" in {frame.function}"
+    if frame.replays:
+        function += " (the replay)"
     path = frame.file or frame.module
     parts = [span("where", location(frame), span("function", function), title=path)]
     if frame.source:

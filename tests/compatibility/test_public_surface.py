@@ -41,6 +41,7 @@ REPORT = (
     "schema world_size calls unchecked findings consequences run runs running silenced status "
     "action attempts"
 )
+FRAME = "file line function source library replays"
 FINDING = "kind severity summary hint culprits sides blocked details group seq step"
 COLUMNS = (
     "rank group seq op nbytes dtype shapes out_nbytes reduce_op root peer tag in_splits out_splits "
@@ -95,7 +96,7 @@ def test_a_report():
     assert (set(printed), printed["schema"]) == (set(REPORT.split()), 1)
     assert set(first) == {*FINDING.split(), "began_at"}
     assert set(first["sides"][0]) == {"ranks", "what", "stack"}
-    assert set(first["sides"][0]["stack"][0]) == {"file", "line", "function", "source", "library"}
+    assert set(first["sides"][0]["stack"][0]) == set(FRAME.split())
     assert all(hasattr(report, name) for name in [*REPORT.split()[1:], "alarms"])
     assert all(hasattr(report.findings[0], name) for name in FINDING.split())
 

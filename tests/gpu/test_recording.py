@@ -212,7 +212,7 @@ def test_graphs_are_captured_beside_unfinished_calls(tmp_path, on_path):
     result = run(tmp_path, 1, source, env=on_path)
     rank0 = Recorded(result.trace)
     assert "captured on a thread" in result.output
-    assert rank0.one("captured").story == ["DONE ENQUEUED"]
+    assert rank0.one("captured").replayed
     assert "DONE DEVICE" in rank0.one("before").story
     assert "DONE DEVICE" in rank0.one("after").story
 

@@ -21,6 +21,7 @@ class Op:
     line: int = 1
     group: tuple | None = None  # its members; None for all ranks
     fields: dict = field(default_factory=dict)
+    more_in_graph: bool = False  # the next one is part of the same replay
 
     def but(self, **fields):
         return replace(self, fields=self.fields | fields)
@@ -45,6 +46,12 @@ def send(line, peer, size=4, tag=0, **fields):
 
 def recv(line, peer, size=4, tag=0, **fields):
     return collective("recv", line, size, peer=peer, tag=tag, **fields)
+
+
+def replay(*ops):
+    """The calls of one replay of a graph, for a backend that queues."""
+    *first, last = (op if op == KERNEL_HANGS else op.but(replayed=True) for op in ops)
+    return [*(replace(op, more_in_graph=True) for op in first), last]
 
 
 def new_group(line, members):
@@ -95,6 +102,7 @@ class _Rank:
         self.queued = queued
         self.open = []  # the unfinished calls with their indices, oldest first
         self.stopped = None
+        self.passed = []  # those of a replay under way that are done, which nothing shows yet
 
     @property
     def blocked(self):
@@ -103,14 +111,16 @@ class _Rank:
 
     def advance(self, now):
         room = self.queued.run_ahead if self.queued else 1
-        while self.ops and len(self.open) < room and not self.stopped:
+        while self.ops and not self.stopped:
+            if len(self.open) >= room and not self.open[-1][0].more_in_graph:
+                return
             op = self.ops.pop(0)
             now += 2
             if op.op in _MARKS:
                 self.builder.event(_MARKS[op.op], now, value=self.builder.step + 1)
             elif op.op in ("stuck", "raises", "dies"):
                 self.stopped = op, now
-            elif op == KERNEL_HANGS:
+            elif op.op == KERNEL_HANGS.op:
                 self.open.append((op, None))
             else:
                 self._issue(op, now + 1)
@@ -131,21 +141,38 @@ class _Rank:
             self.open.append((op, index))
 
     def release(self, now, **fields):
-        _, index = self.open.pop(0)
+        op, index = self.open.pop(0)
+        self.passed.append((op, index))
+        if op.more_in_graph:
+            return
         if not self.queued:
             self.builder.event(Kind.DONE, now, index, detail=Done.OBSERVED, **fields)
         elif self.queued.completions:
-            self.builder.event(Kind.DONE, now, index, detail=Done.UPPER_BOUND)
+            for last in _last_of_each_lane(self.passed).values():
+                self.builder.event(Kind.DONE, now, last, detail=Done.UPPER_BOUND)
+        self.passed = []
 
     def ask_device(self, now):
         """As the recorder does in a stall, for the oldest unfinished call of each lane."""
-        lanes = set()
-        for place, (op, index) in enumerate(self.open):
-            lane = op.group, op.fields.get("peer"), op.op == "send"
-            if index is not None and lane not in lanes:
-                lanes.add(lane)
-                detail = Pending.UNREACHED if place else Pending.REACHED
-                self.builder.event(Kind.PENDING, now, index, detail=detail)
+        lanes, unit, detail = set(), list(self.passed), Pending.REACHED
+        for op, index in self.open:
+            unit.append((op, index))
+            if op.more_in_graph:
+                continue
+            for lane, last in _last_of_each_lane(unit).items():
+                if lane not in lanes:
+                    lanes.add(lane)
+                    self.builder.event(Kind.PENDING, now, last, detail=detail)
+            unit, detail = [], Pending.UNREACHED
+
+
+def _last_of_each_lane(calls):
+    """Of one call or of a replay's calls, the indices that the recorder follows on the device."""
+    lasts = {}
+    for op, index in calls:
+        if index is not None:
+            lasts[op.group, op.fields.get("peer"), op.op == "send"] = index
+    return lasts
 
 
 def _meet(ranks, one, now):

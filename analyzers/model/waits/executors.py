@@ -87,6 +87,7 @@ class RankExecutors:
         self.threads = {name: Executor(state) for name in state.threads}
         self.queues: list[Executor] = []
         self._held_streams: dict[tuple[str, int | None], Executor] = {}
+        self._replay_queues: dict[tuple[str, int | None], Executor] = {}  # of its blocking calls
         for wait in waits:
             if wait.call.signature.queued:
                 self._enqueue(wait)
@@ -126,13 +127,17 @@ class RankExecutors:
         ahead = self._held_streams.get(stream)
         if ahead is None and wait.reached is False:  # streams wait for each other unseen
             ahead = next(iter(self._held_streams.values()), None)
-        if ahead and _is_one_batch(ahead.heads[0], wait):
+        if wait.whole and stream in self._replay_queues:
+            self._replay_queues[stream].later.append(wait)
+        elif ahead and _is_one_batch(ahead.heads[0], wait):
             ahead.heads.append(wait)
         elif ahead and not wait.reached:
             ahead.later.append(wait)
         else:
             queue = Executor(self.state, is_queue=True, heads=[wait])
             self.queues.append(queue)
+            if wait.whole:
+                self._replay_queues[stream] = queue
             if wait.holds_stream:
                 self.threads.get(signature.thread, self.threads[MAIN]).follows.append(queue)
                 self._held_streams.setdefault(stream, queue)

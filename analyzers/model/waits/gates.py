@@ -8,6 +8,7 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.messages import are_halves
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import RankState, States
+from colltrace.analyzers.model.waits import graph_replays
 from colltrace.analyzers.model.waits.delivery import Delivery
 from colltrace.analyzers.model.waits.executors import Executor, Gate, RankExecutors
 from colltrace.analyzers.model.waits.patience import Patience
@@ -31,16 +32,25 @@ class Wiring:
             for key, count in state.completed.items():
                 self._most_completed[key] = max(self._most_completed[key], count)
         waits = {rank: list(self._open(state)) for rank, state in states.items()}
+        graph_replays.narrow(waits, self._peers_have_completed)
         while True:
             self.ranks = {rank: RankExecutors(states[rank], own) for rank, own in waits.items()}
             self.gates = self._connect()
             # A call of which nothing is known, and that nothing holds up, is taken as complete.
             open_waits = [wait for g in self.gates if not g.needs for wait in g.waits.values()]
             passed = [wait for wait in open_waits if wait.presumed]
-            if not passed:
-                break
             for wait in passed:
                 waits[wait.call.rank].remove(wait)
+            moved = [graph_replays.pass_over(waits[wait.call.rank], wait) for wait in open_waits]
+            if not passed and not any(moved):
+                break
+
+    def _peers_have_completed(self, wait: Wait, seq: int) -> bool:
+        """Whether a member has completed a collective, or the other end a message."""
+        if not wait.is_message:
+            return self._most_completed[wait.key] > seq
+        ends = filter(None, map(self._known.get, _peers(wait)))
+        return any(state.completed.get(wait.peer_key, 0) > seq for state in ends)
 
     def _open(self, state: RankState) -> Iterator[Wait]:
         """The waits that still hold a rank up."""
@@ -205,7 +215,7 @@ def _is_elsewhere(queue: Executor, own: Wait, wait: Wait) -> bool:
     """Whether a queue, whose oldest call in the lane is `own`, has yet to come to a peer's call."""
     if own.call.seq > wait.last_seq:
         return False
-    if own.call.seq < wait.last_seq or own in queue.later:
+    if own.last_seq < wait.last_seq or own in queue.later:
         return True
     return wait.is_message and own.reached is False
 

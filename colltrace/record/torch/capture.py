@@ -25,10 +25,11 @@ def install() -> None:
         refusals,
         work,
     )
+    from colltrace.record.torch.graphs import replays
 
     add_library(os.path.dirname(str(torch.__file__)))
     patching.hide_from_dynamo()
     # Every patch is idle until the last has started a recording, so a failure leaves no half.
-    for part in (work, refusals, passes, ddp, fsdp, compiled):
+    for part in (work, refusals, passes, ddp, fsdp, compiled, replays):
         part.install()
     lifecycle.install()

@@ -28,9 +28,11 @@ USES_EVENTS = 1 << 12  # events may be recorded on the caller's stream
 USES_FUTURE = 1 << 13  # its Work has a future that the backend's watchdog completes
 IN_HANDLER = 1 << 14  # made while its thread handles an exception
 # The last two are set for each call, by `Markers.before_call`.
-FOLLOWED = 1 << 15  # the device monitor knows of it; not so during graph capture
+FOLLOWED = 1 << 15  # the device monitor knows of it
 TIMED = 1 << 16
 CHECKED = 1 << 17  # of a site: values/ reads its input. Of a call, after that: its result too
+# Only in a site without a signature. A graph must hear of each such call, so the site is not kept.
+CAPTURED = 1 << 62
 
 # A call's *form* is all that makes its site, but for its sizes. After so many sites of one form,
 # further sizes are written as numbers beside one shared signature.

@@ -21,6 +21,7 @@ from colltrace.record.torch.context import thread
 from colltrace.record.torch.device.markers import PythonMarkers
 from colltrace.record.torch.device.runtime import Runtime
 from colltrace.record.torch.flags import (
+    CAPTURED,
     CHECKED,
     COALESCED,
     FOLLOWED,
@@ -240,7 +241,9 @@ class _Operator:
         if len(kernels.sites) > _MAX_SITES:
             kernels.forget()
         sites = kernels.sites  # if it is forgotten meanwhile, so is this
-        sites[key] = found = describe(self._name, args, frame, False, shared)
+        found = describe(self._name, args, frame, False, shared)
+        if not found[0].flags & CAPTURED:
+            sites[key] = found
         return found
 
 

@@ -136,6 +136,7 @@ class Session:
         self.lost_handles: deque[Any] = deque()  # those whose Work has died
         self.unawaited: dict[int, int] = {}  # functional collectives' ids, by their storage
         self.subjects: dict[int, SubjectSignatures] = {}  # by the ref of a site's signature
+        self.interned: dict[Hashable, Any] = {}  # what patches build from refs, forgotten with them
         # Set while a native build waits to be taken up. A patch calls it with its caller's frame.
         self.takeover: Callable[[FrameType | None], None] | None = None
         self._origins: dict[Hashable, Origin] = {}  # by the keys of their stack and thread
@@ -173,7 +174,9 @@ class Session:
             live.broken = True
             self.stop()
 
-    def intern(self, signature: Signature, group: Group | None, places: Places) -> int:
+    def intern(
+        self, signature: Signature, group: Group | None, places: Places, replay: Places = ()
+    ) -> int:
         """The ref of a signature, given without its own, its group's and its stack's."""
         with self.journal.lock:
             self.make_space()
@@ -181,7 +184,7 @@ class Session:
             if group:
                 self.journal.define(group)
                 group_ref = group.ref
-            key = replace(signature, group=group_ref, stack=self.stacks.of_places(places))
+            key = replace(signature, group=group_ref, stack=self.stacks.of_places(places, replay))
             if key not in self._signatures:
                 ref = next(self._refs)
                 self.journal.define(replace(key, ref=ref))
@@ -205,7 +208,7 @@ class Session:
         with self.journal.lock:
             if self.journal.crowded:
                 self.journal.retire_definitions()
-                self._signatures, self.subjects = {}, {}
+                self._signatures, self.subjects, self.interned = {}, {}, {}
                 self.stacks.forget()
                 self.kernels.forget()
 

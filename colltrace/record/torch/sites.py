@@ -20,6 +20,7 @@ from colltrace.record.torch import compiled, ddp, flags
 from colltrace.record.torch.context import Scope, thread
 from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
 from colltrace.record.torch.flags import Site
+from colltrace.record.torch.graphs import captures
 from colltrace.record.torch.groups import Carrier, counter_of
 from colltrace.record.torch.operators import Facts, by_name, device_in, facts_of
 from colltrace.record.torch.patching import without_dynamo
@@ -96,6 +97,10 @@ def _describe(
     facts |= _manner(caller, name, facts)
     facts |= _route(carrier, device)
     signature = Signature(0, thread=thread_name, in_handler=is_handling(), **facts)
+    shown = compiled.with_traced_lines(places)
+    if signature.queued and captures.is_capturing(device):
+        captures.add(session, signature, carrier, pg, device, shown)
+        return Site(flags=site_flags | flags.CAPTURED), places
     if shared:
         signature, _ = split_sizes(signature)
     counter = counter_of(carrier.group, signature.op, signature.peer)
@@ -104,7 +109,6 @@ def _describe(
     if signature.queued:
         site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
-    shown = compiled.with_traced_lines(places)
     ref = session.intern(signature, carrier.group, shown)
     if session.values:
         site_flags |= session.values.plan(replace(signature, ref=ref), carrier.group)

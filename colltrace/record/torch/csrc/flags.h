@@ -16,6 +16,7 @@ constexpr uint64_t kCoalesced = 1 << 10, kSynchronous = 1 << 11;
 constexpr uint64_t kUsesEvents = 1 << 12, kUsesFuture = 1 << 13;
 constexpr uint64_t kInHandler = 1 << 14, kFollowed = 1 << 15, kTimed = 1 << 16;
 constexpr uint64_t kChecked = 1 << 17;
+constexpr uint64_t kCaptured = uint64_t{1} << 62;
 
 constexpr size_t kMaxShapes = 16, kMaxForms = 1 << 16, kMaxUnawaited = 1 << 12;
 constexpr uint64_t kMaxSize = uint64_t{1} << 60;

@@ -296,6 +296,7 @@ PYBIND11_MODULE(colltrace_native, module) {
           "timing",
           [](Markers& self) { return self.timing.load(); },
           [](Markers& self, int timing) { self.timing = timing; })
+      .def("before_call", &Markers::before_call, WithoutGil())
       .def("launched", &Markers::launched, WithoutGil())
       .def("leave", &Markers::leave, WithoutGil())
       .def("take", take_markers)

@@ -41,12 +41,12 @@ class Markers {
     }
   }
 
-  uint64_t before_call(uint64_t call_id, uint64_t counter) {
+  uint64_t before_call(uint64_t call_id, uint64_t counter, bool may_time = true) {
     if (waiting_ >= kMaxMarkers) return call_id;
     uint64_t followed = call_id | kFollowed, now = now_ns();
     void* event = nullptr;
     if (call_id & kUsesEvents) {
-      if (is_timed(call_id >> kIndexShift)) followed |= kTimed;
+      if (may_time && is_timed(call_id >> kIndexShift)) followed |= kTimed;
       event = record_event(followed);
       if (!event) return call_id;
     }

@@ -103,6 +103,7 @@ struct Kernels {
     using Fields = std::tuple<uint32_t, uint64_t, uint64_t, int64_t, bool>;
     auto [signature, counter, flags, awaiter, has_subject] = answer[0].cast<Fields>();
     current.on_torch_thread = flags & kOnTorchThread;
+    if (flags & kCaptured) return {};
     pinned.append(answer[1]);
     std::lock_guard lock(mutex);
     return sites[key_of(call)] = {signature, counter, flags, awaiter, has_subject};

@@ -59,6 +59,9 @@ class Markers(Protocol):
 
     timing: int
 
+    def before_call(self, call_id: int, counter: int, may_time: bool, /) -> int:
+        """Begin to follow a call, if that can be done, and return its id with flags that say so."""
+
     def launched(self, call_id: int, work: Any, /) -> None:
         """Note that the backend has queued a followed call. `work` may be None."""
 
@@ -89,13 +92,13 @@ class PythonMarkers:
         self._free: dict[int, list[int]] = defaultdict(list)  # events, by device and TIMED
         self._events = 0
 
-    def before_call(self, call_id: int, counter: int, /) -> int:
+    def before_call(self, call_id: int, counter: int, may_time: bool = True, /) -> int:
         """Begin to follow a call, if that can be done, and return its id with flags that say so."""
         if len(self._left) >= MAX_MARKERS:
             return call_id
         followed, event, now = call_id | flags.FOLLOWED, 0, monotonic_ns()
         if call_id & flags.USES_EVENTS:
-            if self._is_timed(flags.index_of(call_id)):
+            if may_time and self._is_timed(flags.index_of(call_id)):
                 followed |= flags.TIMED
             event = self._record_event(followed)
             if not event:

@@ -75,6 +75,10 @@ class DeviceMonitor:
                 self._thread = HiddenThread(self._run)
         return means
 
+    def records_events(self, device: Any) -> bool:
+        """Whether calls on a device can be followed by events."""
+        return self._runtime is not None and device.type == "cuda"
+
     def replace_markers(self, markers: Markers) -> None:
         """Go on with other kernels' markers, after those that the present ones still hold."""
         markers.timing = self._markers.timing
@@ -106,7 +110,7 @@ class DeviceMonitor:
     def _means(self, site_flags: int, backend: DeviceBackend, device: Any) -> int:
         """USES_EVENTS, USES_FUTURE, both or neither."""
         means = 0
-        if self._runtime is not None and device.type == "cuda":
+        if self.records_events(device):
             means = flags.USES_EVENTS
         # The event after a blocking call shows its end sooner than its future does.
         needs_no_future = means and site_flags & flags.BLOCKING and backend.reports_errors
