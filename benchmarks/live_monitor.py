@@ -1,186 +1,175 @@
-"""One monitor on a large simulated job: what each minute costs, and how soon a fault is named.
+"""One monitor on a large job: what each minute costs, and how soon faults are named.
 
-The job's journals are real files, which grow between looks by as much as the job would have written
-meanwhile. Only the monitor's work and its pauses count as time, and the pauses are skipped.
+The monitor is `colltrace watch --json`, in a process of its own and in real time. Only the ranks
+are simulated: this process writes their journals twice a second. After the healthy minutes one rank
+is stuck until it has been named, and once the job runs again it makes a wrong call.
 """
 
 import argparse
-import gc
-import os
-import resource
+import json
+import subprocess
+import sys
 import tempfile
 import time
-from collections import Counter
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
+from growing_job import SECOND, GrowingJob
 from table import Row, print_rows
 
-from colltrace.analyzers.options import Options
-from colltrace.format import journal
-from colltrace.format.journal import Kind
-from colltrace.format.lines import to_line
-from colltrace.format.paths import SegmentPaths, claim_path
-from colltrace.format.records import Frame, Group, Process, Signature, Stack
-from colltrace.live.monitor import Monitor
-
-SECOND = 1_000_000_000
-RANKS_PER_HOST = 8
-TENSOR, DATA, WORLD, ODD_CALL = 1, 2, 3, 4  # the refs of groups, stacks and signatures alike
-STEP = [TENSOR] * 6 + [DATA] * 3 + [WORLD]
-HEARTBEAT_NS = 460_000_000
-ZEROS_AHEAD = 1 << 16
-GIVE_UP_S = 120
+TICK_S = 0.5
+STALL_LIMIT_S = 10
+SETTLING_S = 15  # of health, before the first minute and between the faults
+GIVE_UP_S = 180
+TARGET_S = 15
+FLAT = 1.2  # minutes differ by this much on a quiet machine
 
 
-def definitions(rank: int, ranks: int, started_wall_ns: int) -> bytes:
-    """The start of a rank's journal."""
-    first = rank - rank % RANKS_PER_HOST
-    process = Process(
-        *(f"job-r{rank}", "torch", "job", "job", started_wall_ns, 0, rank, ranks),
-        host=f"n{rank // RANKS_PER_HOST}",
-        pid=1000 + rank,
-        clock=f"boot{first}",
-        meeting="job",
-    )
-    records = [
-        process,
-        Group(TENSOR, f"tensor{first}", ((first, first + RANKS_PER_HOST, 1),)),
-        Group(DATA, f"data{rank - first}", ((rank - first, ranks, RANKS_PER_HOST),)),
-        Group(WORLD, "default", ((0, ranks, 1),)),
-    ]
-    for ref in (TENSOR, DATA, WORLD, ODD_CALL):
-        op = "broadcast" if ref == ODD_CALL else "all_reduce"
-        records.append(Stack(ref, (Frame("train.py", 10 * ref, "main"),)))
-        records.append(Signature(ref, op, min(ref, WORLD), ref, dtype="float32", nbytes=1024))
-    return journal.header() + b"".join(journal.text(to_line(record)) for record in records)
+def _alarms(report: dict) -> list[tuple[str, list[int]]]:
+    """The kinds and culprits of a report's errors and warnings."""
+    found = report["findings"]
+    return [(one["kind"], one["culprits"]) for one in found if one["severity"] != "note"]
 
 
-class SimulatedJob:
-    """Ranks in a data x tensor mesh. At `fault_s`, one makes another call and all hang."""
+class Watched:
+    """A job that grows in real time, and what its monitor prints and costs."""
 
-    def __init__(self, folder: Path, ranks: int, rate: int, fault_s: float) -> None:
-        self.odd_rank = ranks * 2 // 3
-        self.hung_ns: int | None = None
-        self._period_ns, self._fault_ns = SECOND // rate, fault_s * SECOND
-        self._calls, self._seqs, self._written, self._heard_ns = 0, Counter(), 0, 0
-        self._files, self._room = [], 0
-        started_wall_ns = time.time_ns() + 3600 * SECOND  # so that no rank ever counts as silent
-        for rank in range(ranks):
-            paths = SegmentPaths(folder, f"job-r{rank}", 0)
-            head = definitions(rank, ranks, started_wall_ns)
-            for path, content in ((paths.journal, head), (claim_path(folder, paths.name), b"")):
-                path.parent.mkdir(exist_ok=True)
-                path.write_bytes(content)
-            self._files.append((str(paths.journal), len(head)))
+    def __init__(self, job: GrowingJob, monitor: psutil.Popen, output, calls_per_s: int) -> None:
+        self.job, self._monitor, self._output = job, monitor, output
+        self._calls_per_s, self._unread = calls_per_s, ""
+        self.reports: list[dict] = []
+        self.peak_bytes = 0
 
-    def grow_until(self, now_s: float) -> None:
-        """Write what is new. What was read before becomes a hole, to spare the disk."""
-        usual, odd = self._slots_until(int(now_s * SECOND))
-        is_full = self._written + len(usual) + ZEROS_AHEAD > self._room
-        if is_full:
-            self._room = self._written + len(usual) + 2 * ZEROS_AHEAD
-        for rank, (path, head) in enumerate(self._files):
-            file = os.open(path, os.O_WRONLY)
-            if is_full:
-                os.ftruncate(file, head)
-                os.ftruncate(file, head + self._room)
-            os.pwrite(file, odd if rank == self.odd_rank else usual, head + self._written)
-            os.close(file)
-        self._written += len(usual)
+    def job_s(self, date_s: float | None = None) -> float:
+        """The job's time at a date, or now."""
+        return (date_s or time.time()) - self.job.started_wall_ns / SECOND
 
-    def _slots_until(self, now_ns: int) -> tuple[bytes, bytes]:
-        """The new slots of a usual rank, and of the odd one."""
-        usual = odd = b""
-        while self.hung_ns is None and (at := (self._calls + 1) * self._period_ns) < now_ns:
-            step, place = divmod(self._calls, len(STEP))
-            ref, index = STEP[place], self._calls
-            self._calls, self._heard_ns = index + 1, at
-            self._seqs[ref] += 1
-            if not place:
-                usual += journal.event(Kind.STEP, at - 1, value=step)
-            odd = usual + journal.event(Kind.CALL, at, index, self._seqs[ref], ODD_CALL)
-            usual += journal.event(Kind.CALL, at, index, self._seqs[ref], ref)
-            if ref == WORLD and at >= self._fault_ns:
-                self.hung_ns = at
-            else:
-                odd = usual = usual + journal.event(Kind.DONE, at + self._period_ns // 10, index)
-        while self.hung_ns and self._heard_ns + HEARTBEAT_NS < now_ns:
-            self._heard_ns += HEARTBEAT_NS
-            beat = journal.event(Kind.HEARTBEAT, self._heard_ns)
-            usual, odd = usual + beat, odd + beat
-        return usual, odd
+    def cpu_s(self) -> float:
+        """What the monitor and its ended workers have taken so far."""
+        return sum(self._monitor.cpu_times()[:4])
 
+    def run_until(self, what: str, is_there: Callable[[], object], limit_s=GIVE_UP_S) -> None:
+        deadline_s = self.job_s() + limit_s
+        while not is_there():
+            if self.job_s() > deadline_s or self._monitor.poll() is not None:
+                raise SystemExit(f"waited in vain for {what}: {str(self.reports[-1:])[:2000]}")
+            time.sleep(TICK_S - self.job_s() % TICK_S)
+            self.job.grow_until(int(self.job_s() * SECOND))
+            self._observe()
 
-def cpu_s() -> float:
-    return sum(os.times()[:4])
+    def run_healthy(self, seconds: float) -> tuple[float, float]:
+        """Gives the monitor's CPU seconds a minute, and the most that its reports were behind."""
+        began_s, cpu_s, first = self.job_s(), self.cpu_s(), len(self.reports)
+        behind = self.job_s() - self.job.program.calls / self.job.rate  # for the time that it hung
+        self.run_until("time", lambda: self.job_s() > began_s + seconds, seconds + 1)
+        lags = [0.0]
+        for report in self.reports[first:]:
+            if report["status"] != "ok":
+                raise SystemExit(f"a false alarm: {str(report)[:2000]}")
+            lags.append(self.job_s(report["time"]) - behind - report["calls"] / self._calls_per_s)
+        return (self.cpu_s() - cpu_s) * 60 / (self.job_s() - began_s), max(lags)
 
+    def run_fault(self, fault: str, kind: str, decidable_s: float = 0) -> tuple[float, float]:
+        """Gives the seconds until the odd rank is named, and until all ranks have been judged."""
+        program = self.job.program
+        program.fault = fault
+        self.run_until("the hang", lambda: program.hung_ns)
+        since_s, first = program.hung_ns / SECOND + decidable_s, len(self.reports)
+        self.run_until(f"the verdict on all ranks ({fault})", self.has_whole_verdict)
+        told = [report for report in self.reports[first:] if _alarms(report)]
+        for report in told:
+            if _alarms(report) != [(kind, [self.job.odd_rank])]:
+                raise SystemExit(f"the wrong verdict ({fault}): {str(report)[:2000]}")
+        return self.job_s(told[0]["time"]) - since_s, self.job_s(told[-1]["time"]) - since_s
 
-class Clock:
-    """The job's time, which passes while the monitor works or pauses."""
+    def has_whole_verdict(self) -> bool:
+        """Whether the last report has an alarm, and leaves out no ranks and no calls."""
+        report = self.reports[-1]
+        gaps = [line for line in report["unchecked"] if not line.startswith("stragglers")]
+        return bool(_alarms(report)) and not gaps
 
-    def __init__(self, timer) -> None:
-        self._timer, self._now_s, self._started_s = timer, 0.0, None
-
-    def __call__(self) -> float:
-        if self._started_s is None:
-            return self._now_s
-        return self._now_s + self._timer() - self._started_s
-
-    def look(self, monitor: Monitor):
-        self._started_s = self._timer()
-        report = monitor.snapshot().report
-        self._now_s, self._started_s = self(), None
-        return report
-
-    def skip(self, seconds: float) -> None:
-        self._now_s += seconds
+    def _observe(self) -> None:
+        *lines, self._unread = (self._unread + self._output.read()).split("\n")
+        self.reports += map(json.loads, lines)
+        held = self._monitor.memory_info().rss
+        for worker in self._monitor.children():
+            with suppress(psutil.NoSuchProcess):
+                held += worker.memory_full_info().uss
+        self.peak_bytes = max(self.peak_bytes, held)
 
 
-def measure(ranks=16_384, rate=20, minutes=10.0, timer=time.perf_counter) -> list[Row]:
-    gc.set_threshold(100_000)  # as the command line does
-    with tempfile.TemporaryDirectory() as folder:
-        job, clock = SimulatedJob(Path(folder), ranks, rate, minutes * 60), Clock(timer)
-        monitor = Monitor(Path(folder), Options(), clock=clock)
-        costs, calls, longest_s, seen = Counter(), Counter(), 0.0, None
-        clock.skip(1)
-        while True:
-            began_s = clock()
-            job.grow_until(began_s)
-            before_s = cpu_s()
-            report = clock.look(monitor)
-            if report.alarms or clock() > minutes * 60 + GIVE_UP_S:
-                break
-            if seen is None:
-                start_s = clock() - began_s
-            elif job.hung_ns is None:
-                costs[began_s // 60] += cpu_s() - before_s
-                calls[began_s // 60] += report.calls - seen
-                longest_s = max(longest_s, clock() - began_s)
-            seen = report.calls
-            clock.skip(monitor.pause_s)
-    found = [finding.culprits for finding in report.alarms]
-    if found != [(job.odd_rank,)] or report.unchecked[1:]:
-        raise SystemExit(f"not the verdict: {found}, {report.unchecked}")
-    first, last = (costs[n] / calls[n] * ranks * rate * 60 for n in (min(costs), max(costs)))
-    delay_s = clock() - job.hung_ns / SECOND
-    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    what = f"`watch`, {ranks:,} ranks x {rate} calls a second"
-    cost = f"{last:.1f} CPU s in minute {max(costs) + 1:.0f}; the longest look {longest_s:.1f} s"
-    beside = f"{first:.1f} CPU s in the first, after {start_s:.1f} s to start"
-    is_flat = last < 60 and last <= 1.25 * first
+def _rows(watched: Watched, minutes: float, what: str) -> list[Row]:
+    watched.run_until("the first report", lambda: watched.reports)
+    start_s = watched.job_s()
+    watched.run_healthy(SETTLING_S)
+    whole_minutes = max(1, int(minutes))
+    spans = [watched.run_healthy(60 * minutes / whole_minutes) for _ in range(whole_minutes)]
+    (first, *_), (last, *_), lag_s = spans[0], spans[-1], max(lag for _, lag in spans)
+    stuck_s, all_stuck_s = watched.run_fault("stuck", "rank_stuck", STALL_LIMIT_S)
+    watched.job.program.release(int(watched.job_s() * SECOND))
+    watched.run_until("the all-clear", lambda: not _alarms(watched.reports[-1]))
+    watched.run_healthy(SETTLING_S)
+    desync_s, all_desync_s = watched.run_fault("desync", "order_mismatch")
+    peak_mib = watched.peak_bytes / (1 << 20)
     return [
-        Row(f"{what}: work", cost, beside, "keeps up, and is flat", is_flat),
-        Row(f"{what}: memory", f"{peak_mib:.0f} MiB", "", "under 1 GiB", peak_mib < 1024),
-        Row(f"{what}: from a fault to its rank", f"{delay_s:.1f} s", "", "15 s", delay_s <= 15),
+        Row(
+            f"{what}: work",
+            f"{last:.1f} CPU s in minute {whole_minutes}",
+            f"{first:.1f} in the first",
+            "the same",
+            last <= FLAT * first,
+        ),
+        Row(
+            f"{what}: behind the job",
+            f"at most {lag_s:.1f} s",
+            f"the first report after {start_s:.0f} s",
+            "keeps up",
+            lag_s < TARGET_S,
+        ),
+        Row(f"{what}: memory", f"{peak_mib:.0f} MiB", "with workers", "1 GiB", peak_mib < 1024),
+        Row(
+            f"{what}: from a wrong call to its rank",
+            f"{desync_s:.1f} s",
+            f"all ranks judged after {all_desync_s:.1f} s",
+            f"{TARGET_S} s",
+            desync_s <= TARGET_S,
+        ),
+        Row(
+            f"{what}: from `--stall-limit` to a stuck rank",
+            f"{stuck_s:.1f} s",
+            f"all ranks judged after {all_stuck_s:.1f} s",
+            f"{TARGET_S} s",
+            stuck_s <= TARGET_S,
+        ),
     ]
+
+
+def measure(ranks=16_384, rate=20, minutes=10.0) -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        trace, lines = Path(folder, "trace"), Path(folder, "reports")
+        command = [sys.executable, "-m", "colltrace", "watch", trace, "--json"]
+        command += ["--stall-limit", str(STALL_LIMIT_S)]
+        with (
+            closing(GrowingJob(trace, ranks, rate)) as job,
+            open(lines, "w") as written,
+            open(lines) as output,
+            psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=written) as monitor,
+        ):
+            try:
+                what = f"`watch`, {ranks:,} ranks x {rate} calls a second"
+                return _rows(Watched(job, monitor, output, ranks * rate), minutes, what)
+            finally:
+                with suppress(psutil.NoSuchProcess):
+                    for process in [*monitor.children(), monitor]:
+                        process.kill()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=16_384, help="a multiple of 8")
     parser.add_argument("--rate", type=int, default=20, help="calls a second, on each rank")
-    parser.add_argument("--minutes", type=float, default=10, help="until the fault")
-    parser.add_argument("--cpu", action="store_true", help="count CPU time: for a busy machine")
+    parser.add_argument("--minutes", type=float, default=10, help="until the first fault")
     given = parser.parse_args()
-    timer = cpu_s if given.cpu else time.perf_counter
-    print_rows(measure(given.ranks, given.rate, given.minutes, timer))
+    print_rows(measure(given.ranks, given.rate, given.minutes))

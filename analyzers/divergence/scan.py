@@ -185,11 +185,14 @@ def _variant_balances(log: RankLog) -> _Sums | None:
     if not any(signature.op in OPS_WITH_SHARES for signature in log.signatures):
         return None
     rows = np.zeros((len(log.signatures), 2), np.uint64)
+    rank, known = log.rank, {}
     for number, signature in enumerate(log.signatures):
-        if signature.group in log.groups:
-            value = balance(signature, log.groups[signature.group], log.rank)
+        if signature.op in OPS_WITH_SHARES and signature.group in log.groups:
+            value = balance(signature, log.groups[signature.group], rank)
             if value is not None:
-                rows[number] = value, 1
+                known[number] = value
+    numbers = np.fromiter(known, np.intp)
+    rows[numbers, 0], rows[numbers, 1] = np.fromiter(known.values(), np.uint64), 1
     if not log.sizes:
         return rows
     parts = [rows]
@@ -212,7 +215,7 @@ def _blocks(
         if not end:
             return
         number = int(seq[end - 1]) // _BLOCK
-        start = int(np.searchsorted(seq, number * _BLOCK))
+        start = int(seq.searchsorted(number * _BLOCK))
         offsets, own = seq[start:end] - number * _BLOCK, variants[start:end]
         block = _Block(_placed(_rows(codes, own), offsets), None)
         if sums is not None:

@@ -25,6 +25,7 @@ from colltrace.format.ranks import Ranges, from_ranges
 from colltrace.format.records import Group, Signature
 from colltrace.format.sizes import SizeTable
 from colltrace.trace.log import ABSENT, Call, LaneKey
+from colltrace.trace.memo import by_identity
 
 _MODULUS = 1 << 64
 _MAX_PAIRS = 1 << 12  # once so many disagree, the rest add nothing
@@ -77,18 +78,30 @@ class _Pair:
 
 def balance(call: Signature, group: Group, rank: int) -> int | None:
     """A rank's part of the sum that is zero if all pairs agree; None if its call does not say."""
-    account = _account(call, group, rank)
+    if group.inter:
+        return None
+    totals = _totals(call, group.members, rank == call.root)
+    if totals is None:
+        return None
+    return (_weight(rank, "sender") * totals[0] - _weight(rank, "receiver") * totals[1]) % _MODULUS
+
+
+@by_identity
+def _totals(call: Signature, members: Ranges, is_root: bool) -> tuple[int, int] | None:
+    """The weighted sums of what a member sends and expects, which are the same for most members."""
+    account = _account(call, Group(0, "", members), is_root)
     if account is None:
         return None
-    sent = _weight(rank, "sender") * _weighted(account.sends, group.members, "receiver")
-    expected = _weight(rank, "receiver") * _weighted(account.expects, group.members, "sender")
-    return (sent - expected) % _MODULUS
+    return (
+        _weighted(account.sends, members, "receiver") % _MODULUS,
+        _weighted(account.expects, members, "sender") % _MODULUS,
+    )
 
 
 def balances(call: Signature, table: SizeTable, group: Group | None, rank: int) -> _Words:
     """A row for each call of a shared signature: its `balance` and 1, or two zeros."""
     rows = np.zeros((len(table.positions), 2), np.uint64)
-    sources = _sources(call, group, rank)
+    sources = _sources(call, group, rank == call.root)
     if group is None or sources is None:
         return rows
     sizes = table.columns()
@@ -131,16 +144,16 @@ def _weighted_rows(
     return share * everyone, rest == 0
 
 
-def _sources(call: Signature, group: Group | None, rank: int) -> tuple[_Source, _Source] | None:
+def _sources(call: Signature, group: Group | None, is_root: bool) -> tuple[_Source, _Source] | None:
     """What says how much a rank sends and expects; None for a call that has no shares."""
     if group is None or group.inter or not group.ranks:
         return None
-    return _SOURCES.get((call.op, rank == call.root)) or _SOURCES.get((call.op, False))
+    return _SOURCES.get((call.op, is_root)) or _SOURCES.get((call.op, False))
 
 
-def _account(call: Signature, group: Group, rank: int) -> _Account | None:
+def _account(call: Signature, group: Group, is_root: bool) -> _Account | None:
     """A rank's account of a call; None if the call has no shares, or they are not known."""
-    sources = _sources(call, group, rank)
+    sources = _sources(call, group, is_root)
     if sources is None:
         return None
     sends = _shares(call, sources[0], call.in_splits, call.nbytes, group)
@@ -260,7 +273,8 @@ def _disagreeing_pairs(calls: Calls, group: Group) -> list[_Pair]:
     accounts = []
     for position, rank in enumerate(group.ranks):
         if rank in calls:
-            account = _account(calls[rank].signature, group, rank)
+            call = calls[rank].signature
+            account = _account(call, group, rank == call.root)
             if account is not None:
                 accounts.append((position, rank, account))
     pairs = []

@@ -80,7 +80,7 @@ def _is_overdue(graph: WaitGraph, wait: Wait, silent_ns: int) -> bool:
     limit_ns: float = max(_LIMIT_NS, _TIMES_LONGEST_PAUSE * state.longest_pause_ns)
     if graph.patience.stall_limit_s is not None:
         limit_ns = graph.patience.stall_limit_s * SECOND
-    return min(wait.age_ns, silent_ns) >= limit_ns
+    return graph.patience.reaches(min(wait.age_ns, silent_ns), limit_ns)
 
 
 def _took_part_since(

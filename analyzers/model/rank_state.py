@@ -180,7 +180,7 @@ def _state(log: RankLog) -> RankState:
         process=log.process,
         device=next((s.device for s in reversed(log.signatures) if s.device), None),
         groups=log.groups_by_id,
-        calls=len(log),
+        calls=len(log) + log.dropped_calls,
         ignored_calls=len(log) - log.calls_before_failure,
         reached=reached,
         completed=_completed(log, pending, reached),
@@ -311,7 +311,10 @@ def _longest_pause_ns(log: RankLog) -> int:
     # On a device, waits show only as gaps: the host stops wherever it needs a result.
     issued_ns = log.calls.issued_ns[usual]
     gaps = issued_ns[1:] - issued_ns[:-1]
-    return int(max(waits.max(initial=0), gaps.max(initial=0)))
+    if not log.complete:  # the time across calls that are gone was no pause
+        gone_before = (log.calls.call - np.arange(len(log)))[usual]
+        gaps = gaps[gone_before[1:] == gone_before[:-1]]
+    return int(max(waits.max(initial=0), gaps.max(initial=log.dropped_pause_ns)))
 
 
 def _why_unknown(log: RankLog) -> str:

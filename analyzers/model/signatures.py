@@ -15,7 +15,7 @@ from colltrace.format.records import Frame, Signature
 from colltrace.format.segment import Ints
 from colltrace.format.sizes import Numbers, SizeTable
 from colltrace.trace.log import RankLog
-from colltrace.trace.memo import by_identity
+from colltrace.trace.memo import by_definitions, by_identity
 
 _Number = TypeVar("_Number", int, Ints)
 Codes = NDArray[np.int32]
@@ -193,6 +193,16 @@ _shared_site_code = by_identity(site_code)
 
 def signature_codes(log: RankLog) -> Codes:
     """A row for each of a rank's `variants`, signatures first: its aspects, then its site."""
+    codes = _shared_codes(log)
+    if not log.sizes:
+        return codes
+    sized = [_sized_codes(log, number, codes[number]) for number in log.sizes]
+    return np.concatenate([codes, *sized])
+
+
+@by_definitions
+def _shared_codes(log: RankLog) -> Codes:
+    """A row of codes for each of a rank's signatures."""
     rows = []
     for signature in log.signatures:
         site = UNKNOWN  # barriers carry no data, so it does not matter which meets which
@@ -200,10 +210,8 @@ def signature_codes(log: RankLog) -> Codes:
             site = _shared_site_code(log.frames(signature.stack)) ^ thread_code(signature)
         rows.append((*aspect_codes(signature, _is_inter(log, signature)), site))
     codes = np.array(rows, np.int32).reshape(-1, SITE + 1)
-    if not log.sizes:
-        return codes
-    sized = [_sized_codes(log, number, codes[number]) for number in log.sizes]
-    return np.concatenate([codes, *sized])
+    codes.flags.writeable = False
+    return codes
 
 
 def _sized_codes(log: RankLog, number: int, shared: Codes) -> Codes:

@@ -17,7 +17,7 @@ from colltrace.errors import ColltraceError
 from colltrace.live.ending import HangHandler, HangPolicy
 from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
-from colltrace.live.monitor import FindingKey, Snapshot, finding_keys
+from colltrace.live.snapshot import FindingKey, Snapshot, finding_keys
 from colltrace.live.supervisor import JobEnd, Supervisor
 from colltrace.live.wire import Endpoint, job_token
 from colltrace.trace.sealing import seal_folder

@@ -17,7 +17,8 @@ from colltrace.analyzers.queries.overview import rank_statuses
 from colltrace.cli.common import analysis_options, run_option, say
 from colltrace.cli.following import chosen_policy, chosen_source, hang_options, source_options
 from colltrace.live.hosts import Hosts
-from colltrace.live.monitor import Monitor, Snapshot, finding_keys
+from colltrace.live.monitor import Monitor
+from colltrace.live.snapshot import Snapshot, finding_keys
 from colltrace.live.watching import watch
 from colltrace.live.wire import Endpoint
 from colltrace.report.live import rank_table
@@ -91,7 +92,8 @@ class _JsonLines:
     def show(self, snapshot: Snapshot) -> None:
         """Print the report, if it is new or due."""
         report = snapshot.report
-        verdict = report.run, report.running, report.action, finding_keys(report.findings)
+        found = finding_keys(report.findings)
+        verdict = report.run, report.running, report.action, found, report.unchecked
         if verdict != self._verdict or time.monotonic() >= self._next_s:
             self._verdict, self._next_s = verdict, time.monotonic() + _JSON_EVERY_S
             click.echo(json.dumps({"time": round(time.time(), 3), **report.to_dict()}))
@@ -109,7 +111,7 @@ def _screen() -> Iterator[Show]:
             nonlocal shown
             new: object = finding_keys(snapshot.report.findings)
             if screen.is_terminal:
-                new = snapshot.evidence
+                new = new, snapshot.evidence
             if new == shown or not snapshot.report.running:
                 return
             shown = new

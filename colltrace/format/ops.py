@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import lru_cache
 
 ANY = -1  # as a peer or a tag
 
@@ -89,6 +90,7 @@ def operation(op: str) -> Operation:
     return OPERATIONS.get(op, _UNLISTED)
 
 
+@lru_cache(maxsize=256)
 def lane_of(op: str) -> Lane:
     """The counter that numbers an operation's calls."""
     return operation(op).lane

@@ -35,6 +35,10 @@ SLOT = np.dtype(
         ("check", "<u2"),
     ]
 )
+# numpy compares with a plain number several times as fast as with a member of an enum.
+_CALL, _STEP, _SIZES, _TEXT = map(int, (Kind.CALL, Kind.STEP, Kind.SIZES, Kind.TEXT))
+_DAMAGED = 0  # in place of a kind; no writer uses it
+_IS_EVENT = ~np.isin(np.arange(256), (_DAMAGED, _CALL, _SIZES, _TEXT))
 
 
 class CallColumns(NamedTuple):
@@ -189,32 +193,31 @@ def decode(data: bytes) -> Segment:
     """The segment in a journal's slots, from every slot that is whole."""
     count = len(data) // journal.SLOT_SIZE
     slots = _up_to_last_written(np.frombuffer(data, SLOT, count))
-    whole = _whole(slots)
-    damaged = int((~whole[:-1]).sum())  # a kill may tear the last one, before its call was made
+    kinds = np.where(_whole(slots), slots["kind"], _DAMAGED)
+    present = kinds.tobytes()
+    damaged = present.count(_DAMAGED, 0, -1)  # a kill may tear the last, before its call was made
     # Writers keep zeros ahead of them until they close, so a full, open journal has lost its end.
-    is_closed = (slots["kind"][whole] == Kind.CLOSE).any()
-    truncated = len(slots) == count and not is_closed
-    is_text = whole & (slots["kind"] == Kind.TEXT)
-    is_call = whole & (slots["kind"] == Kind.CALL)
-    is_sizes = whole & (slots["kind"] == Kind.SIZES)
-    lines = _lines(slots[is_text])
-    others = slots[whole & ~is_text & ~is_call & ~is_sizes]
-    events = Events(*(others[name].astype(np.int64) for name in Events._fields))
-    steps = _steps(slots, whole, lines)[is_call]
-    calls = _calls(slots[is_call], steps)
-    return Segment(calls, events, lines, damaged, truncated, _sizes(slots[is_sizes], calls.call))
+    truncated = len(slots) == count and Kind.CLOSE not in present
+    lines = _lines(slots.compress(kinds == _TEXT)) if _TEXT in present else []
+    others = slots.compress(_IS_EVENT.take(kinds))
+    events = Events(*[others[name].astype(np.int64) for name in Events._fields])
+    [at] = (kinds == _CALL).nonzero()
+    calls = _calls(slots.take(at), _steps(slots, kinds, at, lines))
+    sizes = _sizes(slots.compress(kinds == _SIZES), calls.call) if _SIZES in present else None
+    return Segment(calls, events, lines, damaged, truncated, sizes)
 
 
 def _up_to_last_written(slots: NDArray[Any]) -> NDArray[Any]:
     """The slots without the zeros that follow them."""
-    written = np.flatnonzero(slots["check"])
-    return slots[: written.max(initial=-1) + 1]
+    [written] = slots["check"].nonzero()
+    return slots[: written.item(-1) + 1 if len(written) else 0]
 
 
 def _whole(slots: NDArray[Any]) -> Mask:
     """Which slots pass their check."""
-    words = slots.view("<u2").reshape(-1, journal.SLOT_SIZE // 2)[:, :-1]
-    whole: Mask = words.sum(axis=1, dtype=np.uint32) % journal.CHECK_MODULUS + 1 == slots["check"]
+    words, checks = slots.view("<u2").reshape(-1, journal.SLOT_SIZE // 2), slots["check"]
+    sums = np.einsum("ij->i", words, dtype=np.uint32) - checks  # `sum` is slow on short rows
+    whole: Mask = sums % journal.CHECK_MODULUS + 1 == checks
     return whole
 
 
@@ -224,16 +227,16 @@ def _lines(slots: NDArray[Any]) -> list[bytes]:
     return [line for line in text.split(b"\n")[:-1] if line]
 
 
-def _steps(slots: NDArray[Any], whole: Mask, lines: list[bytes]) -> Ints:
-    """For each slot, the step in which it was written."""
-    is_step = whole & (slots["kind"] == Kind.STEP)
-    numbers = slots["value"][is_step]
+def _steps(slots: NDArray[Any], kinds: NDArray[np.uint8], at: Ints, lines: list[bytes]) -> Ints:
+    """The step in which each of the slots at these positions was written."""
+    [starts] = (kinds == _STEP).nonzero()
+    numbers = slots["value"].take(starts)
     first = 0
     if len(numbers):
         first = max(numbers[0] - 1, 0)
-    elif process := last_process(lines):
+    elif lines and (process := last_process(lines)):
         first = process.step
-    steps: Ints = np.concatenate(([first], numbers))[np.cumsum(is_step)]
+    steps: Ints = np.concatenate(([first], numbers)).take(starts.searchsorted(at))
     return steps
 
 

@@ -4,39 +4,37 @@ This only raises suspicions, and errs towards raising them. The checks decide wh
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.format.journal import SLOT_SIZE, Kind
-from colltrace.format.segment import SLOT, Ints
-from colltrace.live.records import Comparison, SharedLane
+from colltrace.format.segment import SLOT, Ints, Mask
+from colltrace.live.definitions import TRAITS, Traits, rows_among
+from colltrace.live.lanes import NO_LANE, NOTHING_OPEN, Lanes
 
-NO_LANE = -1
 MAX_LEAD = 1 << 12  # places by which a rank may be ahead of a partner, and still be compared
 _MAX_KNOWN_DISPUTES = 1 << 16
-_NOTHING_OPEN = np.iinfo(np.int64).max
+_CALL, _SIZES = int(Kind.CALL), int(Kind.SIZES)
 _REF_BITS = 32
+_SEQ_BITS = 40  # a million calls a second for twelve days; beyond that, places would be mixed up
+_SEQ_MASK = (1 << _SEQ_BITS) - 1
 _MIXER = 0x100000001B3  # FNV's prime
 
-# One place in a lane, merged over the `seen` of its `members` that have come to it.
-_PLACE = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("lane", "members", "lowest", "highest", "balance", "by_sizes", "seq", "seen")
-    ]
-)
-Places = NDArray[Any]
-Row = tuple[int, ...]  # the fields of a place before `seq`, for one signature
-NO_ROW: Row = (NO_LANE, 0, 0, 0, 0, 0)
 
+class _Places(NamedTuple):
+    """Places in lanes, each merged over the `seen` members that have come to it."""
 
-class Caller(Protocol):
-    """A process whose calls are compared."""
+    key: Ints  # the lane's number, above the seq
+    lowest: Ints  # of their tokens
+    highest: Ints
+    balance: Ints
+    seen: Ints
 
-    def row(self, ref: int) -> Row:
-        """What `Agreement.row` gave for one of its signatures."""
+    def select(self, rows: Ints | Mask) -> "_Places":
+        """Only these places."""
+        return _Places(*(column[rows] for column in self))
 
 
 class Agreement:
@@ -46,95 +44,97 @@ class Agreement:
     their tokens. Rank 3's call removes the row, and raises a suspicion if the tokens differ.
     """
 
-    def __init__(self) -> None:
-        self._lanes: dict[SharedLane, int] = {}
-        self._rows: dict[Comparison, Row] = {}
-        self._open: Places = np.empty(0, _PLACE)
-        self._oldest_open = np.empty(0, np.int64)  # a seq for each lane
-        self._dropped: dict[int, int] = {}  # the highest seq, by lane
+    def __init__(self, lanes: Lanes) -> None:
+        self._lanes = lanes
+        self._open = _Places(*np.empty((len(_Places._fields), 0), np.int64))
         self._known_disputes: set[tuple[int, ...]] = set()
+        self.unjudged: dict[int, int] = {}  # the first place of a new dispute, by lane
 
-    def row(self, comparison: Comparison | None) -> Row:
-        """A comparison as numbers."""
-        if comparison is None:
-            return NO_ROW
-        if len(self._rows) > _MAX_KNOWN_DISPUTES:
-            self._rows.clear()
-        if comparison not in self._rows:
-            lane = self._lanes.setdefault(comparison.lane, len(self._lanes))
-            balance = int(np.uint64(comparison.balance).astype(np.int64))
-            token = comparison.token
-            row = lane, comparison.members, token, token, balance, comparison.by_sizes
-            self._rows[comparison] = row
-        return self._rows[comparison]
+    @property
+    def longest_lead(self) -> int:
+        """The most places by which a rank is ahead of a partner."""
+        return int(np.bincount(self._open.key >> _SEQ_BITS).max(initial=0))
 
-    def oldest_open(self, lane: int) -> int:
-        """The seq of a lane's first place that some member has yet to reach."""
-        if 0 <= lane < len(self._oldest_open):
-            return int(self._oldest_open[lane])
-        return _NOTHING_OPEN
-
-    def note_dropped(self, lane: int, seq: int) -> None:
-        """Remember that some rank keeps no call at this place."""
-        self._dropped[lane] = max(seq, self._dropped.get(lane, seq))
-
-    def is_dropped(self, lane: SharedLane, seq: int) -> bool:
-        """Whether some rank has dropped its call at this place, or at a later one."""
-        return lane in self._lanes and seq <= self._dropped.get(self._lanes[lane], -1)
-
-    def compare(self, callers: Sequence[Caller], chunks: Sequence[bytes]) -> bool:
-        """Take in a chunk of slots for each caller. True if calls differ in a way that is new."""
-        new = _places(callers, chunks)
-        if not len(new):
+    def compare(self, tables: Sequence[bytes], chunks: Sequence[bytes]) -> bool:
+        """Take in a table of TRAITS and new slots for each of some ranks. True on a new dispute."""
+        new, _ = _places(tables, chunks)
+        if not len(new.key):
             return False
-        places = _merged(np.concatenate((self._open, new)))
-        is_full = places["seen"] >= places["members"]
+        places = _merged(_Places(*map(np.concatenate, zip(self._open, new, strict=True))))
+        is_full = places.seen >= self._lanes.members[places.key >> _SEQ_BITS]
         self._keep_open(places, is_full)
         return self._has_new_dispute(places, is_full)
 
-    def _keep_open(self, places: Places, is_full: NDArray[np.bool_]) -> None:
-        """Keep the places that a member may yet reach."""
-        lanes, seq = places["lane"], places["seq"]
-        passed = np.full(len(self._lanes), -1)
-        np.maximum.at(passed, lanes, np.where(is_full, seq, seq - MAX_LEAD))
-        self._open = places[seq > passed[lanes]]
-        self._oldest_open = np.full(len(self._lanes), _NOTHING_OPEN)
-        np.minimum.at(self._oldest_open, self._open["lane"], self._open["seq"])
+    def sides(self, tables: Sequence[bytes], chunks: Sequence[bytes]) -> list[int]:
+        """For each of some ranks, a number for the calls that it made at the unjudged disputes."""
+        places, owners = _places(tables, chunks)
+        rows = np.isin(places.key, list(self.unjudged.values()))
+        sides = np.zeros(len(chunks), np.int64)
+        np.add.at(sides, owners[rows], places.key[rows] * _MIXER ^ places.lowest[rows])
+        return list(sides.tolist())
 
-    def _has_new_dispute(self, places: Places, is_full: NDArray[np.bool_]) -> bool:
+    def _keep_open(self, places: _Places, is_full: Mask) -> None:
+        """Keep the places that a member may yet reach."""
+        lanes, seq = places.key >> _SEQ_BITS, places.key & _SEQ_MASK
+        oldest_open = self._lanes.oldest_open
+        passed = np.full(len(oldest_open), -1)
+        np.maximum.at(passed, lanes, np.where(is_full, seq, seq - MAX_LEAD))
+        is_open = seq > passed[lanes]
+        self._open = places.select(is_open)
+        oldest_open.fill(NOTHING_OPEN)
+        np.minimum.at(oldest_open, lanes[is_open], seq[is_open])
+
+    def _has_new_dispute(self, places: _Places, is_full: Mask) -> bool:
         """Whether tokens differ as never before. A dispute counts again once all have come."""
-        is_unbalanced = is_full & (places["balance"] != 0)
-        columns = (places["lane"], places["lowest"], places["highest"], is_full, is_unbalanced)
-        disputed = np.column_stack(columns)[is_unbalanced | (columns[1] != columns[2])]
+        is_unbalanced = is_full & (places.balance != 0)
+        rows = np.flatnonzero(is_unbalanced | (places.lowest != places.highest))
+        columns = (places.key >> _SEQ_BITS, places.lowest, places.highest, is_full, is_unbalanced)
+        disputed = np.column_stack([column[rows] for column in columns])
         if len(self._known_disputes) > _MAX_KNOWN_DISPUTES:
             self._known_disputes.clear()
         known = len(self._known_disputes)
-        self._known_disputes.update(map(tuple, np.unique(disputed, axis=0).tolist()))
+        distinct, firsts = np.unique(disputed, axis=0, return_index=True)
+        keys = places.key[rows[firsts]].tolist()
+        for key, dispute in sorted(zip(keys, map(tuple, distinct.tolist()), strict=True)):
+            if dispute not in self._known_disputes:
+                self._known_disputes.add(dispute)
+                self.unjudged.setdefault(dispute[0], key)
         return len(self._known_disputes) > known
 
 
-def _places(callers: Sequence[Caller], chunks: Sequence[bytes]) -> Places:
-    """A place for each numbered call in the chunks."""
-    slots = np.frombuffer(b"".join(chunks), SLOT)
-    owners = np.repeat(np.arange(len(chunks)), [len(chunk) // SLOT_SIZE for chunk in chunks])
-    numbered = np.flatnonzero((slots["kind"] == Kind.CALL) & (slots["value"] > 0))
-    keys = owners[numbered] << _REF_BITS | slots["ref"][numbered]
-    distinct, which = np.unique(keys, return_inverse=True)
-    pairs = (divmod(key, 1 << _REF_BITS) for key in distinct.tolist())
-    rows = [(*callers[owner].row(ref), 0, 1) for owner, ref in pairs]
-    places: Places = np.array(rows, _PLACE).take(which)
-    places["seq"] = slots["value"][numbered] - 1
-    digests = _size_digests(slots, owners, numbered) * places["by_sizes"]
-    places["lowest"] += digests
-    places["highest"] += digests
-    return places.compress(places["lane"] != NO_LANE)
+def _places(tables: Sequence[bytes], chunks: Sequence[bytes]) -> tuple[_Places, Ints]:
+    """A place for each numbered call in the chunks, and the number of its chunk."""
+    slots, owners = np.frombuffer(b"".join(chunks), SLOT), _owners(chunks, SLOT_SIZE)
+    kinds = np.ascontiguousarray(slots["kind"])
+    at = np.flatnonzero(kinds == _CALL)
+    calls, callers = slots.take(at), owners[at]
+    traits, seq = _traits(tables, callers, calls["ref"]), calls["value"] - 1
+    tokens = traits["token"].astype(np.int64)
+    if _SIZES in kinds:
+        tokens += _size_digests(slots, owners, at) * traits["by_sizes"]
+    keys = traits["lane"].astype(np.int64) << _SEQ_BITS | seq & _SEQ_MASK
+    places = _Places(keys, tokens, tokens, traits["balance"].astype(np.int64), np.ones_like(keys))
+    is_numbered = (traits["lane"] != NO_LANE) & (seq >= 0)
+    return places.select(is_numbered), callers[is_numbered]
+
+
+def _owners(parts: Sequence[bytes], row_size: int) -> Ints:
+    """For each row of these parts laid end to end, the number of its part."""
+    return np.repeat(np.arange(len(parts)), [len(part) // row_size for part in parts])
+
+
+def _traits(tables: Sequence[bytes], owners: Ints, refs: Ints) -> Traits:
+    """For each ref, its row in its owner's table."""
+    traits = np.frombuffer(b"".join(tables), TRAITS)
+    known = _owners(tables, TRAITS.itemsize) << _REF_BITS | traits["ref"]
+    return traits.take(rows_among(known, owners << _REF_BITS | refs))
 
 
 def _size_digests(slots: NDArray[Any], owners: Ints, calls_at: Ints) -> Ints:
     """For each of these calls, a number that depends on its SIZES slots; 0 if it has none."""
     digests = np.zeros(len(calls_at), np.int64)
-    at = np.flatnonzero(slots["kind"] == Kind.SIZES)
-    if not len(at) or not len(calls_at):
+    at = np.flatnonzero(slots["kind"] == _SIZES)
+    if not len(calls_at):
         return digests
     calls = owners[calls_at] << _REF_BITS | slots["call"][calls_at].astype(np.uint32)
     wanted = owners[at] << _REF_BITS | slots["ref"][at]
@@ -145,15 +145,14 @@ def _size_digests(slots: NDArray[Any], owners: Ints, calls_at: Ints) -> Ints:
     return digests
 
 
-def _merged(places: Places) -> Places:
+def _merged(places: _Places) -> _Places:
     """One row for each place."""
-    places = places.take(np.lexsort((places["seq"], places["lane"])))
-    begins = np.ones(len(places), bool)
-    begins[1:] = (np.diff(places["lane"]) != 0) | (np.diff(places["seq"]) != 0)
-    starts = np.flatnonzero(begins)
-    merged = places[starts]
-    merged["lowest"] = np.minimum.reduceat(places["lowest"], starts)
-    merged["highest"] = np.maximum.reduceat(places["highest"], starts)
-    merged["balance"] = np.add.reduceat(places["balance"], starts)
-    merged["seen"] = np.add.reduceat(places["seen"], starts)
-    return merged
+    places = places.select(places.key.argsort())
+    starts = np.flatnonzero(np.diff(places.key, prepend=-1))
+    return _Places(
+        places.key[starts],
+        np.minimum.reduceat(places.lowest, starts),
+        np.maximum.reduceat(places.highest, starts),
+        np.add.reduceat(places.balance, starts),
+        np.add.reduceat(places.seen, starts),
+    )

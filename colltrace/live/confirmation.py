@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.hangs.should_kill import is_hopeless
-from colltrace.live.monitor import Snapshot
+from colltrace.live.snapshot import Snapshot
 from colltrace.trace.liveness import Liveness
 from colltrace.trace.log import RankLog
 

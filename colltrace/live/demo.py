@@ -15,7 +15,7 @@ from colltrace.errors import ColltraceError
 from colltrace.live.ending import HangHandler, HangPolicy
 from colltrace.live.environment import recording_environment
 from colltrace.live.job import Job
-from colltrace.live.monitor import Snapshot
+from colltrace.live.snapshot import Snapshot
 from colltrace.live.supervisor import Supervisor
 from colltrace.record.mpi import library_path
 from colltrace.trace.sealing import seal_folder

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from colltrace.analyzers.finding import Report
 from colltrace.live.confirmation import HangConfirmation
-from colltrace.live.monitor import Snapshot
+from colltrace.live.snapshot import Snapshot
 
 COMMAND_LIMIT_S = 300  # time for a stack dump on every host; one that hangs must not save the job
 

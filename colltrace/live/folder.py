@@ -10,6 +10,7 @@ from pathlib import Path
 from colltrace.format import parquet
 from colltrace.format.exits import read_reaped
 from colltrace.format.files import list_folder
+from colltrace.format.journal import Kind
 from colltrace.format.paths import JOURNAL, PROCESSES, SegmentPaths
 from colltrace.format.records import Process
 from colltrace.live import slots
@@ -22,7 +23,7 @@ from colltrace.trace.segments import UNREADABLE, Forms, Listing, SegmentReader
 from colltrace.trace.sigterm import sigterm_frames
 from colltrace.trace.sources import StoredSource, unreadable
 
-# Of more processes, those that go on making calls are not probed: it costs more than reading.
+# Of more processes, those that go on writing are not probed: it costs more than reading.
 _ALWAYS_PROBED = 256
 
 
@@ -64,17 +65,17 @@ class FolderFeed:
             self._list()
         return self._roster
 
-    def news(self, cursors: Mapping[str, Cursor]) -> Iterator[News]:
-        """What these processes have recorded since their cursors."""
+    def news(self, cursors: Mapping[str, Cursor], limit: int) -> Iterator[News]:
+        """What these processes have recorded since their cursors, up to a limit for each."""
         is_large = len(cursors) > _ALWAYS_PROBED
         for key, cursor in cursors.items():
             files = self._files.get(key)
             if files is None:
                 continue
-            if is_large and (news := _news_at_work(key, files, cursor)):
+            if is_large and (news := _news_at_work(key, files, cursor, limit)):
                 yield news
             else:
-                yield from _news_of(key, files, cursor)
+                yield from _news_of(key, files, cursor, limit)
 
     def whole(self, key: str) -> StoredSource:
         """A process's files."""
@@ -158,17 +159,27 @@ def _vitals(files: _Files) -> Vitals:
     return Vitals(probe, sigterm_frames(files.claim), reaped)
 
 
-def _news_at_work(key: str, files: _Files, cursor: Cursor) -> News | None:
-    """The new slots of a process that has made calls in its newest segment; else None."""
+def _news_at_work(key: str, files: _Files, cursor: Cursor, limit: int) -> News | None:
+    """The new slots of a process that writes to its newest segment, unsignalled; else None."""
     if not cursor.offset or cursor.segment != next(reversed(files.segments)):
         return None
-    news = _read(files, cursor, News(key, cursor.segment, b"", None, time.time_ns()))
-    if slots.has_call(news.slots) and not news.ends_segment:
+    news = _read(files, cursor, limit, News(key, cursor.segment, b"", None, time.time_ns()))
+    if not news.slots or news.ends_segment:
+        return None
+    if Kind.CALL in slots.kinds_of(news.slots) or not _has_dump(files.claim):
         return news
     return None
 
 
-def _news_of(key: str, files: _Files, cursor: Cursor) -> Iterator[News]:
+def _has_dump(claim: Path) -> bool:
+    """Whether a signal has left a stack in a claim file."""
+    try:
+        return os.stat(claim).st_size > 0
+    except OSError:
+        return False
+
+
+def _news_of(key: str, files: _Files, cursor: Cursor, limit: int) -> Iterator[News]:
     """One process's new slots, a segment at a time."""
     # Asked first: a process that is gone before the read can have written nothing after it.
     vitals = _vitals(files)
@@ -178,23 +189,24 @@ def _news_of(key: str, files: _Files, cursor: Cursor) -> Iterator[News]:
         yield blank
     for number in numbers:
         start = cursor if number == cursor.segment else Cursor(number)
-        news = _read(files, start, blank._replace(segment=number))
+        news = _read(files, start, limit, blank._replace(segment=number))
         yield news
         # The next segment may be there a moment before this one is closed; a further one not.
         may_grow = not vitals.probe.is_gone and number + 2 not in files.segments
-        if may_grow and not news.ends_segment:
+        if news.is_cut or (may_grow and not news.ends_segment):
             return
 
 
-def _read(files: _Files, cursor: Cursor, blank: News) -> News:
+def _read(files: _Files, cursor: Cursor, limit: int, blank: News) -> News:
     """The slots of a segment from a cursor on, out of its journal or else its Parquet."""
     paths = files.segments[cursor.segment]
     try:
         try:
-            written = slots.read_written(files.journal_path(cursor.segment), cursor.offset)
+            path = files.journal_path(cursor.segment)
+            written, is_cut = slots.read_written(path, cursor.offset, limit)
         except FileNotFoundError:
             rest = slots.after(parquet.read_segment(paths), cursor)
             return blank._replace(slots=rest, sealed=True)
     except UNREADABLE as error:
         return blank._replace(problem=unreadable(paths, Forms(journal=True), error))
-    return blank._replace(slots=written)
+    return blank._replace(slots=written, is_cut=is_cut)

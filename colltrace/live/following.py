@@ -1,15 +1,17 @@
 """Following one run: a tail for each of its processes, and the comparison of their new calls."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from colltrace.format.records import Process
 from colltrace.format.segment import process_identity
 from colltrace.live.agreement import MAX_LEAD, Agreement
+from colltrace.live.lanes import Lanes
 from colltrace.live.news import Feed, Roster
 from colltrace.live.tail import Tail
+from colltrace.live.trimming import MAX_OPEN_CALLS
 from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.folding import Fold, T, chunked, fold_sources, merge_all
 from colltrace.trace.loading import NoTraceError
@@ -22,8 +24,13 @@ from colltrace.trace.workers import fold_on_cores, worker_count
 CALLS_IN_ALL_WINDOWS = 1 << 20
 MIN_WINDOW, MAX_WINDOW = 64, 8192
 MAX_HELD_BYTES = 3 << 28  # beyond this, calls are dropped although the checks have not seen them
-_BATCH_BYTES = 1 << 23  # of new slots that are compared at once
-_RANKS_AT_ONCE = 4096
+BYTES_IN_A_ROUND = 3 << 27  # that all ranks together give at once; a backlog takes several rounds
+_MIN_BYTES_IN_A_ROUND = 1 << 14  # for each rank, or the rounds would never catch up
+_BATCH_BYTES = 1 << 21  # of new slots that are compared at once
+_TAILS_AT_ONCE = 64  # whose kept slots are about as many
+_MAX_KEPT_LOGS = 256  # a log takes ten times the memory of its window
+_RANKS_WORTH_CORES = 2048
+_RANKS_AT_ONCE = 4096  # that one set of workers judges
 _SILENT_AFTER_S = 3  # a host that is late for one look is not yet reported
 _SECOND = 1_000_000_000
 
@@ -46,7 +53,8 @@ class FollowedJob:
         self._feed, self._path, self._wanted = feed, path, wanted
         self._roster = Roster(version=-1)
         self._choice: _Choice | None = None
-        self.agreement = Agreement()
+        self.lanes = Lanes()
+        self._agreement = Agreement(self.lanes)
         self._silences: dict[str, float] = {}
         self.tails: dict[int, Tail] = {}  # by rank
         self.generation = 0  # counts the runs that have been followed
@@ -71,20 +79,17 @@ class FollowedJob:
     def look(self) -> bool:
         """Read what is new. True if that calls for the checks. Raises NoTraceError before any."""
         is_suspicious = self._update_roster()
-        by_key = {key: self.tails[rank] for rank, key in self._chosen.keys.items()}
-        held = sum(tail.size for tail in self.tails.values())
-        batch = _Batch(self.agreement)
-        for news in self._feed.news({key: tail.cursor for key, tail in by_key.items()}):
-            tail = by_key[news.key]
-            size, calls = tail.size, tail.calls
-            is_suspicious |= tail.advance(news)
-            is_suspicious |= tail.calls - calls > MAX_LEAD  # too many to be sure of comparing
-            is_suspicious |= batch.add(tail, news.slots)
-            if held > MAX_HELD_BYTES:
-                self._skip(tail)
-            held += tail.size - size
+        while True:
+            is_unusual, is_behind = self._read_round()
+            is_suspicious |= is_unusual
+            if not is_behind:
+                break
+            # Ranks that write more for each call fall behind in a round, and need their partners'.
+            is_suspicious |= self._agreement.longest_lead > MAX_OPEN_CALLS
+            if not is_suspicious:
+                self.trim()
         self._silences = self._feed.silences()
-        return batch.compare() or is_suspicious
+        return is_suspicious
 
     def trim(self) -> None:
         """Drop the old calls of the ranks that have gathered enough of them."""
@@ -93,12 +98,24 @@ class FollowedJob:
             if tail.is_due_for_trimming(window):
                 tail.trim(window)
 
-    def windows(self) -> Trace:
-        """The run as its tails hold it now."""
-        trace = self._trace({rank: self._window(tail) for rank, tail in self.tails.items()})
-        if len(self.tails) > _RANKS_AT_ONCE:
+    def windows(self, ranks: Iterable[int] | None = None) -> Trace:
+        """The run, or some of its ranks, as the tails hold it now."""
+        sources = {rank: self._window(self.tails[rank]) for rank in ranks or self.tails}
+        trace = self._trace(sources)
+        if len(sources) > _MAX_KEPT_LOGS:
             trace.runner = _fold_in_parts
         return trace
+
+    def standings(self) -> dict[int, Hashable]:
+        """For each rank, what it shares with those that stand where it does, on the same side."""
+        standings: dict[int, Hashable] = {}
+        for (rank, tail), side in zip(self.tails.items(), self._sides(), strict=True):
+            standings[rank] = tail.standing, side, bool(self._silences.get(tail.process.host))
+        return standings
+
+    def note_judged(self) -> None:
+        """Take note that the checks have seen all disputes so far."""
+        self._agreement.unjudged.clear()
 
     def whole(self) -> Trace:
         """The run with whole logs, read on demand; of a silent host, with what is held."""
@@ -115,6 +132,37 @@ class FollowedJob:
         if self._choice is None:
             raise NoTraceError(f"no recorded process was found: {self._path}. Is the job running?")
         return self._choice
+
+    def _read_round(self) -> tuple[bool, bool]:
+        """Read one round. Gives whether it shows anything unusual, and whether more is waiting."""
+        by_key = {key: self.tails[rank] for rank, key in self._chosen.keys.items()}
+        cursors = {key: tail.cursor for key, tail in by_key.items()}
+        limit = max(BYTES_IN_A_ROUND // len(cursors), _MIN_BYTES_IN_A_ROUND)
+        held = sum(tail.size for tail in self.tails.values())
+        batch, is_unusual, is_behind = _Batch(self._agreement), False, False
+        for news in self._feed.news(cursors, limit):
+            tail = by_key[news.key]
+            size, calls = tail.size, tail.calls
+            is_behind |= news.is_cut
+            is_unusual |= tail.advance(news)
+            is_unusual |= tail.calls - calls > MAX_LEAD  # too many to be sure of comparing
+            is_unusual |= batch.add(tail, news.slots)
+            if held > MAX_HELD_BYTES:
+                self._skip(tail)
+            held += tail.size - size
+        return batch.compare() or is_unusual, is_behind
+
+    def _sides(self) -> list[int]:
+        """For each tail, a number for its calls at the disputes that the checks have not seen."""
+        tails = list(self.tails.values())
+        if not self._agreement.unjudged:
+            return [0] * len(tails)
+        sides = []
+        for start in range(0, len(tails), _TAILS_AT_ONCE):
+            part = tails[start : start + _TAILS_AT_ONCE]
+            tables = [tail.definitions.table for tail in part]
+            sides += self._agreement.sides(tables, [tail.slots() for tail in part])
+        return sides
 
     def _window(self, tail: Tail) -> Source:
         """What one tail holds, with the silence of its host."""
@@ -146,22 +194,24 @@ class FollowedJob:
             self.skipped_calls += tail.dropped_calls - before
 
     def _update_roster(self) -> bool:
-        """Choose the run again if the processes have changed, and say whether they have."""
+        """Choose the run again if the processes have changed. True if it is the one followed."""
         roster = self._feed.roster()
         if roster.version == self._roster.version or not roster.processes:
             return False
         choice = _choose({key: self._feed.whole(key) for key in roster.processes}, self._wanted)
         self._roster, self._choice = roster, choice
         processes = {rank: source.process for rank, source in choice.run.sources.items()}
-        if not self._continues(processes):
-            self.agreement, self.tails, self.skipped_calls = Agreement(), {}, 0
+        is_followed = bool(self.tails) and self._continues(processes)
+        if not is_followed:
+            self.lanes, self.tails, self.skipped_calls = Lanes(), {}, 0
+            self._agreement = Agreement(self.lanes)
             self.generation += 1
         tails = {}
         for rank, process in processes.items():
-            tails[rank] = self.tails.get(rank) or Tail(process, self.agreement)
+            tails[rank] = self.tails.get(rank) or Tail(process, self.lanes)
             tails[rank].process = process
         self.tails = tails
-        return True
+        return is_followed
 
     def _continues(self, processes: Mapping[int, Process]) -> bool:
         """Whether each tail's process is among these, under the same rank."""
@@ -177,27 +227,27 @@ class _Batch:
 
     def __init__(self, agreement: Agreement) -> None:
         self._agreement = agreement
-        self._tails: list[Tail] = []
+        self._tables: list[bytes] = []
         self._chunks: list[bytes] = []
         self._size = 0
 
     def add(self, tail: Tail, slots: bytes) -> bool:
         """Add a tail's slots, and compare if the batch is full. True on a new dispute."""
-        self._tails.append(tail)
+        self._tables.append(tail.definitions.table)
         self._chunks.append(slots)
-        self._size += len(slots)
+        self._size += len(slots) + len(tail.definitions.table)
         return self._size > _BATCH_BYTES and self.compare()
 
     def compare(self) -> bool:
         """Compare what has been added, and begin again. True on a new dispute."""
-        tails, chunks = self._tails, self._chunks
-        self._tails, self._chunks, self._size = [], [], 0
-        return self._agreement.compare(tails, chunks)
+        tables, chunks = self._tables, self._chunks
+        self._tables, self._chunks, self._size = [], [], 0
+        return self._agreement.compare(tables, chunks)
 
 
 def _fold_in_parts(fold: Fold[T], sources: Sequence[Source]) -> T:
-    """Fold windows on all cores, a part at a time, since workers are sent copies of them."""
-    if len(sources) <= _RANKS_AT_ONCE or worker_count() == 1:
+    """Fold windows on all cores, a part at a time, since workers come to hold copies of them."""
+    if len(sources) < _RANKS_WORTH_CORES or worker_count() == 1:
         return fold_sources(fold, sources)
     parts = chunked(sources, math.ceil(len(sources) / _RANKS_AT_ONCE))
     return merge_all(fold, (fold_on_cores(fold, part) for part in parts))

@@ -49,9 +49,17 @@ class FindingHistory:
             if entry.is_outlived(tails) or self._is_half_dropped(entry.finding):
                 self._lasting.append(entry.finding)
         del self._lasting[_MAX_FINDINGS:]
-        new = [one for one in found if not self._repeats(one) and not self._is_half_dropped(one)]
+        new = self._new(found)
         self._last = [_entry(one, tails) for one in new if one.precedence in _OF_THE_PAST]
         return self._lasting + new
+
+    def preview(self, found: list[Finding]) -> list[Finding]:
+        """What `complete` would give, for findings that are not to be remembered."""
+        return self._lasting + self._new(found)
+
+    def _new(self, found: list[Finding]) -> list[Finding]:
+        """The findings that are told as they were found."""
+        return [one for one in found if not self._repeats(one) and not self._is_half_dropped(one)]
 
     def _is_half_dropped(self, finding: Finding) -> bool:
         """Whether a fault that all got through is at a place that only some ranks still hold."""
@@ -59,7 +67,7 @@ class FindingHistory:
             return False
         if finding.group is None or finding.seq is None:
             return False
-        return self._job.agreement.is_dropped((finding.group, finding.lane), finding.seq)
+        return self._job.lanes.is_dropped((finding.group, finding.lane), finding.seq)
 
     def _repeats(self, finding: Finding) -> bool:
         """Whether a finding is at the place of a lasting one, or is the same fault once more."""

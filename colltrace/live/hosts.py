@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from colltrace.errors import ColltraceError
+from colltrace.format.files import MAX_FILE_BYTES
 from colltrace.format.records import Process
 from colltrace.live import wire
-from colltrace.live.agreement import Agreement
 from colltrace.live.copying import write_rows
+from colltrace.live.lanes import Lanes
 from colltrace.live.news import Cursor, News, Roster
 from colltrace.live.tail import Tail
 from colltrace.trace.log import RankLog
 
 _LOOK_WAIT_S = 2  # for the answers of one look; a later one is taken by a later look
-_ANSWER_TIMEOUT_S = 60  # a monitor that starts late gets whole logs in one answer
+_ANSWER_TIMEOUT_S = 60  # a whole log comes in one answer
 _SHORT_TIMEOUT_S = 15  # a host gives its workers 5 s between the two signals
 _GATHER_TIMEOUT_S = 3600
 _AT_ONCE = 64  # hosts that are copied from or told to end their workers
@@ -88,10 +89,11 @@ class _Connection:
             raise ConnectionError(str(error)) from None
 
     def news(
-        self, cursors: Mapping[str, Cursor], roster: str, timeout_s: float = _ANSWER_TIMEOUT_S
+        self, cursors: Mapping[str, Cursor], limit: int, roster: str = ""
     ) -> tuple[dict[str, Any], list[News]]:
         """What the host says of itself, and the news of these processes."""
-        question = {"ask": "news", "cursors": cursors, "roster": roster}
+        question = {"ask": "news", "cursors": cursors, "limit": limit, "roster": roster}
+        timeout_s = _ANSWER_TIMEOUT_S if cursors else _SHORT_TIMEOUT_S
         (head, _), *rows = self.ask(question, timeout_s)
         return head, list(map(wire.row_news, rows))
 
@@ -107,10 +109,10 @@ class _RemoteSource:
 
     def read(self) -> RankLog:
         """The log; an empty one that says so, if the host does not answer."""
-        tail = Tail(self.process, Agreement())
+        tail = Tail(self.process, Lanes())
         if not self.is_silent():
             with suppress(WrongTokenError, *wire.ERRORS):
-                for news in self.connection.news({self.key: Cursor()}, "")[1]:
+                for news in self.connection.news({self.key: Cursor()}, MAX_FILE_BYTES)[1]:
                     tail.advance(news)
         return tail.window().read()
 
@@ -128,7 +130,7 @@ class _Host:
         self._roster_version = ""
         self._asked: Mapping[str, Cursor] = {}
 
-    def ask(self, cursors: Mapping[str, Cursor]) -> Future[Any]:
+    def ask(self, cursors: Mapping[str, Cursor], limit: int) -> Future[Any]:
         """Put a question, in a thread that a frozen host cannot keep from exiting."""
         answer = self.answer = Future()
         self._asked = cursors
@@ -137,7 +139,7 @@ class _Host:
         def fetch() -> None:
             """Fill in the answer."""
             try:
-                answer.set_result(self.connection.news(cursors, self._roster_version))
+                answer.set_result(self.connection.news(cursors, limit, self._roster_version))
             except Exception as error:
                 answer.set_exception(error)
 
@@ -191,7 +193,7 @@ class HostsFeed:
     def roster(self) -> Roster:
         """The processes that the hosts have told of."""
         if not self._roster.processes:
-            list(self.news({}))
+            list(self.news({}, limit=0))
         version = sum(host.roster.version for host in self._hosts)
         if version != self._roster.version:
             self._roster = Roster(version=version)
@@ -201,7 +203,7 @@ class HostsFeed:
                 self._roster.problems += [f"{host.name}: {text}" for text in host.roster.problems]
         return self._roster
 
-    def news(self, cursors: Mapping[str, Cursor]) -> Iterator[News]:
+    def news(self, cursors: Mapping[str, Cursor], limit: int) -> Iterator[News]:
         """What has come within a look's time. A host that owes an answer is not asked again."""
         by_host: list[dict[str, Cursor]] = [{} for _ in self._hosts]
         for name, cursor in cursors.items():
@@ -209,7 +211,7 @@ class HostsFeed:
             by_host[number][key] = cursor
         pairs = list(zip(self._hosts, by_host, strict=True))
         owing = {host for host in self._hosts if host.answer is not None}
-        wait([host.ask(own) for host, own in pairs if host not in owing], _LOOK_WAIT_S)
+        wait([host.ask(own, limit) for host, own in pairs if host not in owing], _LOOK_WAIT_S)
         for number, (host, own) in enumerate(pairs):
             for news in host.take_answer(own):
                 yield news._replace(key=f"{number}:{news.key}")
@@ -267,7 +269,7 @@ def gather(hosts: Hosts, folder: Path) -> dict[wire.Endpoint, int | str]:
         """Copy one host's files."""
         connection = _Connection(address, hosts.token)
         try:
-            connection.news({}, "", _SHORT_TIMEOUT_S)  # a frozen host must not take the copy's time
+            connection.news({}, limit=0)  # a frozen host must not take the copy's time
             rows = connection.ask({"ask": "files"}, _GATHER_TIMEOUT_S)
             return write_rows(rows, folder / re.sub(r"[^\w-]", "_", str(address)))
         except ConnectionError:

@@ -1,5 +1,6 @@
 """Running the checks on what a monitor holds of a run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from colltrace.analyzers.divergence import crossed_order
@@ -7,11 +8,11 @@ from colltrace.analyzers.engine import ANALYZERS, judge
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Report
 from colltrace.analyzers.gaps import OLDER_CALLS_LOST
-from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.stragglers import find as stragglers
 from colltrace.live.following import FollowedJob
 from colltrace.live.history import FindingHistory
+from colltrace.live.sampling import RankSample
 
 # On more ranks, the checks that give only advice would delay a hang's verdict by many seconds.
 MAX_RANKS_FOR_ADVICE = 2048
@@ -33,23 +34,34 @@ class RunJudge:
         if self._covered_calls is None:
             self._covered_calls = job.skipped_calls
         evidence = Evidence(job.whole() if is_whole else job.windows(), self._options)
-        analyzers = self._analyzers(evidence)
-        surveys = [survey for analyzer in analyzers for survey in analyzer.surveys]
-        evidence.gather([RankStates, *surveys])
-        if not is_whole:
-            self._count_dropped_calls(evidence)
         if skipped := job.skipped_calls - self._covered_calls:
             evidence.unchecked.append(f"{skipped:,} calls came faster than they could be checked")
+        report = self._report(evidence, self._history.begin if is_whole else self._history.complete)
+        job.note_judged()
+        return evidence, self._without_own_gaps(report)
+
+    def judge_sample(self, sample: RankSample) -> tuple[Evidence, Report]:
+        """The evidence and the report on some of the ranks."""
+        evidence = Evidence(self._job.windows(sample.ranks), self._options)
+        report = self._report(evidence, self._history.preview)
+        line = (
+            f"all but {len(sample.ranks):,} ranks, for some seconds more: "
+            "this verdict is of those that stand out, and of a sample of the others"
+        )
+        return evidence, replace(report, unchecked=[line], running=True)
+
+    def _report(
+        self, evidence: Evidence, with_history: Callable[[list[Finding]], list[Finding]]
+    ) -> Report:
+        """What all checks find, and found in calls that are gone."""
+        analyzers = self._analyzers(evidence)
 
         def find(evidence: Evidence) -> list[Finding]:
-            """What all checks find, and found in calls that are gone."""
-            found = [finding for analyzer in analyzers for finding in analyzer.find(evidence)]
-            if is_whole:
-                return self._history.begin(found)
-            return self._history.complete(found)
+            """The findings of all checks as those of one."""
+            return with_history([found for one in analyzers for found in one.find(evidence)])
 
-        report = judge(evidence, [Analyzer(find)])
-        return evidence, self._without_own_gaps(report)
+        surveys = [survey for analyzer in analyzers for survey in analyzer.surveys]
+        return judge(evidence, [Analyzer(find, surveys)])
 
     def _analyzers(self, evidence: Evidence) -> list[Analyzer]:
         """The checks that a run of this size gets while it is followed."""
@@ -60,14 +72,6 @@ class RunJudge:
             "`colltrace analyze` looks for them"
         )
         return [analyzer for analyzer in ANALYZERS if analyzer not in _ADVICE]
-
-    def _count_dropped_calls(self, evidence: Evidence) -> None:
-        """Give the ranks' states what their dropped calls add, and no pause where those were."""
-        states = evidence.survey(RankStates)
-        for rank, tail in self._job.tails.items():
-            if tail.dropped_calls:
-                pause_ns = tail.longest_pause_ns()
-                states[rank] = replace(states[rank], calls=tail.calls, longest_pause_ns=pause_ns)
 
     def _without_own_gaps(self, report: Report) -> Report:
         """The report without the line about lost calls, if the monitor has seen them all."""

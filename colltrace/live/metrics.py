@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from colltrace.analyzers.finding import Report, ReportStatus
 from colltrace.analyzers.kinds import Cause
 from colltrace.errors import ColltraceError
-from colltrace.live.monitor import Snapshot
+from colltrace.live.snapshot import Snapshot
 from colltrace.live.wire import Endpoint
 
 

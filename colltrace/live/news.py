@@ -40,6 +40,7 @@ class News(NamedTuple):
     read_wall_ns: int  # by the clock of the process's host
     sealed: bool = False  # the slots were made from Parquet, and are the segment's last
     problem: str = ""  # why the segment could not be read
+    is_cut: bool = False  # at the limit, so that more may have been written
 
     @property
     def ends_segment(self) -> bool:
@@ -62,8 +63,11 @@ class Feed(Protocol):
     def roster(self) -> Roster:
         """The processes that have left a file."""
 
-    def news(self, cursors: Mapping[str, Cursor]) -> Iterator[News]:
-        """What these processes have recorded since; at least one item for each that was reached."""
+    def news(self, cursors: Mapping[str, Cursor], limit: int) -> Iterator[News]:
+        """What these processes have recorded since; at least one item for each that was reached.
+
+        A journal gives at most `limit` bytes.
+        """
 
     def whole(self, key: str) -> Source:
         """A process's whole log, to be read on demand."""

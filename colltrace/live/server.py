@@ -95,7 +95,7 @@ class HostServer(flight.FlightServerBase):  # type: ignore[misc]
             head |= {"processes": processes, "problems": roster.problems}
         yield head, b""
         cursors = {key: Cursor(*cursor) for key, cursor in question["cursors"].items()}
-        yield from map(wire.news_row, self._feed.news(cursors))
+        yield from map(wire.news_row, self._feed.news(cursors, question["limit"]))
         if not is_launching and question["roster"] == version:
             self._end_was_seen.set()
 

@@ -11,10 +11,9 @@ from colltrace.format.journal import CHECK_MODULUS, SLOT_SIZE, TEXT_SIZE, Kind
 from colltrace.format.segment import SLOT, Segment, read_slots
 from colltrace.live.news import Cursor
 
-_FIRST_READ_BYTES = 1 << 14  # seconds of a usual job; a journal has far more zeros ahead of it
+_FIRST_READ_BYTES = 1 << 13  # seconds of a usual job; a journal has far more zeros ahead of it
 _GROWTH = 16  # of each further read
 _SIZES = bytes([Kind.SIZES])
-_CALL = int(Kind.CALL)
 _WORDS = SLOT_SIZE // 2
 
 
@@ -23,40 +22,38 @@ def kinds_of(slots: bytes) -> bytes:
     return slots[TEXT_SIZE::SLOT_SIZE]
 
 
-def has_call(slots: bytes) -> bool:
-    """Whether a call is among these slots."""
-    return _CALL in kinds_of(slots)
-
-
-def read_written(path: Path, offset: int) -> bytes:
-    """A growing journal's slots from an offset, up to the last that is whole."""
-    slots = _whole_slots(path, offset)
+def read_written(path: Path, offset: int, limit: int) -> tuple[bytes, bool]:
+    """A growing journal's whole slots from an offset, and whether the limit has cut them."""
+    slots = _whole_slots(path, offset, limit)
     # Sizes are left until their call has come, since a cursor does not count them.
-    return slots[: len(kinds_of(slots).rstrip(_SIZES)) * SLOT_SIZE]
+    size = len(kinds_of(slots).rstrip(_SIZES)) * SLOT_SIZE
+    is_cut = len(slots) + SLOT_SIZE >= limit
+    if is_cut and not size:
+        return read_written(path, offset, 2 * limit)
+    return slots[:size], is_cut
 
 
-def _whole_slots(path: Path, offset: int) -> bytes:
+def _whole_slots(path: Path, offset: int, limit: int) -> bytes:
     """A journal's slots from an offset, without a last one that is being written."""
-    slots = _up_to_zeros(path, offset)
+    slots = _up_to_zeros(path, offset, limit)
     if _are_whole(slots):
         return slots
     # A writer that overtakes the reader leaves what looks like damage. What stays so is damage.
-    again = _up_to_zeros(path, offset)
+    again = _up_to_zeros(path, offset, limit + SLOT_SIZE)
     if len(again) > len(slots) or _are_whole(again[-SLOT_SIZE:]):
         return again[: len(slots)]
     return again[:-SLOT_SIZE]
 
 
-def _up_to_zeros(path: Path, offset: int) -> bytes:
+def _up_to_zeros(path: Path, offset: int, limit: int) -> bytes:
     """A journal's slots from an offset, without the empty ones that follow them."""
-    limit = _FIRST_READ_BYTES
+    wanted = _FIRST_READ_BYTES
     while True:
-        data = _read(path, offset, limit)
-        data = data[: len(data) - len(data) % SLOT_SIZE]
-        size = len(kinds_of(data).rstrip(b"\0")) * SLOT_SIZE
-        if size < limit:
+        data = _read(path, offset, min(wanted, limit))
+        size = len(kinds_of(data[: len(data) - len(data) % SLOT_SIZE]).rstrip(b"\0")) * SLOT_SIZE
+        if size < wanted:
             return data[:size]
-        limit *= _GROWTH
+        wanted *= _GROWTH
 
 
 def _read(path: Path, offset: int, limit: int) -> bytes:
@@ -75,10 +72,11 @@ def _read(path: Path, offset: int, limit: int) -> bytes:
 
 def _are_whole(slots: bytes) -> bool:
     """Whether the slots pass their checks, taken together."""
-    # As a number, bytes equal the sum of their words under this modulus: each slot is 2 check - 1.
-    checks = memoryview(slots).cast("H")[_WORDS - 1 :: _WORDS]
-    expected = 2 * sum(checks) - len(checks)
-    return (int.from_bytes(slots, "little") - expected) % CHECK_MODULUS == 0
+    # A slot's words add up to twice its check, less one, under the modulus.
+    words = np.frombuffer(slots, "<u2")
+    checks = words[_WORDS - 1 :: _WORDS]
+    total, checked = int(np.add.reduce(words)), int(np.add.reduce(checks))
+    return (total - 2 * checked + len(checks)) % CHECK_MODULUS == 0
 
 
 def after(segment: Segment, cursor: Cursor) -> bytes:

@@ -9,7 +9,8 @@ from colltrace.analyzers.options import Options
 from colltrace.errors import ColltraceError
 from colltrace.live.ending import HangHandler
 from colltrace.live.job import Job
-from colltrace.live.monitor import Monitor, Snapshot
+from colltrace.live.monitor import Monitor
+from colltrace.live.snapshot import Snapshot
 from colltrace.trace.loading import load
 from colltrace.trace.trace import Trace
 

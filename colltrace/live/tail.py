@@ -1,94 +1,53 @@
 """The little that a monitor keeps of one process, advanced from its new records alone."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
 
 import numpy as np
 
 from colltrace.format.journal import SLOT_SIZE, TEXT_SIZE, Kind, Release
-from colltrace.format.ops import lane_of
-from colltrace.format.records import End, Group, Process, Sample, Signature, Stack
-from colltrace.format.segment import SLOT, decode
-from colltrace.format.sharing import share_signatures
+from colltrace.format.records import Process, Sample
+from colltrace.format.segment import SLOT, parse_line
 from colltrace.live import trimming
-from colltrace.live.agreement import Agreement, Row
-from colltrace.live.news import Cursor, News, Vitals
-from colltrace.live.records import Records
+from colltrace.live.definitions import Definition, Definitions, Traits
+from colltrace.live.lanes import Lanes
+from colltrace.live.news import Cursor, News
+from colltrace.live.notes import Notes
 from colltrace.live.slots import kinds_of
-from colltrace.trace.assemble import assemble
-from colltrace.trace.liveness import Liveness, LockState, Probe
-from colltrace.trace.log import RankLog
-from colltrace.trace.sources import add_liveness, add_sigterm, has_ended_well, has_exited_with_0
+from colltrace.live.window import UNREACHED, Chunk, Window, slots_in
 
-UNREACHED = Vitals(Probe(LockState.UNAVAILABLE, is_gone=False))
-_USUAL_RECORDS = (Process, Group, Stack, Signature, Sample)
 _PROGRESS = (int(Kind.CALL), int(Kind.DONE), int(Kind.STEP))
 _CALL, _FAILED, _RELEASE = int(Kind.CALL), int(Kind.FAILED), int(Kind.RELEASE)
 _HEARTBEAT = (int(Kind.HEARTBEAT),)
 _CLOSE, _SIZES, _TEXT = int(Kind.CLOSE), int(Kind.SIZES), int(Kind.TEXT)
+_CALL_BYTE, _PENDING = bytes([Kind.CALL]), int(Kind.PENDING)
+_UNTELLING = bytes([Kind.DONE, Kind.MEMORY, Kind.PAUSE])  # of where a rank stands
 MIN_GROWTH_BYTES = 1 << 15  # between trimmings, each of which costs as much as reading that
 _TURNS = 16
 _TIME_BYTES = 8
 _SLOTS_PER_CALL = 2  # at the least: the call, and its completion
 
 
-@dataclass(frozen=True)
-class Window:
-    """What a tail held at one moment, as a source for the checks."""
-
-    process: Process
-    chunks: tuple[bytes, ...]
-    lines: list[bytes]
-    vitals: Vitals
-    read_wall_ns: int
-    closed: bool
-    problems: tuple[str, ...]
-    unheard_ns: int  # for how long its host has not answered; 0 if it does
-
-    def read(self) -> RankLog:
-        """The log of the calls that are kept."""
-        segment = replace(decode(b"".join(self.chunks)), lines=self.lines, truncated=False)
-        log = assemble(self.process, [share_signatures(segment)])
-        log.problems += self.problems
-        if not has_ended_well(log):
-            add_sigterm(log, self.vitals.sigterm)
-            self._add_liveness(log)
-        if self.vitals.reaped and not has_exited_with_0(log):
-            log.add_reaped(self.vitals.reaped)
-        return log
-
-    def _add_liveness(self, log: RankLog) -> None:
-        """Say whether the process lives, as far as its host has told."""
-        if self.vitals.probe.is_gone or (self.closed and log.notes_of(End)):
-            return
-        if not self.unheard_ns:
-            last_wall_ns = self.process.started_wall_ns + log.last_ns - self.process.started_ns
-            add_liveness(log, self.vitals.probe, max(0, self.read_wall_ns - last_wall_ns))
-            return
-        add_liveness(log, UNREACHED.probe, self.unheard_ns)
-        log.liveness = Liveness.UNKNOWN
-        log.lost_end = True  # it may have gone on, so it is never blamed for being absent
-        log.problems.append("its host does not answer")
-
-
 class Tail:
     """One process's newest calls, its older ones that still matter, and where to read on.
 
-    With a `window` of 64, a rank that has made a million calls is 64 to 600 of them, some 20 kB.
+    With a `window` of 64, a rank that has made a million calls is 64 to 600 of them, some 10 kB.
     """
 
-    def __init__(self, process: Process, agreement: Agreement) -> None:
+    def __init__(self, process: Process, lanes: Lanes) -> None:
         self.process = process
         self.cursor = Cursor()
         self.calls = 0  # all that it has made
         self.dropped_calls = 0
+        self.dropped_pause_ns = 0  # the longest time between two calls, up to the last trimming
         self.lacks_calls = False  # some segment was gone, or unreadable, before its end was read
         self.size = 0  # of the slots that are kept, in bytes
         self.vitals = UNREACHED
+        self.definitions = Definitions()
         self._restated: Process | None = None  # its newest record of itself, if that differs
-        self._agreement = agreement
-        self._records = Records()
-        self._rows: dict[int, Row] = {}
-        self._chunks: list[bytes] = []
+        self._lanes = lanes
+        self._notes = Notes()
+        self._chunks: list[Chunk] = []
+        self._has_bad_lines = False
         self._text = b""  # the start of a line whose end has not been read
         self._read_wall_ns = 0
         self._progress_ns = self._heard_ns = process.started_ns
@@ -97,13 +56,16 @@ class Tail:
         self._lost: list[str] = []  # the problems of segments that it has moved on from
         self._trimmed_size = 0
         self._gapless_from = 0  # the index of the call since which none has been dropped
-        self._longest_pause_ns = 0  # before that call
         self._has_dropped_handle = False
+        self._kinds_since_call: frozenset[int] = frozenset()
+        self._pending = b""  # what its device was last found to be at
 
     def advance(self, news: News) -> bool:
         """Take in new slots. True if they show anything but calls that go their usual way."""
         vitals = news.vitals or self.vitals
-        is_unusual = vitals != self.vitals or news.problem != self._problem
+        is_unusual = news.problem != self._problem
+        if self._read_wall_ns:
+            is_unusual |= vitals != self.vitals
         if news.segment != self.cursor.segment:
             self.lacks_calls = True
             self._begin(news.segment)
@@ -125,12 +87,14 @@ class Tail:
         read_ns = self._read_wall_ns - self.process.started_wall_ns + self.process.started_ns
         return max(read_ns, self._heard_ns) - self._progress_ns
 
-    def row(self, ref: int) -> Row:
-        """How the calls of one of its signatures are compared."""
-        if ref not in self._rows:
-            comparison = self._records.comparison(ref, self.process.rank or 0)
-            self._rows[ref] = self._agreement.row(comparison)
-        return self._rows[ref]
+    @property
+    def standing(self) -> Hashable:
+        """What it has in common with the ranks that are where it is, and as well as it is."""
+        return self.calls, self._kinds_since_call, self._pending, self.vitals, self._notes.unusual
+
+    def slots(self) -> bytes:
+        """The slots that are kept."""
+        return slots_in(self._chunks)
 
     def is_due_for_trimming(self, window: int) -> bool:
         """Whether it has grown enough. Ranks take turns, so that no look trims them all."""
@@ -141,34 +105,40 @@ class Tail:
 
     def trim(self, window: int) -> None:
         """Drop the calls before the newest `window`, unless they still matter."""
-        slots = np.frombuffer(b"".join(self._chunks), SLOT)
-        self._longest_pause_ns = self._pause_ns(slots)
-        lanes: dict[object, int] = {}
-        keep = trimming.needed(slots, window, lambda ref: self._call_kind(ref, lanes))
-        dropped = slots.compress(~keep & (slots["kind"] == _CALL))
-        newest = dict(zip(dropped["ref"].tolist(), dropped["value"].tolist(), strict=True))
-        for ref, value in newest.items():
-            self._agreement.note_dropped(self.row(ref)[0], value - 1)
-        self.dropped_calls += len(dropped)
-        self._gapless_from = max(self._gapless_from, int(dropped["call"].max(initial=-1)) + 1)
-        self._chunks = [slots.compress(keep).tobytes()]
-        self.size = self._trimmed_size = len(self._chunks[0])
-        self._records.drop_old_notes(window)
-
-    def longest_pause_ns(self) -> int:
-        """The longest time between two of its calls, the dropped ones too."""
-        return self._pause_ns(np.frombuffer(b"".join(self._chunks), SLOT))
+        slots = np.frombuffer(self.slots(), SLOT)
+        at = (slots["kind"] == _CALL).nonzero()[0]
+        calls = slots.take(at)
+        traits = self.definitions.traits_of(calls["ref"])
+        self._note_pauses(calls, traits)
+        keep = trimming.needed(slots, window, traits, self._lanes)
+        dropped = (~keep[at]).nonzero()[0]
+        if len(dropped):
+            self._lanes.note_dropped(traits["lane"][dropped], calls["value"][dropped] - 1)
+            self.dropped_calls += len(dropped)
+            self._gapless_from = max(self._gapless_from, int(calls["call"][dropped].max()) + 1)
+        self._chunks = [Chunk.of(slots.compress(keep).tobytes())]
+        self.size = self._trimmed_size = self._chunks[0].size
+        self._notes.drop_old(window)
 
     def window(self, unheard_ns: int = 0) -> Window:
         """What it holds now. `unheard_ns` is for how long its host has not answered."""
         if not self._read_wall_ns:
             unheard_ns = max(unheard_ns, 1)
         problems = [*self._lost, *filter(None, [self._problem])]
-        if self._records.unreadable:
+        if self._has_bad_lines:
             problems.append("some lines are damaged and were skipped")
-        held = tuple(self._chunks), self._records.lines(), self.vitals, self._read_wall_ns
         return Window(
-            self._restated or self.process, *held, self._closed, tuple(problems), unheard_ns
+            process=self._restated or self.process,
+            chunks=tuple(self._chunks),
+            definitions=self.definitions,
+            notes=self._notes.lines(),
+            vitals=self.vitals,
+            read_wall_ns=self._read_wall_ns,
+            dropped_calls=self.dropped_calls,
+            dropped_pause_ns=self.dropped_pause_ns,
+            closed=self._closed,
+            problems=tuple(problems),
+            unheard_ns=unheard_ns,
         )
 
     def _begin(self, segment: int) -> None:
@@ -191,24 +161,54 @@ class Tail:
         self._closed = _CLOSE in kinds
         self._progress_ns = max(self._progress_ns, _newest_ns(slots, kinds, _PROGRESS))
         self._heard_ns = _newest_ns(slots, kinds, _HEARTBEAT) or self._heard_ns
+        self._note_standing(slots, kinds)
         is_unusual = _FAILED in kinds
         if _RELEASE in kinds:
             is_unusual |= self._drops_first_handle(slots)
-        for line in lines:
-            is_unusual |= self._take_line(line)
         if texts:
+            is_unusual |= self._take_lines(lines)
             rows = np.frombuffer(slots, SLOT)
             slots = rows.compress(rows["kind"] != _TEXT).tobytes()
-        self._chunks.append(slots)
+        self._chunks.append(Chunk.of(slots))
         self.size += len(slots)
         return is_unusual
 
-    def _take_line(self, line: bytes) -> bool:
-        """Keep one record. True if it is of an unusual type."""
-        record = self._records.add(line)
-        if isinstance(record, Process) and record.rank == self.process.rank:
-            self._restated = None if record == self.process else record
-        return not isinstance(record, _USUAL_RECORDS)
+    def _note_standing(self, slots: bytes, kinds: bytes) -> None:
+        """Note what has followed the newest call."""
+        _, call, after = kinds.rpartition(_CALL_BYTE)
+        if call:
+            self._kinds_since_call, self._pending = frozenset(), b""
+        if telling := after.translate(None, _UNTELLING):
+            self._kinds_since_call = self._kinds_since_call.union(telling)
+        if _PENDING in after:
+            start = kinds.rfind(_PENDING) * SLOT_SIZE
+            self._pending = slots[start + _TIME_BYTES : start + TEXT_SIZE]
+
+    def _take_lines(self, lines: list[bytes]) -> bool:
+        """Keep some records. True if one is of an unusual type."""
+        definitions, is_unusual = [], False
+        for line in lines:
+            try:
+                record = parse_line(line)
+            except ValueError:
+                self._has_bad_lines = is_unusual = True
+                continue
+            if isinstance(record, Definition):
+                definitions.append((record, line))
+            elif isinstance(record, Process):
+                self._restate(record)
+            elif record is not None:
+                self._notes.add(record, line)
+                is_unusual |= not isinstance(record, Sample)
+        if definitions:
+            rank = self.process.rank or 0
+            self.definitions = self.definitions.with_new(definitions, rank, self._lanes)
+        return is_unusual
+
+    def _restate(self, process: Process) -> None:
+        """Take in a later record of the process."""
+        if process.rank == self.process.rank:
+            self._restated = None if process == self.process else process
 
     def _whole_lines(self, slots: bytes) -> list[bytes]:
         """The lines that end in these slots."""
@@ -228,27 +228,15 @@ class Tail:
 
     def _drop_unused_definitions(self) -> None:
         """Keep only the signatures and stacks that the kept slots refer to."""
-        slots = np.frombuffer(b"".join(self._chunks), SLOT)
+        slots = np.frombuffer(self.slots(), SLOT)
         is_call = slots["kind"] == _CALL
-        signatures, stacks = (set(slots["ref"][rows].tolist()) for rows in (is_call, ~is_call))
-        self._records.keep_only(signatures, stacks)
-        self._rows.clear()
+        stacks = self._notes.stacks().union(slots["ref"][~is_call].tolist())
+        self.definitions = self.definitions.only_for(slots["ref"][is_call], stacks)
 
-    def _call_kind(self, ref: int, lanes: dict[object, int]) -> trimming.SignatureFacts:
-        """What trimming needs to know of a signature. `lanes` numbers those seen so far."""
-        signature = self._records.signature(ref) or Signature(ref, "unknown")
-        key = signature.group, lane_of(signature.op), signature.peer
-        oldest_open = self._agreement.oldest_open(self.row(ref)[0])
-        return trimming.SignatureFacts(
-            lanes.setdefault(key, len(lanes)), oldest_open, signature.queued
-        )
-
-    def _pause_ns(self, slots: trimming.Slots) -> int:
-        """The longest time between two calls so far. Start-up says nothing of a job's habits."""
-        is_usual = (slots["kind"] == _CALL) & (slots["call"] >= self._gapless_from)
-        for ref in self._records.creations:
-            is_usual &= slots["ref"] != ref
-        return int(np.diff(slots["time_ns"][is_usual]).max(initial=self._longest_pause_ns))
+    def _note_pauses(self, calls: trimming.Slots, traits: Traits) -> None:
+        """Note the times between these calls. Start-up says nothing of a job's habits."""
+        times = calls["time_ns"][(calls["call"] >= self._gapless_from) & ~traits["creates_group"]]
+        self.dropped_pause_ns = int((times[1:] - times[:-1]).max(initial=self.dropped_pause_ns))
 
 
 def _newest_ns(slots: bytes, kinds: bytes, wanted: tuple[int, ...]) -> int:

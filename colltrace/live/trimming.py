@@ -1,18 +1,19 @@
 """Choosing the slots of a process that the checks may still need."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.format.journal import Done, Kind, Release
 from colltrace.format.segment import Ints, Mask
+from colltrace.live.definitions import Traits
+from colltrace.live.lanes import Lanes
 
 Slots = NDArray[Any]
 
 _CALLS_PER_LANE = 8  # that stay of a lane which is seldom used, to show its habit
-_MAX_OPEN_CALLS = 1 << 10  # of those older than the window
+MAX_OPEN_CALLS = 1 << 10  # of those older than the window
 
 
 def _any_of(*kinds: Kind) -> Mask:
@@ -34,27 +35,21 @@ _ENDS[[Kind.DONE << 8 | how for how in Done if how != Done.ENQUEUED]] = True
 _ENDS[[Kind.RELEASE << 8 | how for how in Release if how != Release.HANDED_OVER]] = True
 
 
-class SignatureFacts(NamedTuple):
-    """What trimming needs to know of a signature."""
-
-    lane: int  # a number of the process's own
-    oldest_open: int  # the seq of the first place in its lane that a partner has yet to reach
-    queued: bool
-
-
-def needed(slots: Slots, window: int, kind_of: Callable[[int], SignatureFacts]) -> Mask:
+def needed(slots: Slots, window: int, traits: Traits, lanes: Lanes) -> Mask:
     """Which slots stay: those since the newest `window` calls, and older calls that matter.
 
     An older call matters if it is open or has failed, if a partner has yet to make it, or if it is
-    one of its lane's last. Its events and the step around it stay with it.
+    one of its lane's last. Its events and the step around it stay with it. `traits` has a row for
+    each call.
     """
     kinds = slots["kind"].astype(np.intp)
     at = (kinds == _CALL).nonzero()[0]
     keep = np.ones(len(slots), bool)
     if len(at) > window:
         owners = _owners(slots, kinds, at)
-        matters = _matter(slots, at, kind_of, _have_ended(slots, kinds, owners, len(at)))
-        matters[owners[kinds == _FAILED][:_MAX_OPEN_CALLS]] = True
+        has_ended = _have_ended(slots, kinds, owners, len(at))
+        matters = _matter(slots["value"][at] - 1, traits, lanes, has_ended)
+        matters[owners[kinds == _FAILED][:MAX_OPEN_CALLS]] = True
         matters[-window - 1 : -1] = True
         matters[-1] = False
         keep = matters[owners]
@@ -83,26 +78,30 @@ def _have_ended(slots: Slots, kinds: Ints, owners: Ints, count: int) -> Mask:
     return has_ended[:-1]
 
 
-def _matter(
-    slots: Slots, at: Ints, kind_of: Callable[[int], SignatureFacts], has_ended: Mask
-) -> Mask:
+def _matter(seq: Ints, traits: Traits, lanes: Lanes, has_ended: Mask) -> Mask:
     """Which calls are open, or among the last of their lanes. One spare row follows them."""
-    refs, seq = slots["ref"][at], slots["value"][at] - 1
-    distinct = sorted(set(refs.tolist()))
-    table = np.array(list(map(kind_of, distinct)))
-    lanes, oldest_open, queued = table.T.take(np.searchsorted(distinct, refs), axis=1)
-    newest = np.full(len(distinct), -1)
-    np.maximum.at(newest, lanes, seq)
-    newest = newest[lanes]
-    behind = np.maximum(np.minimum(newest, oldest_open) - _CALLS_PER_LANE, newest - _MAX_OPEN_CALLS)
-    matters = np.zeros(len(at) + 1, bool)
+    shared = traits["lane"]
+    own = np.sort(shared).searchsorted(shared)  # small numbers for this process's lanes
+    newest = _highest_in_lane(own, seq)
+    compared = np.minimum(newest, lanes.oldest_open[shared])
+    behind = np.maximum(compared - _CALLS_PER_LANE, newest - MAX_OPEN_CALLS)
+    matters = np.zeros(len(seq) + 1, bool)
     matters[:-1] = seq > np.maximum(behind, -1)
-    if table[:, -1].any():  # on a device, a completion ends the lane's earlier calls too
-        bounds, last_ended = has_ended & (queued != 0), np.full(len(distinct), -1)
-        np.maximum.at(last_ended, lanes[bounds], at[bounds])
-        has_ended = has_ended | ((queued != 0) & (at < last_ended[lanes]))
-    matters[(~has_ended).nonzero()[0][-_MAX_OPEN_CALLS:]] = True
+    queued = traits["queued"]
+    if queued.any():  # on a device, a completion ends the lane's earlier calls too
+        order = np.arange(len(seq))
+        last_ended = _highest_in_lane(own, order * (has_ended & queued))
+        has_ended = has_ended | (queued & (order < last_ended))
+    matters[(~has_ended).nonzero()[0][-MAX_OPEN_CALLS:]] = True
     return matters
+
+
+def _highest_in_lane(lanes: Ints, values: Ints) -> Ints:
+    """For each call, the highest value of any call in its lane."""
+    highest = np.full(len(lanes), -1)
+    np.maximum.at(highest, lanes, values)
+    found: Ints = highest[lanes]
+    return found
 
 
 def _surplus(is_repeat: Mask, calls_at: Ints, window: int) -> Ints:

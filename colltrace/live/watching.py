@@ -7,7 +7,8 @@ from dataclasses import replace
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.text import plural
 from colltrace.live.ending import HangHandler, HangPolicy
-from colltrace.live.monitor import Monitor, Snapshot
+from colltrace.live.monitor import Monitor
+from colltrace.live.snapshot import Snapshot
 
 
 def watch(

@@ -96,6 +96,9 @@ class RankLog:
     problems: list[str] = field(default_factory=list)  # damage, in words
     lost_end: bool = False  # the newest events may be missing
     lost_start: bool = False  # it made calls before the one that has index 0
+    # What a monitor has seen and dropped: how many calls, and the longest time between two.
+    dropped_calls: int = 0
+    dropped_pause_ns: int = 0
 
     def __len__(self) -> int:
         return len(self.calls.call)
@@ -238,8 +241,8 @@ class RankLog:
         if self._positions_are_indices:
             kept = calls.astype(np.uint64) < len(self)  # a negative index becomes a huge one
             return np.where(kept, calls, ABSENT)
-        found = np.searchsorted(self.calls.call, calls).clip(max=len(self) - 1)
-        return np.where(self.calls.call[found] == calls, found, ABSENT)
+        found = self.calls.call.searchsorted(calls)
+        return np.where(self.calls.call.take(found, mode="clip") == calls, found, ABSENT)
 
     def column(self, events: Events, values: Ints, chosen: Mask | None = None) -> Ints:
         """For each call, the value at the first of these events that concerns it."""
@@ -346,7 +349,7 @@ class RankLog:
         if Kind.FAILED in self._kinds:
             codes[self.never_made] = 0
             codes[self.calls_before_failure :] = 0
-        order = np.argsort(codes, kind="stable")
+        order = codes.argsort(kind="stable")
         ends = np.bincount(codes, minlength=len(numbers)).cumsum().tolist()
         lanes = {}
         for key, number in numbers.items():
@@ -364,7 +367,8 @@ class RankLog:
     @cached_property
     def _lane_keys(self) -> list[LaneKey | None]:
         """The lane of each signature."""
-        return list(map(self.lane_key, self.signatures))
+        ids = {ref: group.id for ref, group in self.groups.items()}
+        return [_lane_key(ids.get(one.group), one.op, one.peer) for one in self.signatures]
 
     @cached_property
     def groups_by_id(self) -> dict[str, Group]:
@@ -459,17 +463,21 @@ class RankLog:
         if dones.detail.max(initial=0) < int(Done.ENQUEUED):
             times, how = self.returned_ns.copy(), self.column(dones, dones.detail)
         else:
-            real = dones.detail != Done.ENQUEUED
-            timed = self.column(dones, dones.time_ns, dones.detail == Done.DEVICE)
-            times = np.where(timed == ABSENT, self.column(dones, dones.time_ns, real), timed)
-            how = np.where(timed == ABSENT, self.column(dones, dones.detail, real), Done.DEVICE)
+            real = dones.detail != int(Done.ENQUEUED)
+            rows, is_timed = np.arange(len(real)), dones.detail == int(Done.DEVICE)
+            first = self.column(dones, rows, real)
+            if np.count_nonzero(is_timed):
+                timed = self.column(dones, rows, is_timed)
+                first = np.where(timed == ABSENT, first, timed)
+            times = np.where(first == ABSENT, ABSENT, dones.time_ns.take(first))
+            how = np.where(first == ABSENT, ABSENT, dones.detail.take(first))
         self._complete_earlier_in_queue(times, how)
         return times, how
 
     def _complete_earlier_in_queue(self, times: Ints, how: Ints) -> None:
         """Give queued calls the next completion in their lane, which a device runs in order."""
         lacking = times == ABSENT
-        if not (lacking[:-1] > lacking[1:]).any():
+        if not np.count_nonzero(lacking[:-1] > lacking[1:]):
             return  # no call without a completion comes before one that has it
         queues = defaultdict(list)
         for number, key in enumerate(self._lane_keys):
@@ -496,10 +504,10 @@ def _rows_of(events: Events, chosen: Mask) -> Events:
 
 
 @lru_cache(maxsize=1 << 12)
-def _lane_key(group: str, op: str, peer: int | None) -> LaneKey | None:
+def _lane_key(group: str | None, op: str, peer: int | None) -> LaneKey | None:
     """The lane in which such calls on a group are numbered, if any."""
     lane = lane_of(op)
-    if lane is Lane.NONE:
+    if group is None or lane is Lane.NONE:
         return None
     if lane >= Lane.SEND:
         return LaneKey(group, lane, peer)

@@ -28,6 +28,7 @@ _MAX_WORKERS = 16
 _CHUNKS_PER_WORKER = 2  # more would even out the work, and cost more merging
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # folds make many that last, and few cycles
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_inherited: list[Callable[[], Any]] = []  # in a forked child
 
 
 def worker_count() -> int:
@@ -53,9 +54,20 @@ def _can_fork() -> bool:
 
 def _fold_in_forks(fold: Fold[T], chunks: list[Sequence[Source]], count: int) -> T:
     """Fold the chunks in `count` forked children."""
-    work: Callable[[Sequence[Source]], T] = partial(fold_sources, fold)
-    with ProcessPoolExecutor(count, multiprocessing.get_context("fork")) as pool:
-        return merge_all(fold, tracked(pool.map(work, chunks), chunks))
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(count, context, _inherit, (fold, chunks)) as pool:
+        return merge_all(fold, tracked(pool.map(_fold_inherited, range(len(chunks))), chunks))
+
+
+def _inherit(fold: Fold[T], chunks: list[Sequence[Source]]) -> None:
+    """In a forked child: note its work, which it has from its parent's memory without a copy."""
+    gc.freeze()  # a collection would write to every page that it shares with the parent
+    _inherited.extend(partial(fold_sources, fold, chunk) for chunk in chunks)
+
+
+def _fold_inherited(number: int) -> Any:
+    """In a forked child: the answer for one chunk."""
+    return _inherited[number]()
 
 
 def _fold_in_interpreters(fold: Fold[T], chunks: list[Sequence[Source]], count: int) -> T:

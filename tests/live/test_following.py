@@ -11,7 +11,7 @@ from colltrace.format import journal
 from colltrace.format.journal import Kind
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.seal import seal_segment
-from colltrace.live import folder, following, judging, monitor, tail
+from colltrace.live import folder, following, judging, schedule, tail
 from colltrace.live.monitor import Monitor
 from support import programs as p
 from support.growing import GrowingTrace
@@ -27,7 +27,7 @@ def _small_windows_and_no_routine(monkeypatch):
     monkeypatch.setattr(following, "MAX_WINDOW", WINDOW)
     monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
     monkeypatch.setattr(folder, "_ALWAYS_PROBED", 4)
-    monkeypatch.setattr(monitor, "MAX_ROUTINE_S", 0)
+    monkeypatch.setattr(schedule, "MAX_ROUTINE_S", 0)
 
 
 def one_step(rank):

@@ -1,5 +1,6 @@
 """When a wait has lasted too long. A trace cannot tell slow from stuck, so a limit decides."""
 
+import math
 from collections.abc import Iterable
 
 from colltrace.analyzers.model.open_calls import SECOND, Wait
@@ -23,6 +24,7 @@ class Patience:
     def __init__(self, states: States, stall_limit_s: float | None) -> None:
         self._states = states
         self.stall_limit_s = stall_limit_s  # the user's
+        self.next_limit_ns = math.inf  # until the first time that was asked about becomes too long
         self.running = any(s.running and s.liveness is Liveness.ALIVE for s in states.values())
         timed_out = [state for state in states.values() if state.failure is Failure.TIMEOUT]
         self.first_timeout = min(_failed_waits(timed_out), key=self._wall_end_ns, default=None)
@@ -42,10 +44,17 @@ class Patience:
     def is_too_long(self, length_ns: int, state: RankState, limit_s: float) -> bool:
         """Whether a time without progress passes the user's limit, or else the default."""
         if self.stall_limit_s is not None:
-            return length_ns >= self.stall_limit_s * SECOND
+            return self.reaches(length_ns, self.stall_limit_s * SECOND)
         if self.running:  # there is time to wait and see
             limit_s = max(limit_s, WORK_LIMIT_S)
-        return length_ns >= max(limit_s * SECOND, _TIMES_LONGEST_PAUSE * state.longest_pause_ns)
+        limit_ns = max(limit_s * SECOND, _TIMES_LONGEST_PAUSE * state.longest_pause_ns)
+        return self.reaches(length_ns, limit_ns)
+
+    def reaches(self, length_ns: int, limit_ns: float) -> bool:
+        """Whether a time has reached a limit. If not, a monitor learns when to ask again."""
+        if length_ns < limit_ns:
+            self.next_limit_ns = min(self.next_limit_ns, limit_ns - length_ns)
+        return length_ns >= limit_ns
 
     def came_too_late(self, state: RankState) -> bool:
         """Whether a rank stayed away for a whole timeout, and called once others had given up."""
