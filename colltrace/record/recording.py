@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from colltrace.format.journal import Kind
 from colltrace.format.records import Process
 from colltrace.record import environment, identity, steps
 from colltrace.record.archive import Archive
@@ -22,6 +23,7 @@ from colltrace.record.stacks import Stacks
 from colltrace.record.watchdog import Watchdog
 from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter
 
+_STEP = int(Kind.STEP)
 _PUBLISH_NS = 2_000_000_000  # each time costs a network file system or an object store a request
 
 
@@ -87,7 +89,7 @@ class Recording:
             self.journal, self.stacks, lambda: self.writer.last_call_ns, self._fail, self.tasks
         )
         self._ending = Ending(self.journal, self.stacks, self._finish)
-        steps.sinks.append(self.journal)
+        steps.listeners.append(self._mark_step)
         self._watchdog.start()
 
     @property
@@ -157,10 +159,14 @@ class Recording:
         self.journal.cut(error)
         self.journal.publish()
 
+    def _mark_step(self, number: int) -> None:
+        """Write that a step begins."""
+        self.journal.writer.mark(_STEP, 0, number)
+
     def _leave_steps(self) -> None:
         """Have no more steps written to this journal."""
-        if self.journal in steps.sinks:
-            steps.sinks.remove(self.journal)
+        if self._mark_step in steps.listeners:
+            steps.listeners.remove(self._mark_step)
 
     def _finish(self, seal: bool) -> None:
         """Close the journal, and seal it if there is time."""

@@ -59,7 +59,8 @@ def stack_key(frame: FrameType | None) -> tuple[int, ...]:
     """A cheap key for a stack, valid for as long as its code objects are kept alive."""
     key: list[int] = []
     while frame:
-        key += id(frame.f_code), frame.f_lasti
+        key.append(id(frame.f_code))
+        key.append(frame.f_lasti)
         frame = frame.f_back
     return tuple(key)
 

@@ -6,12 +6,11 @@ import enum
 import re
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import NamedTuple
 
 from colltrace.format.secrets import SECRET_NAME
 from colltrace.record.data_flow import DataPath, Key, keys_at
 from colltrace.record.stacks import frames_from
-from colltrace.record.variables import Reader, reader_of
+from colltrace.record.variables import Variable, reader_of
 
 # A rank may go through these in an order of its own. They are looked for in a variable's name, in
 # the source of what it loops over, and in its value.
@@ -30,15 +29,6 @@ _MAX_FRAMES = 24  # that the data is followed through
 _MAX_SUBJECTS = 256  # at one site; more are not names, and each takes a signature
 _MAX_VALUE_LENGTH = 200
 _INNER_CODE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
-
-
-class Variable(NamedTuple):
-    """A variable of the frame that is `depth` callers above a call's innermost."""
-
-    depth: int
-    code: CodeType
-    name: str
-    read: Reader
 
 
 def subject_variables(

@@ -9,16 +9,35 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 Reader = Callable[[FrameType], object]  # gives None for a variable that has no value
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
+_HAS_INTERPRETER_FRAMES = sys.version_info >= (3, 11)
 # CPython 3.11 and 3.12: a frame object ends in six words of its own and the head of an interpreter
 # frame, which the variables follow. Its fourth word points to the interpreter frame in use.
 _INTERPRETER_FRAME_AT = 3 * _WORD
 _VARIABLES_AT = FrameType.__basicsize__ - 6 * _WORD
-_address_at, _object_at = ctypes.c_size_t.from_address, ctypes.py_object.from_address
+# All of memory, as words. They begin at the second, since a null pointer cannot be indexed.
+_words = ctypes.cast(_WORD, ctypes.POINTER(ctypes.c_size_t))
+_objects = ctypes.cast(_WORD, ctypes.POINTER(ctypes.py_object))
+
+
+class Variable(NamedTuple):
+    """A variable of the frame that is `depth` callers above a call's innermost."""
+
+    depth: int
+    code: CodeType
+    name: str
+    read: Reader
+
+    def value_above(self, innermost: Any) -> object:
+        """The value, for a call with the same stack as that in which the variable was found."""
+        depth, _, _, read = self
+        while depth:
+            innermost, depth = innermost.f_back, depth - 1
+        return read(innermost)
 
 
 def reader_of(code: CodeType, name: str) -> Reader | None:
@@ -33,10 +52,10 @@ def reader_of(code: CodeType, name: str) -> Reader | None:
         return lambda frame: frame.f_locals.get(name)
     if sys.implementation.name != "cpython" or hasattr(sys, "getobjects"):
         return None  # its objects have another layout
-    return _slot_reader(_slot_of(code, name) * _WORD, name in cells)
+    return _slot_reader(slot_of(code, name) * _WORD, name in cells)
 
 
-def _slot_of(code: CodeType, name: str) -> int:
+def slot_of(code: CodeType, name: str) -> int:
     """The index of a variable among a frame's."""
     cells = code.co_cellvars + code.co_freevars
     if sys.version_info < (3, 11) and name in cells:
@@ -49,12 +68,12 @@ def _slot_reader(offset: int, is_cell: bool) -> Reader:
     """The reader of the variable at an offset from a frame's first."""
 
     def read(frame: FrameType) -> object:
-        if sys.version_info >= (3, 11):
-            first = _address_at(id(frame) + _INTERPRETER_FRAME_AT).value + _VARIABLES_AT
+        if _HAS_INTERPRETER_FRAMES:
+            first = _words[(id(frame) + _INTERPRETER_FRAME_AT) // _WORD - 1] + _VARIABLES_AT
         else:
             first = id(frame) + FrameType.__basicsize__ - _WORD
         try:
-            value: Any = _object_at(first + offset).value
+            value: Any = _objects[(first + offset) // _WORD - 1]
             return value.cell_contents if is_cell else value
         except (ValueError, AttributeError):
             return None

@@ -7,8 +7,10 @@ import itertools
 import os
 import sys
 import threading
+from time import monotonic_ns
 from types import FrameType
 
+from colltrace.format.journal import Kind, event
 from colltrace.format.lines import to_line
 from colltrace.format.records import Note
 from colltrace.record import steps
@@ -37,6 +39,10 @@ class _Journal:
     def append(self, slots: bytes, stack: int = 0) -> None:
         """Write whole slots, after the definition of the stack that they use."""
         self._library.colltrace_append(slots, ctypes.c_size_t(len(slots)), stack)
+
+    def mark_step(self, number: int) -> None:
+        """Write that a step begins."""
+        self.append(event(Kind.STEP, monotonic_ns(), value=number))
 
     def note(self, record: Note) -> None:
         """Write a record that is no definition."""
@@ -108,7 +114,7 @@ class NativeRecording:
         )
         Ending(frames.journal, frames.stacks, self._finish)
         os.register_at_fork(after_in_child=self._watchdog.abandon)
-        steps.sinks.append(frames.journal)
+        steps.listeners.append(frames.journal.mark_step)
         self._watchdog.start()
 
     def _maintain_archive(self) -> None:

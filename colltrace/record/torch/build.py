@@ -176,7 +176,7 @@ def _arguments() -> list[str]:
     return [
         str(_SOURCES / "kernels.cpp"),
         "-std=c++20" if torch.__version__ >= (2, 10) else "-std=c++17",
-        *("-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
+        *("-O2", "-shared", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-s"),
         "-DNDEBUG",  # torch's headers lay out the dispatcher otherwise without it
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
         *(f"-isystem{folder}" for folder in includes),

@@ -1,5 +1,6 @@
 """Which DistributedDataParallel model a call is made for."""
 
+import functools
 import linecache
 import re
 import sys
@@ -23,6 +24,7 @@ from colltrace.record.torch.session import Session
 _ASSIGNMENT = re.compile(r"\s*(?:self\.)?([A-Za-z_][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\(")
 _FORWARD = int(Kind.FORWARD)
 _UNKNOWN = Scope(purpose="gradients")
+_scope = functools.lru_cache(Scope)  # cheaper than making one in every step
 
 
 class _Model(NamedTuple):
@@ -34,7 +36,7 @@ class _Model(NamedTuple):
 
     def scope(self, purpose: str, awaited: bool = True) -> Scope:
         """The scope of the model's calls for some purpose."""
-        return Scope(self.name, self.key, purpose, awaited)
+        return _scope(self.name, self.key, purpose, awaited)
 
 
 _models: "weakref.WeakKeyDictionary[Any, _Model]" = weakref.WeakKeyDictionary()

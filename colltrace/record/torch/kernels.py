@@ -7,17 +7,15 @@ import sys
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from itertools import compress
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch.distributed import ProcessGroup, ReduceOp, Work, distributed_c10d
+from torch.distributed import Work
 
 from colltrace.format.layouts import flatten
 from colltrace.record.stacks import Places, stack_key
-from colltrace.record.torch import functional, work
-from colltrace.record.torch.context import thread
+from colltrace.record.torch import functional
 from colltrace.record.torch.device.markers import PythonMarkers
 from colltrace.record.torch.device.runtime import Runtime
 from colltrace.record.torch.flags import (
@@ -36,11 +34,10 @@ from colltrace.record.torch.flags import (
     USES_FUTURE,
     Site,
 )
+from colltrace.record.torch.keys import Caller, Key, KeyMaker
 from colltrace.record.torch.operators import (
     by_name,
-    device_in,
     operator_of,
-    position_of,
     schemas,
     size_facts,
 )
@@ -51,23 +48,20 @@ from colltrace.record.writer import PythonWriter
 _MAX_SITES = _MAX_AWAITED = 1 << 12
 _KEY = torch._C.DispatchKey
 _LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
-_autograd_node = torch._C._current_autograd_node
 _plain_tensors = torch._C.DisableTorchFunction
-_METHOD_PATCHES, _C10D, _AUTOGRAD = vars(work), vars(distributed_c10d), vars(torch.autograd.graph)
 _UNRECORDED = Site(), 0
 _USES_MARKERS, _NEEDS_FOLLOW_UP = USES_EVENTS | USES_FUTURE, FOLLOWED | FUNCTIONAL
 _NO_NUMBERS: Sequence[int] = ()
-_unbox_group = ProcessGroup.unbox
-_Key = tuple[Hashable, ...]
 _libraries: list[Any] = []  # their kernels last as long as they do
 
 
-class _Route(NamedTuple):
+class _Route:
     """What a call's dispatch keys say."""
 
-    later_keys: Any  # with which to pass it on
-    is_real: bool  # not traced with fake tensors
-    is_on_cuda: bool
+    def __init__(self, keys: Any) -> None:
+        self.later_keys = keys & _LATER_KEYS  # with which to pass it on
+        self.is_real = not keys.has(_KEY.Meta)  # not traced with fake tensors
+        self.is_on_cuda = keys.has(_KEY.CUDA)
 
 
 _routes: dict[int, _Route] = {}  # by the keys' bits
@@ -87,6 +81,7 @@ class PythonKernels:
 
     def __init__(self, runtime: Runtime | None) -> None:
         self.markers = PythonMarkers(runtime)
+        self.callers: dict[Hashable, Caller] = {}  # by the keys of their stacks
         self.sites: dict[Hashable, tuple[Site, Places]] = {}
         self.shapes: Counter[int] = Counter()  # how many sites each form has had, by its hash
         self.issued = _Issued()
@@ -102,7 +97,13 @@ class PythonKernels:
 
     def forget(self) -> None:
         """Have every call described anew."""
-        self.sites = {}
+        self.callers, self.sites = {}, {}
+
+    def add_caller(self, stack: Hashable, frame: FrameType | None) -> Caller:
+        """The caller for a stack that has not been seen before."""
+        if len(self.callers) > _MAX_SITES:
+            self.forget()
+        return self.callers.setdefault(stack, Caller(frame))
 
     def take_issued(self) -> int:
         """The id of the call that this thread just made from Python, once; else 0."""
@@ -118,6 +119,11 @@ class PythonKernels:
         """The ids that were noted for an awaiter since the last time."""
         held = self._awaited[awaiter]
         return [held.popleft() for _ in range(len(held))]
+
+    def end_awaited(self, awaiter: int) -> None:
+        """Take an awaiter's ids, and record that C++ has waited for those calls."""
+        if session := live.session:
+            session.waited_earlier(self.take_awaited(awaiter))
 
     def take_handle(self, work: Any) -> None:
         """Give nothing: every Work has its handle in Python."""
@@ -142,11 +148,7 @@ class _Operator:
     def __init__(self, name: str, schema: Any) -> None:
         self._name = name
         self._redispatch = getattr(torch.ops.c10d, name).default._handle.redispatch_boxed
-        types = [str(argument.type).rpartition(".")[2] for argument in schema.arguments]
-        self._readers = [_SIZED.get(name) for name in types]
-        self._is_plain = [name in ("int", "bool") for name in types]
-        self._group_at = position_of("process_group", schema)
-        self._reduce_op_at = position_of("reduce_op", schema)
+        self._key = KeyMaker(schema).key
 
     def kernel(self, keys: Any, *args: Any) -> Any:
         """Record a call, make it, and note what follows from it."""
@@ -180,7 +182,9 @@ class _Operator:
     ) -> tuple[Site, int]:
         """Write a call's record, and return its site and its id, or 0 if it is not recorded."""
         kernels: Any = session.kernels
-        key = self._key(session, route, args, frame)
+        stack = stack_key(frame)
+        caller = kernels.callers.get(stack) or kernels.add_caller(stack, frame)
+        key = self._key(session, route, caller, args, frame)
         known, numbers = kernels.sites.get(key), _NO_NUMBERS
         if known is None:
             known, numbers = self._find_by_form(kernels, key, args, frame)
@@ -201,29 +205,8 @@ class _Operator:
             issued.from_python = call_id
         return site, call_id
 
-    def _key(self, session: Session, route: _Route, args: Any, frame: FrameType | None) -> _Key:
-        """All that tells one site from another. The tensors and splits come last."""
-        parameter = getattr(_autograd_node(), "variable", None)
-        maker: Hashable = thread.name
-        if maker is None:
-            maker = session.origin.token
-        sized, stream, reduce_op = [], None, None
-        with _plain_tensors():
-            for read, argument in zip(self._readers, args):  # noqa: B905  (strict= is slow)
-                if read:
-                    sized.append(read(argument))
-            if route.is_on_cuda:
-                index = device_in(args).index
-                stream = index, torch._C._cuda_getCurrentRawStream(index)
-        if self._reduce_op_at >= 0:
-            reduce_op = _reduce_op(args[self._reduce_op_at], frame, parameter)
-        group = id(_unbox_group(args[self._group_at]))
-        plain = tuple(compress(args, self._is_plain))
-        caller = stack_key(frame), thread.scope, maker, id(parameter), stream
-        return self, id(route), caller, group, reduce_op, plain, tuple(sized)
-
     def _find_by_form(
-        self, kernels: PythonKernels, key: _Key, args: Any, frame: FrameType | None
+        self, kernels: PythonKernels, key: Key, args: Any, frame: FrameType | None
     ) -> tuple[tuple[Site, Places], Sequence[int]]:
         """The site of a call with new sizes, and their numbers if its signature is shared."""
         with _plain_tensors():
@@ -235,7 +218,7 @@ class _Operator:
         return kernels.sites.get(form) or self._learn(kernels, form, args, frame, True), numbers
 
     def _learn(
-        self, kernels: PythonKernels, key: _Key, args: Any, frame: FrameType | None, shared: bool
+        self, kernels: PythonKernels, key: Key, args: Any, frame: FrameType | None, shared: bool
     ) -> tuple[Site, Places]:
         """Describe a call that has not been seen before."""
         if len(kernels.sites) > _MAX_SITES:
@@ -299,8 +282,7 @@ def _register() -> None:
 
 def _new_route(keys: Any) -> _Route:
     """The route of dispatch keys that have not been seen before."""
-    route = _Route(keys & _LATER_KEYS, not keys.has(_KEY.Meta), keys.has(_KEY.CUDA))
-    return _routes.setdefault(keys.raw_repr(), route)
+    return _routes.setdefault(keys.raw_repr(), _Route(keys))
 
 
 def _wait_tensor_kernel() -> Callable[..., Any]:
@@ -325,40 +307,3 @@ def _wait_tensor_kernel() -> Callable[..., Any]:
         return result
 
     return kernel
-
-
-def _reduce_op(boxed: Any, frame: Any, parameter: Any) -> Hashable:
-    """A key for a call's reduce op. Asking the box is slow, so that is the last resort."""
-    caller_globals = frame.f_globals if frame else _AUTOGRAD
-    if parameter is not None and caller_globals is _AUTOGRAD:
-        return None  # DDP's reducer, which always treats a parameter alike
-    caller = frame.f_back if caller_globals is _METHOD_PATCHES else None
-    if caller and caller.f_globals is _C10D:
-        op: Hashable = caller.f_locals.get("op")
-        if type(op) is ReduceOp.RedOpType:
-            return op
-    if not hasattr(boxed, "op"):
-        return None  # torch 2.6, where the scope has it
-    return str(boxed.op())
-
-
-def _tensor(tensor: Any) -> Hashable:
-    """A key for a tensor."""
-    return tensor.dtype, tensor.shape
-
-
-def _tensors(tensors: Any) -> Hashable:
-    """A key for a list of tensors."""
-    if len(tensors) == 1:
-        (tensor,) = tensors
-        return tensor.dtype, tensor.shape
-    return tuple(map(_tensor, tensors))
-
-
-# The functions that make a key of an argument with sizes, by its type.
-_SIZED: dict[str, Callable[[Any], Hashable]] = {
-    "Tensor": _tensor,
-    "List[Tensor]": _tensors,
-    "List[List[Tensor]]": lambda lists: tuple(map(_tensors, lists)),
-    "List[int]": tuple,
-}

@@ -6,18 +6,20 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.distributed import ProcessGroup, Work
 
 from colltrace.record.stacks import Places, is_own
-from colltrace.record.torch import functional, refusals, sites, work
+from colltrace.record.torch import fsdp, functional, refusals, sites, work
 from colltrace.record.torch.build import MODULE
 from colltrace.record.torch.device.runtime import Runtime
 from colltrace.record.torch.flags import Site
 from colltrace.record.torch.operators import operator_of, position_of, schemas
 from colltrace.record.torch.session import NativeKernels, attempt, give_up, live
+from colltrace.record.variables import slot_of
 
 registered: list[Any] = []  # the build whose kernels are in place, for the life of the process
 _RUNTIME_FUNCTIONS = ("EventCreateWithFlags", "EventRecord", "StreamIsCapturing", "GetLastError")
@@ -30,7 +32,9 @@ class Callbacks:
         self, name: str, args: Sequence[Any], in_method: bool, shared: bool
     ) -> tuple[Site, Places]:
         """The site of a call that the kernel has not seen before."""
-        return sites.describe(name, args, sys._getframe().f_back, in_method, shared)
+        frame = sys._getframe().f_back
+        attempt(_tell_layers_apart, frame)
+        return sites.describe(name, args, frame, in_method, shared)
 
     def describe_stack(self) -> tuple[int, Places]:
         """The ref and the places of a stack from which no wait has been seen."""
@@ -96,6 +100,13 @@ class Callbacks:
     def give_up(self, message: str) -> None:
         """Stop recording, because of an error in the native code."""
         give_up(RuntimeError(message))
+
+
+def _tell_layers_apart(frame: FrameType | None) -> None:
+    """Have the variable that holds a call's layer, if there is one, count as part of a stack."""
+    if variable := fsdp.layer_variable(frame):
+        _, code, name, _ = variable
+        registered[0].add_layer_variable(code, name, slot_of(code, name))
 
 
 @cache

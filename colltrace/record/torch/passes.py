@@ -14,7 +14,7 @@ from colltrace.format.journal import Kind
 from colltrace.record import steps
 from colltrace.record.torch.context import Origin, thread
 from colltrace.record.torch.patching import replace
-from colltrace.record.torch.scopes import conclude_awaited
+from colltrace.record.torch.scopes import end_awaited, fail_awaited
 from colltrace.record.torch.session import Session, attempt, attempt_shallow, live
 
 _BACKWARD = int(Kind.BACKWARD)
@@ -42,10 +42,11 @@ def _watching_backward(original: Callable[..., Any]) -> Callable[..., Any]:
         origin = attempt_shallow(session.origin_here) or Origin()
         try:
             session.backwards.append(origin)
-            session.set_origin(origin)
+            if session.origin is not origin:
+                session.set_origin(origin)
             result = original(*args, **kwargs)
         except BaseException as error:
-            attempt(conclude_awaited, session, "gradients", error)
+            attempt(fail_awaited, session, "gradients", error)
             raise
         finally:
             _leave_backward(session, origin)
@@ -65,7 +66,7 @@ def _leave_backward(session: Session, origin: Origin) -> None:
 
 def _conclude_backward(session: Session, accumulates: bool) -> None:
     """Record that a backward pass has ended well."""
-    conclude_awaited(session, "gradients", None)
+    end_awaited(session, "gradients")
     if accumulates:  # autograd.grad reduces no gradients
         session.mark(_BACKWARD)
 
@@ -73,7 +74,7 @@ def _conclude_backward(session: Session, accumulates: bool) -> None:
 def _stepped(optimizer: Any, args: Any, kwargs: Any) -> None:
     """The hook that torch's wrapper of `step` calls after each step."""
     if not is_dynamo_compiling() and live.session:
-        attempt(_mark_outermost_step, sys._getframe().f_back)
+        attempt_shallow(_mark_outermost_step, sys._getframe().f_back)
 
 
 def _mark_outermost_step(wrapper: FrameType) -> None:

@@ -40,12 +40,12 @@ def patch_with_scope(
             result = original(*args, **kwargs)
         except BaseException as error:
             if scope.awaited:
-                attempt(conclude_awaited, session, "scope", error)
+                attempt(fail_awaited, session, "scope", error)
             raise
         finally:
             session.set_scope(outer)
         if scope.awaited:
-            attempt_shallow(conclude_awaited, session, "scope", None)
+            attempt_shallow(end_awaited, session, "scope")
         return result
 
     replace(owner, name, wrapper)
@@ -59,16 +59,22 @@ def within(session: Session, scope: Scope) -> Observation:
         _, error = yield
     finally:
         session.set_scope(outer)
-    if scope.awaited:
-        conclude_awaited(session, "scope", error)
-
-
-def conclude_awaited(session: Session, purpose: str, error: BaseException | None) -> None:
-    """Record the ends of the calls that C++ waited for within a scope or a backward pass."""
-    call_ids = session.kernels.take_awaited(session.awaiter(purpose))
-    if error is None:
-        session.waited_earlier(call_ids)
+    if not scope.awaited:
         return
+    if error is None:
+        end_awaited(session, "scope")
+    else:
+        fail_awaited(session, "scope", error)
+
+
+def end_awaited(session: Session, purpose: str) -> None:
+    """Record the ends of the calls that C++ waited for within a scope or a backward pass."""
+    session.kernels.end_awaited(session.awaiter(purpose))
+
+
+def fail_awaited(session: Session, purpose: str, error: BaseException) -> None:
+    """Record such calls as failed, if the error that ended their scope or pass says so."""
+    call_ids = session.kernels.take_awaited(session.awaiter(purpose))
     if not is_about_the_call(error):
         return
     failure = communication_failure(message_of(error))

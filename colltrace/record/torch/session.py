@@ -76,6 +76,9 @@ class Kernels(Protocol):
     def take_awaited(self, awaiter: int, /) -> list[int]:
         """The ids that were noted for an awaiter since the last time."""
 
+    def end_awaited(self, awaiter: int, /) -> None:
+        """Take an awaiter's ids, and record them as `Session.waited_earlier` does."""
+
     def take_handle(self, work: Any, /) -> tuple[int, bool] | None:
         """The call id of a Work that the kernels follow alone, and if it is owed a wait; once."""
 
@@ -269,7 +272,10 @@ class Session:
 
     def awaiter(self, purpose: str) -> int:
         """The key of this thread's "scope", or of its backward pass's "gradients"."""
-        return hash((purpose, self.thread_name())) or 1
+        name = thread.name
+        if name is None:
+            name = self.thread_name()
+        return hash((purpose, name)) or 1
 
     def begin_wait(self, call_id: int) -> None:
         """Record that this thread starts to wait for an asynchronous call."""

@@ -16,7 +16,7 @@ from colltrace.record.handling import is_handling
 from colltrace.record.packages import is_library
 from colltrace.record.stacks import Places, frames_from, is_own
 from colltrace.record.subjects import SubjectSignatures, subject_variables
-from colltrace.record.torch import compiled, ddp, flags
+from colltrace.record.torch import compiled, ddp, flags, fsdp
 from colltrace.record.torch.context import Scope, thread
 from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
 from colltrace.record.torch.flags import Site
@@ -94,7 +94,8 @@ def _describe(
         return Site(flags=site_flags), places
     caller = _caller(frame, in_method)
     facts = facts_of(name, arguments, carrier.group.ranks)
-    facts |= _manner(caller, name, facts)
+    scope = fsdp.layer_scope(frame) or thread.scope
+    facts |= _manner(caller, scope, name, facts)
     facts |= _route(carrier, device)
     signature = Signature(0, thread=thread_name, in_handler=is_handling(), **facts)
     shown = compiled.with_traced_lines(places)
@@ -104,8 +105,8 @@ def _describe(
     if shared:
         signature, _ = split_sizes(signature)
     counter = counter_of(carrier.group, signature.op, signature.peer)
-    awaiter = _awaiter(session, signature, caller)
-    site_flags |= _flags(signature, caller, arguments, awaiter)
+    awaiter = _awaiter(session, signature, caller, scope)
+    site_flags |= _flags(signature, caller, scope, arguments, awaiter)
     if signature.queued:
         site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
@@ -157,15 +158,15 @@ def _caller(frame: FrameType | None, in_native_patch: bool) -> _Caller:
     return _Caller(True, functions, is_async, in_library)
 
 
-def _manner(caller: _Caller, name: str, facts: Facts) -> Facts:
+def _manner(caller: _Caller, scope: Scope, name: str, facts: Facts) -> Facts:
     """The fields of a signature that say how the call is made, and for whom."""
-    scope = owner = thread.scope
+    owner = scope
     if not scope.owner:
         owner = ddp.reducing(facts["op"], caller.from_python) or Scope()
     manner = {
         "api": caller.functions[-1] if caller.functions else name.strip("_"),
         "mode": _mode(caller),
-        "batched": scope.coalescing or not _BATCHING.isdisjoint(caller.functions),
+        "batched": thread.scope.coalescing or not _BATCHING.isdisjoint(caller.functions),
         "owner": owner.owner,
         "owner_key": owner.owner_key,
         "purpose": owner.purpose,
@@ -173,7 +174,7 @@ def _manner(caller: _Caller, name: str, facts: Facts) -> Facts:
     if any("object" in function for function in caller.functions):
         manner["purpose"] = "object"
     if "reduce" in name and not facts.get("reduce_op"):
-        manner["reduce_op"] = scope.reduce_op
+        manner["reduce_op"] = thread.scope.reduce_op
     return manner
 
 
@@ -198,21 +199,21 @@ def _route(carrier: Carrier, device: Any) -> Facts:
     return route
 
 
-def _is_ddp_bucket(call: Signature) -> bool:
+def _is_ddp_bucket(call: Signature, scope: Scope) -> bool:
     """Whether a call reduces gradients for DDP, and not for FSDP, whose calls have a scope."""
-    return call.purpose == "gradients" and not thread.scope.owner
+    return call.purpose == "gradients" and not scope.owner
 
 
-def _awaiter(session: Session, call: Signature, caller: _Caller) -> int:
+def _awaiter(session: Session, call: Signature, caller: _Caller, scope: Scope) -> int:
     """The key of the backward pass or scope within which C++ waits for a call, or 0."""
     if caller.from_python:
         return 0
-    if _is_ddp_bucket(call):
+    if _is_ddp_bucket(call, scope):
         return session.awaiter("gradients")
-    return session.awaiter("scope") if thread.scope.awaited else 0
+    return session.awaiter("scope") if scope.awaited else 0
 
 
-def _flags(call: Signature, caller: _Caller, arguments: Facts, awaiter: int) -> int:
+def _flags(call: Signature, caller: _Caller, scope: Scope, arguments: Facts, awaiter: int) -> int:
     """The flags that follow from a call's signature and caller."""
     is_coalesced = thread.scope.coalescing
     holds = {
@@ -222,7 +223,7 @@ def _flags(call: Signature, caller: _Caller, arguments: Facts, awaiter: int) -> 
         flags.BLOCKING: call.mode == "blocking",
         flags.HANDLE: call.mode == "handle",
         flags.QUEUED: call.queued,
-        flags.GRADIENTS: _is_ddp_bucket(call),
+        flags.GRADIENTS: _is_ddp_bucket(call, scope),
         flags.ANY_SOURCE: call.peer == ANY,
         flags.BARRIER: call.op == "barrier",
         flags.COALESCED: is_coalesced and caller.from_python,

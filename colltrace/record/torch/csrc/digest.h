@@ -1,18 +1,7 @@
-// A 64-bit digest of a call, and of the Python stack that makes it.
+// A 64-bit digest of a call.
 #pragma once
 
-#include <Python.h>
-
 #include <cstdint>
-
-#if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030E0000 && !defined(Py_GIL_DISABLED)
-#define COLLTRACE_INTERPRETER_FRAMES
-#define Py_BUILD_CORE
-#include <internal/pycore_frame.h>
-#undef Py_BUILD_CORE
-#else
-#include <frameobject.h>
-#endif
 
 namespace colltrace {
 
@@ -26,45 +15,5 @@ struct Digest {
 
   void add(const void* address) { add(reinterpret_cast<uintptr_t>(address)); }
 };
-
-#ifdef COLLTRACE_INTERPRETER_FRAMES
-// Needs no GIL: a thread's frames stand still while it runs C++. An instruction's address names
-// both its code object and its place there.
-inline void add_stack(Digest& digest) {
-  PyThreadState* thread = PyGILState_GetThisThreadState();
-  if (!thread) return;
-#if PY_VERSION_HEX >= 0x030D0000
-  for (auto* frame = thread->current_frame; frame; frame = frame->previous) {
-    digest.add(frame->instr_ptr);
-  }
-#else
-  for (auto* frame = thread->cframe->current_frame; frame; frame = frame->previous) {
-    digest.add(frame->prev_instr);
-  }
-#endif
-}
-#elif PY_VERSION_HEX < 0x030B0000
-inline void add_stack(Digest& digest) {
-  PyThreadState* thread = PyGILState_GetThisThreadState();
-  for (auto* frame = thread ? thread->frame : nullptr; frame; frame = frame->f_back) {
-    digest.add(frame->f_code);
-    digest.add(frame->f_lasti);
-  }
-}
-#else
-// A Python whose frames we do not know: the public interface, which needs the GIL.
-inline void add_stack(Digest& digest) {
-  PyGILState_STATE gil = PyGILState_Ensure();
-  PyFrameObject* frame = PyThreadState_GetFrame(PyThreadState_Get());
-  while (frame) {
-    PyCodeObject* code = PyFrame_GetCode(frame);
-    digest.add(code);
-    digest.add(PyFrame_GetLasti(frame));
-    Py_DECREF(code);
-    Py_SETREF(frame, PyFrame_GetBack(frame));
-  }
-  PyGILState_Release(gil);
-}
-#endif
 
 }  // namespace colltrace

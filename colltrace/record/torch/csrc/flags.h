@@ -23,7 +23,7 @@ constexpr uint64_t kMaxSize = uint64_t{1} << 60;
 
 // format/journal.py
 constexpr uint8_t kCall = 1, kWait = 2, kDone = 3, kRelease = 6, kSizes = 17;
-constexpr uint8_t kObserved = 0, kEnqueued = 2, kDropped = 0;
+constexpr uint8_t kObserved = 0, kUpperBound = 1, kEnqueued = 2, kDropped = 0;
 constexpr size_t kSlotSize = 32, kSizesPerSlot = 3;
 
 // device/markers.py

@@ -1,6 +1,7 @@
 // The native kernels. They recognise a call that they have seen and write its record; Python
 // describes a new one.
 #include "methods.h"
+#include "quick.h"
 #include "state.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -15,7 +16,7 @@ namespace colltrace {
 namespace {
 
 const void* unboxed(const IValue& value) {
-  return value.toObjectRef().getSlot(0).toCapsule().get();
+  return value.toObjectRef().getSlot(0).internalToPointer();
 }
 
 // Adds an argument's sizes to one digest, and all else about it to the other.
@@ -60,9 +61,11 @@ c10d::Work* work_in(const c10::OperatorHandle& op, const torch::jit::Stack& stac
 
 // The parameter whose gradient this thread is accumulating tells one DDP model from another.
 const void* accumulated_parameter() {
-  auto node = torch::autograd::get_current_node();
-  auto* accumulator = dynamic_cast<torch::autograd::AccumulateGrad*>(node.get());
-  return accumulator ? accumulator->variable.unsafeGetTensorImpl() : nullptr;
+  using torch::autograd::AccumulateGrad;
+  auto held = torch::autograd::get_current_node();
+  torch::autograd::Node* node = held.get();
+  if (!node || typeid(*node) != typeid(AccumulateGrad)) return nullptr;
+  return static_cast<AccumulateGrad*>(node)->variable.unsafeGetTensorImpl();
 }
 
 void add_storages(Storages& storages, const IValue& value) {
@@ -125,7 +128,7 @@ class Collective : public c10::OperatorKernel {
     if ((call_id & (kFollowed | kCoalesced)) == kFollowed) {
       kernels->markers.launched(call_id, work_in(op, *stack));
     }
-    if (site.awaiter) kernels->add_awaited(site.awaiter, call_id);
+    if (site.awaiter) kernels->awaited.add(site.awaiter, call_id);
     if (!outputs.empty()) kernels->outputs.add(call_id, outputs);
   }
 
@@ -165,6 +168,12 @@ class Collective : public c10::OperatorKernel {
     Digest form = form_of(keys, arguments, call);
     call.add(form.value);
     if (auto site = kernels.find(call)) return *site;
+    return site_of_new_sizes(kernels, call, form, arguments, in_method, sizes);
+  }
+
+  [[gnu::noinline]] Site site_of_new_sizes(
+      Kernels& kernels, Digest call, Digest form, Arguments arguments, bool in_method,
+      std::optional<Sizes>& sizes) const {
     sizes.emplace(arguments, in_, out_);
     form.add(sizes->in_splits);
     form.add(sizes->out_splits);
@@ -262,6 +271,27 @@ py::object take_handle(Kernels& kernels, py::handle work) {
   return py::cast(fields);
 }
 
+uint64_t mark(SlotWriter& writer, const Numbers& numbers) {
+  auto [kind, call, value, ref, detail] = numbers;
+  writer.mark(kind, call, value, ref, detail);
+  return 0;
+}
+
+uint64_t end_awaited(Kernels& kernels, const Numbers& numbers) {
+  kernels.end_awaited(numbers[0]);
+  return 0;
+}
+
+uint64_t set_scope(Kernels&, const Numbers& numbers) { return current.scope = numbers[0]; }
+
+uint64_t set_origin(Kernels& kernels, const Numbers& numbers) { return kernels.origin = numbers[0]; }
+
+uint64_t stack_key(Kernels&, const Numbers&) {
+  Digest digest;
+  add_stack(digest);
+  return digest.value;
+}
+
 template <typename T>
 using Immortal = py::class_<T, std::unique_ptr<T, py::nodelete>>;
 
@@ -270,6 +300,9 @@ using Immortal = py::class_<T, std::unique_ptr<T, py::nodelete>>;
 PYBIND11_MODULE(colltrace_native, module) {
   using namespace py::literals;
   module.def("register_kernels", register_kernels);
+  module.def("add_layer_variable", [](py::handle code, py::handle name, int slot) {
+    add_layer_variable(code.ptr(), name.ptr(), slot);
+  });
   module.def("issuing", [](py::object original) { return patch(issuing, original, py::none()); });
   module.def("waiting", [](py::object original, py::object rest) {
     return patch(waiting, original, rest);
@@ -280,7 +313,6 @@ PYBIND11_MODULE(colltrace_native, module) {
       .def("attach", &SlotWriter::attach)
       .def("detach", &SlotWriter::detach)
       .def("write", &SlotWriter::write)
-      .def("mark", &SlotWriter::mark, "kind"_a, "call"_a = 0, "value"_a = 0, "ref"_a = 0, "detail"_a = 0)
       .def(
           "issue",
           [](SlotWriter& self, uint32_t signature, uint64_t counter, std::vector<uint64_t> numbers) {
@@ -289,6 +321,7 @@ PYBIND11_MODULE(colltrace_native, module) {
           "signature"_a, "counter"_a, "numbers"_a = py::tuple())
       .def("resume", &SlotWriter::resume)
       .def("give_back", &SlotWriter::give_back);
+  define_quick<SlotWriter, mark>("mark");
 
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
   Immortal<Markers>(module, "Markers", py::module_local())
@@ -315,8 +348,15 @@ PYBIND11_MODULE(colltrace_native, module) {
       .def("start", [](Kernels& self) { live = &self; })
       .def("stop", [](Kernels&) { live = nullptr; })
       .def("forget", &Kernels::forget)
-      .def("add_awaited", &Kernels::add_awaited)
-      .def("take_awaited", &Kernels::take_awaited)
+      .def(
+          "add_awaited",
+          [](Kernels& self, int64_t awaiter, uint64_t call_id) { self.awaited.add(awaiter, call_id); })
+      .def(
+          "take_awaited",
+          [](Kernels& self, int64_t awaiter) {
+            Awaited::CallIds taken = self.awaited.take(awaiter);
+            return std::vector<uint64_t>(taken.begin(), taken.end());
+          })
       .def("take_handle", take_handle)
       .def(
           "release_lost_handles",
@@ -329,14 +369,11 @@ PYBIND11_MODULE(colltrace_native, module) {
           [](Kernels& self, uint64_t call_id, std::vector<uintptr_t> storages) {
             self.outputs.add(call_id, storages);
           })
-      .def("set_origin", [](Kernels& self, int64_t token) { self.origin = token; })
-      .def_static("take_issued", [] { return std::exchange(current.issued, 0); })
-      .def_static("set_scope", [](int64_t token) { current.scope = token; })
-      .def_static("stack_key", [] {
-        Digest digest;
-        add_stack(digest);
-        return digest.value;
-      });
+      .def_static("take_issued", [] { return std::exchange(current.issued, 0); });
+  define_quick<Kernels, end_awaited>("end_awaited");
+  define_quick<Kernels, set_scope>("set_scope");
+  define_quick<Kernels, set_origin>("set_origin");
+  define_quick<Kernels, stack_key>("stack_key");
 }
 
 }  // namespace colltrace

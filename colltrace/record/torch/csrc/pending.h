@@ -5,15 +5,22 @@
 
 #include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
+#include <c10/util/flat_hash_map.h>
 #include <pybind11/pybind11.h>
 
 #include <mutex>
-#include <unordered_map>
 #include <vector>
 
 namespace colltrace {
 
 namespace py = pybind11;
+
+// Going through a table takes as long as it has ever been large.
+template <typename Table>
+void shrink(Table& table) {
+  constexpr size_t kSpareBuckets = 64;
+  if (table.bucket_count() > 8 * table.size() + kSpareBuckets) table.shrink_to_fit();
+}
 
 // The Works that Python holds and has done nothing with but wait. Anything else moves one to a
 // `Handle` of work.py. The GIL guards them.
@@ -21,16 +28,16 @@ class Handles {
  public:
   struct Handle {
     py::weakref work;
-    uint64_t call_id;
-    bool is_owed;  // a wait, by the user
+    uint64_t call_id = 0;
+    bool is_owed = false;  // a wait, by the user
   };
 
   void add(PyObject* work, uint64_t call_id, bool is_owed) {
     py::weakref reference{py::handle(work)};
     if (handles_.size() < kFew || handles_.size() >= sweep_at_) sweep();
-    auto [place, is_new] = handles_.try_emplace(work);
-    if (!is_new) note_lost(place->second);  // an earlier Work had this address
-    place->second = {std::move(reference), call_id, is_owed};
+    Handle& handle = handles_[work];
+    note_lost(handle);  // an earlier Work may have had this address
+    handle = {std::move(reference), call_id, is_owed};
   }
 
   // Valid until Python next runs.
@@ -43,6 +50,7 @@ class Handles {
 
   // Forgets the handles whose Work has died.
   void sweep() {
+    if (handles_.empty()) return;
     for (auto place = handles_.begin(); place != handles_.end();) {
       if (is_alive(place->second)) {
         ++place;
@@ -52,6 +60,7 @@ class Handles {
       place = handles_.erase(place);
     }
     sweep_at_ = 2 * handles_.size();
+    shrink(handles_);
   }
 
   // The ids of the forgotten calls that were owed a wait, since the last time.
@@ -75,9 +84,48 @@ class Handles {
     if (handle.is_owed) dropped_.push_back(handle.call_id);
   }
 
-  std::unordered_map<PyObject*, Handle> handles_;
+  ska::flat_hash_map<PyObject*, Handle> handles_;
   std::vector<uint64_t> dropped_;
   size_t sweep_at_ = 0;
+};
+
+// The calls that C++ will have waited for when a scope or a backward pass ends.
+class Awaited {
+ public:
+  using CallIds = c10::SmallVector<uint64_t, 64>;
+
+  void add(int64_t awaiter, uint64_t call_id) {
+    std::lock_guard lock(mutex_);
+    if (calls_.size() == kMaxAwaited) calls_.erase(calls_.begin());
+    calls_.push_back({awaiter, call_id});
+  }
+
+  // The ids that were added for an awaiter since the last time.
+  CallIds take(int64_t awaiter) {
+    std::lock_guard lock(mutex_);
+    CallIds taken;
+    size_t kept = 0;
+    for (const Call& call : calls_) {
+      if (call.awaiter == awaiter) {
+        taken.push_back(call.id);
+      } else {
+        calls_[kept++] = call;
+      }
+    }
+    calls_.resize(kept);
+    return taken;
+  }
+
+ private:
+  static constexpr size_t kMaxAwaited = 4096;
+
+  struct Call {
+    int64_t awaiter;
+    uint64_t id;
+  };
+
+  std::mutex mutex_;
+  std::vector<Call> calls_;
 };
 
 using Storages = c10::SmallVector<uintptr_t, 4>;
@@ -110,12 +158,17 @@ class Outputs {
 
   void remove(uint64_t call_id) {
     for (auto place = calls_.begin(); place != calls_.end();) {
-      place = place->second.id == call_id ? calls_.erase(place) : std::next(place);
+      if (place->second.id != call_id) {
+        ++place;
+        continue;
+      }
+      place = calls_.erase(place);
     }
+    shrink(calls_);
   }
 
   std::mutex mutex_;
-  std::unordered_map<uintptr_t, Call> calls_;
+  ska::flat_hash_map<uintptr_t, Call> calls_;
 };
 
 }  // namespace colltrace

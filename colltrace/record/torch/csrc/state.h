@@ -1,18 +1,17 @@
 // What the native kernels remember. The interface is `Kernels` in session.py.
 #pragma once
 
-#include "digest.h"
 #include "finite.h"
 #include "flags.h"
 #include "markers.h"
 #include "pending.h"
 #include "sizes.h"
+#include "stack.h"
 #include "writer.h"
 
 #include <ATen/core/ivalue.h>
 #include <pybind11/stl.h>
 
-#include <deque>
 #include <optional>
 
 namespace torch::jit {
@@ -26,7 +25,7 @@ using c10::DispatchKey;
 using c10::DispatchKeySet;
 using c10::IValue;
 
-constexpr size_t kMaxSites = 4096, kMaxAwaited = 4096;
+constexpr size_t kMaxSites = 4096;
 constexpr DispatchKeySet kLaterKeys(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
 
 struct Site {
@@ -37,8 +36,9 @@ struct Site {
 };
 
 inline std::atomic<uint64_t> threads{0};
+// All starts as zeros, since a constructor would be asked about at every use.
 struct ThreadState {
-  uint64_t serial = ++threads;
+  uint64_t serial = 0;  // given when it first learns a site
   uint64_t issued = 0;  // the id of the last call from Python, until its patch takes it
   int64_t scope = 0;
   bool on_torch_thread = false;
@@ -66,17 +66,19 @@ struct Kernels {
   Markers markers;
   Handles handles;
   Outputs outputs;
+  Awaited awaited;
   py::list pinned;    // the code objects whose addresses are in the digests of `sites` and `stacks`
   SlotWriter* writer = nullptr;
   std::atomic<int64_t> origin{0};
   std::mutex mutex;
-  std::unordered_map<uint64_t, Site> sites;
-  std::unordered_map<uint64_t, size_t> shapes;    // how many sites each form has had
-  std::unordered_map<uint64_t, uint32_t> stacks;  // the refs of those that have waited
-  std::unordered_map<int64_t, std::deque<uint64_t>> awaited;
+  ska::flat_hash_map<uint64_t, Site> sites;
+  ska::flat_hash_map<uint64_t, size_t> shapes;    // how many sites each form has had
+  ska::flat_hash_map<uint64_t, uint32_t> stacks;  // the refs of those that have waited
 
   uint64_t key_of(Digest call) const {
-    call.add(current.on_torch_thread ? origin.load() : current.serial);
+    const ThreadState& thread = current;
+    call.add(uint64_t{thread.on_torch_thread});
+    call.add(thread.on_torch_thread ? origin.load() : thread.serial);
     return call.value;
   }
 
@@ -94,7 +96,8 @@ struct Kernels {
     return shapes[form.value]++ < kMaxShapes;
   }
 
-  Site learn(const std::string& name, Digest call, Arguments arguments, bool in_method, bool shared) {
+  [[gnu::cold, gnu::noinline]] Site learn(
+      const std::string& name, Digest call, Arguments arguments, bool in_method, bool shared) {
     py::gil_scoped_acquire gil;
     if (pinned.size() > kMaxSites) forget();
     py::list values;
@@ -104,6 +107,7 @@ struct Kernels {
     auto [signature, counter, flags, awaiter, has_subject] = answer[0].cast<Fields>();
     current.on_torch_thread = flags & kOnTorchThread;
     if (flags & kCaptured) return {};
+    if (!current.serial) current.serial = ++threads;
     pinned.append(answer[1]);
     std::lock_guard lock(mutex);
     return sites[key_of(call)] = {signature, counter, flags, awaiter, has_subject};
@@ -114,7 +118,7 @@ struct Kernels {
     return python.attr("with_subject")(signature).cast<uint32_t>();
   }
 
-  uint64_t check_input(uint64_t call_id, uint32_t signature, const IValue& input) {
+  [[gnu::noinline]] uint64_t check_input(uint64_t call_id, uint32_t signature, const IValue& input) {
     bool is_finite = is_surely_finite(input);
     py::gil_scoped_acquire gil;
     py::object tensors = torch::jit::toPyObject(input);
@@ -145,6 +149,10 @@ struct Kernels {
       auto found = stacks.find(stack.value);
       if (found != stacks.end()) return found->second;
     }
+    return learn_stack(stack);
+  }
+
+  [[gnu::cold, gnu::noinline]] uint32_t learn_stack(Digest stack) {
     py::gil_scoped_acquire gil;
     if (pinned.size() > kMaxSites) forget();
     py::tuple answer = python.attr("describe_stack")();
@@ -164,6 +172,18 @@ struct Kernels {
     if (call_id & kFollowed) leave(call_id & kBlocking ? kAfterCall : kAfterWait, call_id);
   }
 
+  // Records that C++ has waited for an awaiter's calls, at some time before now.
+  void end_awaited(int64_t awaiter) {
+    for (uint64_t call_id : awaited.take(awaiter)) {
+      if (call_id & kQueued) {
+        waited(call_id);
+        continue;
+      }
+      writer->mark(kDone, call_id >> kIndexShift, 0, 0, kUpperBound);
+      if (call_id & kChecked) tell("check_result", call_id);
+    }
+  }
+
   void leave(int point, uint64_t call_id) {
     std::optional<py::gil_scoped_release> others_may_run;  // the driver blocks while its queue is full
     if (PyGILState_Check()) others_may_run.emplace();
@@ -177,31 +197,19 @@ struct Kernels {
     }
   }
 
-  void add_awaited(int64_t awaiter, uint64_t call_id) {
-    std::lock_guard lock(mutex);
-    auto& held = awaited[awaiter];
-    if (held.size() == kMaxAwaited) held.pop_front();
-    held.push_back(call_id);
-  }
-
-  std::deque<uint64_t> take_awaited(int64_t awaiter) {
-    std::lock_guard lock(mutex);
-    auto held = awaited.extract(awaiter);
-    return held ? std::move(held.mapped()) : std::deque<uint64_t>();
-  }
-
   template <typename... Values>
-  void tell(const char* function, const Values&... values) {
+  [[gnu::noinline]] void tell(const char* function, const Values&... values) {
     py::gil_scoped_acquire gil;
     python.attr(function)(values...);
   }
 
-  void give_up(const std::exception& error) {
+  [[gnu::cold, gnu::noinline]] void give_up(const std::exception& error) {
     py::gil_scoped_acquire gil;
     python.attr("give_up")(message_of(error));
   }
 
-  void tell_error(const char* function, uint64_t call_id, const std::exception& error) {
+  [[gnu::cold, gnu::noinline]] void tell_error(
+      const char* function, uint64_t call_id, const std::exception& error) {
     py::gil_scoped_acquire gil;
     python.attr(function)(call_id, message_of(error));
   }

@@ -6,6 +6,7 @@
 
 #include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
+#include <c10/util/flat_hash_map.h>
 #include <fcntl.h>
 #include <pybind11/pybind11.h>
 #include <sys/mman.h>
@@ -115,9 +116,13 @@ class SlotWriter {
       std::unique_lock lock(mutex_);
       if (position_ + size <= end_ && owns_window()) return lock;
       lock.unlock();
-      py::gil_scoped_acquire gil;
-      if (!make_room_(size).cast<bool>()) return {};
+      if (!make_room(size)) return {};
     }
+  }
+
+  [[gnu::cold, gnu::noinline]] bool make_room(int64_t size) {
+    py::gil_scoped_acquire gil;
+    return make_room_(size).cast<bool>();
   }
 
   void put_sizes(uint64_t call, c10::ArrayRef<uint64_t> numbers) {
@@ -133,7 +138,9 @@ class SlotWriter {
 
   void put(Slot slot) {
     if (!map_) return put(&slot, sizeof slot);
-    store_slot(reinterpret_cast<Slot*>(map_ + position_ - base_), slot);
+    auto* place = reinterpret_cast<Slot*>(map_ + position_ - base_);
+    store_slot(place, slot);
+    __builtin_prefetch(place + 2, 1);  // the next cache line, for which unlocking would wait
     position_ += sizeof slot;
   }
 
@@ -153,7 +160,7 @@ class SlotWriter {
   int mark_ = 0;  // by which the recorder knows its own descriptors; fstat would flush on NFS
   int64_t base_ = 0, position_ = 0, end_ = 0;
   uint64_t calls_ = 0;
-  std::unordered_map<uint64_t, Counter> counters_;
+  ska::flat_hash_map<uint64_t, Counter> counters_;
 };
 
 }  // namespace colltrace

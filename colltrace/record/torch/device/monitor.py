@@ -48,7 +48,7 @@ class DeviceMonitor:
         self._sources: tuple[Markers, ...] = (markers,)  # all that there have been, in order
         self._runtime: Any = runtime  # without one, no marker has an event
         self._times_all = is_on(_SETTING)
-        markers.timing = Timing.ALL if self._times_all else Timing.BY_INDEX
+        markers.timing = self._timing = Timing.ALL if self._times_all else Timing.BY_INDEX
         self._backends: dict[int, DeviceBackend] = {}  # by the ref of their group
         self._backend_of_lane: dict[int, DeviceBackend] = {}  # by the lane's counter
         self._thread: HiddenThread | None = None
@@ -81,14 +81,15 @@ class DeviceMonitor:
 
     def replace_markers(self, markers: Markers) -> None:
         """Go on with other kernels' markers, after those that the present ones still hold."""
-        markers.timing = self._markers.timing
+        markers.timing = self._timing
         self._markers, self._sources = markers, (*self._sources, markers)
         self._times.use_markers(markers)
 
     def begin_step(self, step: int) -> None:
         """Choose whether the calls of a new step are timed."""
-        if not self._times_all:
-            self._markers.timing = timing_of_step(step)
+        timing = timing_of_step(step)
+        if timing is not self._timing and not self._times_all:
+            self._markers.timing = self._timing = timing
 
     def note_abort(self, pg: Any) -> None:
         """Stop following a group that the job is about to abort. None stands for all groups."""
