@@ -1,30 +1,48 @@
-"""What recording adds to a torch call, to a step and to Python's start, and what it stores."""
+"""What recording adds to a torch call, to a step and to Python's start, and what it stores.
+
+With EARLIER_CHECKOUT set to a checkout of an earlier release, its Python path is measured too.
+"""
 
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, stdev
 from unittest import mock
 
-from recorded_ranks import started, take_turns
+from recorded_ranks import EARLIER, started, take_turns
 from table import Row, print_rows
 
 import colltrace
 
 _STEP_S = 0.025
 _CALL_LIMITS = {"blocking": 0.5, "asynchronous": 0.5, "functional": 0.5, "new-shape": 1}
-_SETS = 5  # of processes: two untraced ones differ by up to 1%, which is the size of the target
-
-
-def differences(figures, setup):
-    return [a - b for a, b in zip(figures[setup], figures["untraced"], strict=True)]
+# Two processes that are set up alike differ by as much as the targets allow, and stay so. Only
+# many launches average that out.
+_LAUNCHES = 8
+_MODELS = 5  # in each launch
 
 
 def added(figures, setup):
-    return median(differences(figures, setup))
+    """The median of what a setup's turns took beyond the untraced ones."""
+    return median(a - b for a, b in zip(figures[setup], figures["untraced"], strict=True))
+
+
+def error_of(values):
+    """Two standard errors of a mean."""
+    return 2 * stdev(values) / len(values) ** 0.5
+
+
+def microseconds(values):
+    return f"{mean(values) * 1e6:.1f} ± {error_of(values) * 1e6:.1f} µs"
+
+
+def percent(values):
+    return f"{mean(values):+.2%} ± {error_of(values):.2%}"
 
 
 def first_job_row(folder):
@@ -34,48 +52,91 @@ def first_job_row(folder):
     return Row("Until a first job is on the native path", f"{waited_s:.0f} s", "it runs meanwhile")
 
 
-def call_rows(folder, rounds=100):
-    setups = ("untraced", "flight recorder", "pass-through", "python", "native")
-    with started(setups, folder) as jobs:
-        figures = {kind: take_turns(jobs, rounds, kind, 200) for kind in _CALL_LIMITS}
+def call_costs(folder, setups, launches):
+    """What each launch of a setup added to a call, by the kind of call and the setup."""
+    costs = defaultdict(list)
+    for launch in range(launches):
+        with started(("untraced", *setups), folder / str(launch)) as jobs:
+            for kind in _CALL_LIMITS:
+                figures = take_turns(jobs, 40, kind, 200)
+                for setup in setups:
+                    costs[kind, setup].append(added(figures, setup))
+    return costs
+
+
+def native_call_rows(folder, launches=2 * _LAUNCHES):
+    costs = call_costs(folder, ("flight recorder", "native"), launches)
     for kind, limit in _CALL_LIMITS.items():
-        own, other = added(figures[kind], "native"), added(figures[kind], "flight recorder")
-        ratio = own / other
-        low, _, high = quantiles(differences(figures[kind], "native"))
+        own, other = costs[kind, "native"], costs[kind, "flight recorder"]
+        ratio = mean(own) / mean(other)
         yield Row(
             f"Time added to a torch call, {kind}",
-            f"{own * 1e6:.1f} µs (mid half {low * 1e6:.1f} to {high * 1e6:.1f}), {ratio:.2f}x",
-            f"Flight Recorder: {other * 1e6:.1f} µs",
+            f"{microseconds(own)}, {ratio:.2f}x",
+            f"Flight Recorder: {microseconds(other)}",
             f"at most {limit}x",
             ratio <= limit,
         )
-    costs = (f"{kind} {added(figures[kind], 'python') * 1e6:.0f} µs" for kind in _CALL_LIMITS)
-    floor = f"a bare Python kernel: {added(figures['blocking'], 'pass-through') * 1e6:.0f} µs"
-    yield Row("The same on the Python path", ", ".join(costs), floor)
 
 
-def step_figures(folder, setups, flag, ranks):
-    with started(setups, folder, flag, ranks=ranks) as jobs:
-        rows = 64
-        for _ in range(6):  # find the batch that makes a step last about 25 ms
-            took = min(jobs["untraced"].ask("steps", rows) for _ in range(3))
-            rows = max(1, round(rows * _STEP_S / took))
-        return take_turns(jobs, 80, "steps", rows)
+def python_call_rows(folder, launches=3):
+    earlier = ("earlier",) if EARLIER else ()
+    costs = call_costs(folder, ("pass-through", "python", *earlier), launches)
+    for kind in _CALL_LIMITS:
+        what, own = f"The same on the Python path, {kind}", costs[kind, "python"]
+        beside = f"a bare Python kernel: {microseconds(costs[kind, 'pass-through'])}"
+        if not EARLIER:
+            yield Row(what, microseconds(own), beside)
+            continue
+        before = costs[kind, "earlier"]
+        ratio = mean(own) / mean(before)
+        beside = f"the earlier release: {microseconds(before)}; {beside}"
+        yield Row(what, f"{microseconds(own)}, {ratio:.2f}x", beside, "at most 0.5x", ratio <= 0.5)
 
 
-def step_rows(folder, what, paths, flag, ranks, sets=_SETS):
-    setups = ("untraced", *paths)
-    figures = [step_figures(Path(folder, str(n)), setups, flag, ranks) for n in range(sets)]
-    step = median(median(own["untraced"]) for own in figures)
+def batch_rows(job):
+    """The size of a batch that makes a step last about 25 ms."""
+    rows = 64
+    for _ in range(6):
+        took = min(job.ask("steps", rows) for _ in range(3))
+        rows = max(1, round(rows * _STEP_S / took))
+    return rows
+
+
+def step_shares(jobs, paths):
+    """The untraced step of one launch, and the share of it that each other setup adds.
+
+    The recorder's threads run during few steps, so a median misses them. Their share is added.
+    """
+    rows, figures = batch_rows(jobs["untraced"]), defaultdict(list)
+    began, before = time.monotonic(), {path: jobs[path].ask("own_threads") for path in paths}
+    for _ in range(_MODELS):
+        for job in jobs.values():
+            job.ask("new_model")
+        for setup, own in take_turns(jobs, 24, "steps", rows, warm_up=3).items():
+            figures[setup] += own
+    step = median(figures["untraced"])
+    shares = {setup: added(figures, setup) / step for setup in jobs}
     for path in paths:
-        shares = [added(own, path) / median(own["untraced"]) for own in figures]
+        shares[path] += (jobs[path].ask("own_threads") - before[path]) / (time.monotonic() - began)
+    return step, shares
+
+
+def step_rows(folder, what, paths, flag, ranks, launches=_LAUNCHES):
+    results = []
+    for launch in range(launches):
+        with started(("untraced", "twin", *paths), folder / str(launch), flag, ranks=ranks) as jobs:
+            results.append(step_shares(jobs, paths))
+    step = median(step for step, _ in results)
+    noise = percent([shares["twin"] for _, shares in results])
+    for path in paths:
+        own = [shares[path] for _, shares in results]
         limit = 0.01 if path == "native" else 0.04
         yield Row(
             f"{what}, {path} path",
-            f"{median(shares):+.1%} ({min(shares):+.1%} to {max(shares):+.1%} in {sets} launches)",
-            f"untraced: {step * 1e3:.1f} ms",
+            f"{percent(own)} ({min(own):+.1%} to {max(own):+.1%} in {launches} launches)",
+            f"untraced: {step * 1e3:.1f} ms; a second untraced job: {noise}",
             f"under {limit:.0%} more",
-            median(shares) < limit,
+            mean(own) < limit,
         )
 
 
@@ -124,7 +185,8 @@ def measure():
         folder = Path(name)
         return [
             first_job_row(folder / "first"),
-            *call_rows(folder / "calls"),
+            *native_call_rows(folder / "calls"),
+            *python_call_rows(folder / "python"),
             *step_rows(folder / "ddp", ddp, ("native", "python"), "--ddp", 1),
             *step_rows(folder / "fsdp2", fsdp2, ("native",), "--fsdp2", 2),
             start_row(folder),

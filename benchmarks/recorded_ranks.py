@@ -2,17 +2,21 @@
 
 import contextlib
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 _SCRIPT = Path(__file__).with_name("jobs") / "recorded_rank.py"
+EARLIER = os.environ.get("EARLIER_CHECKOUT")
 
 
 class Job:
-    """The ranks of one setup: "untraced", "flight recorder", "pass-through", "python" or "native".
+    """The ranks of one setup.
 
-    The last has only COLLTRACE_DIR set.
+    "untraced" and its "twin" are alike. "flight recorder" has that on, and "pass-through" a Python
+    kernel that does nothing. "native" has only COLLTRACE_DIR set. "python" keeps to the Python
+    path, and "earlier" to that of the checkout which EARLIER_CHECKOUT names.
     """
 
     def __init__(self, setup, folder, ranks, *flags):
@@ -23,10 +27,12 @@ class Job:
         env["TORCH_FR_BUFFER_SIZE"] = "2000" if setup == "flight recorder" else "0"
         # Or the allocator's own trimming would differ from one process to the next.
         env |= dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 25))
-        if setup in ("python", "native"):
+        if setup in ("python", "earlier", "native"):
             env["COLLTRACE_DIR"] = str(self.trace)
-        if setup == "python":
+        if setup in ("python", "earlier"):
             env["COLLTRACE_NATIVE"] = "0"
+        if setup == "earlier":
+            env["PYTHONPATH"] = os.path.abspath(EARLIER)
         command = [sys.executable, _SCRIPT, f"{self.trace}.store", f"--{setup}", *flags]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.processes = [
@@ -59,10 +65,17 @@ def started(setups, folder, *flags, ranks=1):
             process.stdout.close()
 
 
-def take_turns(jobs, rounds, task, amount):
-    """Each job's figures, after two rounds of warming up."""
-    figures = {setup: [] for setup in jobs}
-    for number in range(-2, rounds):
-        for setup in list(jobs)[:: 1 if number % 2 else -1]:
+def take_turns(jobs, rounds, task, amount, warm_up=2):
+    """Each job's figures, after some rounds of warming up.
+
+    A turn is quicker after one of the same process, so the order is random, and that never happens.
+    """
+    figures, order = {setup: [] for setup in jobs}, list(jobs)
+    for _ in range(warm_up + rounds):
+        last = order[-1]
+        random.shuffle(order)
+        if order[0] == last:
+            order.reverse()
+        for setup in order:
             figures[setup].append(jobs[setup].ask(task, amount))
-    return {setup: values[2:] for setup, values in figures.items()}
+    return {setup: values[warm_up:] for setup, values in figures.items()}

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import random
 import sys
 import time
 
@@ -17,6 +18,7 @@ BUILD_DEADLINE_S = 900
 TENSOR = torch.ones(16)
 functional = torch.ops._c10d_functional
 numbers = itertools.count()
+kept = []
 
 
 def pass_through():
@@ -92,6 +94,23 @@ def resident(_):
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
+def own_threads(_):
+    """CPU seconds that the recorder's threads have used."""
+    threads = sys.modules["colltrace.record.threads"]
+    idents = filter(threads.is_own_thread, sys._current_frames())
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(ident)) for ident in idents)
+
+
+def new_model(_):
+    """Go on with a new model, elsewhere in memory: where its tensors lie changes a step's time."""
+    global model, optimizer
+    kept.append(torch.empty(random.randrange(WIDTH * WIDTH)))
+    model = make_model()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    kept.append(model)
+    return len(kept)
+
+
 def make_model():
     torch.manual_seed(0)
     layers = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(LAYERS)))
@@ -111,7 +130,9 @@ TASKS = {
     "functional": functools.partial(calls, functional_call, same_shapes),
     "new-shape": functools.partial(calls, blocking, new_shapes),
     "until_native": until_native,
+    "new_model": new_model,
     "steps": steps,
+    "own_threads": own_threads,
     "resident": resident,
 }
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -121,8 +142,7 @@ kernel = pass_through() if "--pass-through" in sys.argv else None
 dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], size), rank=rank, world_size=size)
 initialized, group_name = time.monotonic(), dist.group.WORLD.group_name
 if "--ddp" in sys.argv or "--fsdp2" in sys.argv:
-    model = make_model()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    new_model(0)
 for line in sys.stdin:
     task, amount = line.split()
     print(TASKS[task](int(amount)), flush=True)
