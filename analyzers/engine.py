@@ -22,7 +22,13 @@ from colltrace.analyzers.hangs import (
 )
 from colltrace.analyzers.messages import mismatched, skipped, unmatched
 from colltrace.analyzers.model.rank_state import RankStates, all_groups
-from colltrace.analyzers.mpi import buffering, cray_gtl, finalize, object_reductions
+from colltrace.analyzers.mpi import (
+    buffering,
+    collective_types,
+    cray_gtl,
+    finalize,
+    object_reductions,
+)
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.requests import find as requests
 from colltrace.analyzers.settings import find as settings
@@ -36,6 +42,7 @@ ANALYZERS: list[Analyzer] = [
     cleanup.ANALYZER,
     divergence.ANALYZER,
     object_reductions.ANALYZER,
+    collective_types.ANALYZER,
     mismatched.ANALYZER,
     unmatched.ANALYZER,
     skipped.ANALYZER,

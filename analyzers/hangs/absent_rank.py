@@ -9,6 +9,7 @@ from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.kinds import Cause
 from colltrace.analyzers.model.hardware import are_lost_hosts, cause_of_end
+from colltrace.analyzers.model.mpi_errors import ENDED_BY_MPI, crashed_in_mpi
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
@@ -97,6 +98,10 @@ _LATE_IN_SNAPSHOT = _Absence(
     "rank_late",
     "{who} had yet to make a call in which {others}",
     "A healthy job looks the same in mid-step. Dump it again: if nothing has moved, it hangs.",
+)
+_BAD_MEMORY_HINT = (
+    "MPI trusts the addresses and handles that it is given. Check that each buffer is as large as "
+    "its count and datatype say and has not been freed, and that each handle was created."
 )
 
 
@@ -208,9 +213,11 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
     is_fault = absence.kind != "rank_late"
     where = site(_stack(first, absence))
     words = {"who": evidence.names.subject(ranks), "are": verb(ranks, "is", "are")}
-    words |= {"at": f" at {where}" if where else "", "ending": _ending(first)}
+    words |= {"at": f" at {where}" if where else "", "ending": _ending(first, ranks)}
     fields: dict[str, Any] = {"step": first.step}
     hint = absence.hint.format(noun=first.process.shows.noun)
+    if absence is _CRASHED and first.end and crashed_in_mpi(first.end, first.end_stack):
+        hint = _BAD_MEMORY_HINT
     if waits:
         words["others"] = f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')}"
         words["age"] = duration(longest(waits).age_ns)
@@ -259,17 +266,20 @@ def _waits_for(graph: WaitGraph, ranks: set[int]) -> dict[int, Wait]:
     return {rank: wait for rank, wait in waits.items() if rank not in ranks}
 
 
-def _ending(state: RankState) -> str:
-    """How a rank ended, such as "raised ValueError"."""
-    end = state.end
+def _ending(state: RankState, ranks: tuple[int, ...] = (0,)) -> str:
+    """How a rank ended, or several like it, such as "raised ValueError"."""
+    end, was = state.end, verb(ranks, "was", "were")
     if end is None and state.reaped and state.reaped.signal:
-        return f"was killed by {state.reaped.signal}"
+        return f"{was} killed by {state.reaped.signal}"
     if end is None:
         return "died without a word"
     if end.how == "exception":
         return f"raised {end.name}"
     if end.how == "signal":
-        return f"was ended by {end.name}"
+        inside = " inside MPI" if crashed_in_mpi(end, state.end_stack) else ""
+        return f"{was} ended by {end.name}{inside}"
+    if end.how == ENDED_BY_MPI:
+        return f"failed in {end.name}"
     if end.how == "abort":
         return f"aborted with status {end.code}"
     return f"exited with status {end.code}"

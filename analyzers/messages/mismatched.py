@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
+from colltrace.analyzers.messages.truncations import Truncation, Truncations
 from colltrace.analyzers.model.messages import (
     Channel,
     Matching,
@@ -16,8 +17,15 @@ from colltrace.analyzers.model.messages import (
 )
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.wording.calls import describe, payload, place, sides_of
+from colltrace.analyzers.text import verb
+from colltrace.analyzers.wording.calls import describe, first_line, payload, place, sides_of
+from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
+
+_HINT = (
+    "A receive must be prepared for the dtype and size that are sent. Where sizes vary, send the "
+    "size first. The trace cannot tell which of the two is wrong."
+)
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -32,6 +40,13 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             by_sites[site(send.frames), site(recv.frames)].append((send, recv))
     for pairs in by_sites.values():
         yield _finding(evidence, pairs)
+    explained = {recv.rank for pairs in by_sites.values() for _, recv in pairs}
+    unexplained: defaultdict[str, dict[int, Truncation]] = defaultdict(dict)
+    for rank, truncation in sorted(evidence.survey(Truncations).items()):
+        if rank not in explained:
+            unexplained[site(truncation.frames)][rank] = truncation
+    for truncations in unexplained.values():
+        yield _truncated(evidence, truncations)
 
 
 def _unfit_pair(
@@ -44,23 +59,29 @@ def _unfit_pair(
         yield from zip(sends, recvs, strict=False)
         return
     # A wildcard that dies of too large a message never says whose it was.
-    recv = _wildcard_at_death(evidence, channel.receiver)
-    if recv is None:
+    wildcards = _wildcards_at_death(evidence, channel.receiver)
+    if not wildcards:
         return
-    for send in calls_of(evidence, channel.sender, fault.sends[:1]):
-        if are_halves(send, recv) and _size(send) > _size(recv):
+    for send in calls_of(evidence, channel.sender, fault.sends):
+        recv = next((recv for recv in wildcards if are_halves(send, recv)), None)
+        if recv is None:
+            continue
+        if _size(send) > _size(recv):
             yield send, recv
+            return
+        if recv.signature.peer != ANY:  # else another rank's message may have taken it
+            wildcards.remove(recv)
 
 
-def _wildcard_at_death(evidence: Evidence, rank: int) -> Call | None:
-    """The wildcard receive that was a rank's only open message when it ended."""
+def _wildcards_at_death(evidence: Evidence, rank: int) -> list[Call]:
+    """A rank's open wildcard receives, if one of them may have ended it, oldest first."""
     state = evidence.survey(RankStates).get(rank)
-    if state is None or state.running:
-        return None
-    if not state.complete or len(state.open_messages) != 1:
-        return None
-    call = state.open_messages[0]
-    return call if has_wildcard(call.signature) else None
+    if state is None or not state.complete:
+        return []
+    is_only_suspect = not state.running and len(state.open_messages) == 1
+    if not is_only_suspect and not (state.crashed and rank in evidence.survey(Truncations)):
+        return []
+    return [call for call in state.open_messages if has_wildcard(call.signature)]
 
 
 def _size(call: Call) -> int:
@@ -78,18 +99,22 @@ def _finding(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
     where = place(evidence, send)
     if len(pairs) > 1:
         where += f", and {len(pairs) - 1:,} more pairs alike"
+    details = [where]
+    truncation = evidence.survey(Truncations).get(recv.rank)
+    is_truncated = truncation is not None and _size(send) > _size(recv)
+    if truncation and is_truncated:
+        details.append(f"MPI says: {first_line(truncation.message)}")
     stopped_at = {}
-    if recv.done_ns == ABSENT:
+    if recv.done_ns == ABSENT or (is_truncated and _has_failed(evidence, recv.rank)):
         stopped_at = {rank: call.index for rank, call in calls.items()}
     return Finding(
         kind="argument_mismatch",
         severity="error",
         summary=f"rank {send.rank} sends {payload(send.signature)} to rank {recv.rank}, which "
         f"expects {payload(recv.signature)}",
-        hint="A receive must be prepared for the dtype and size that are sent. Where sizes vary, "
-        "send the size first. The trace cannot tell which of the two is wrong.",
+        hint=_HINT,
         sides=sides_of((rank, describe(c.signature), c.frames) for rank, c in calls.items()),
-        details=(where,),
+        details=tuple(details),
         group=send.group.id if send.group else None,
         step=send.step,
         precedence=Precedence.DIVERGENCE,
@@ -97,4 +122,27 @@ def _finding(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
     )
 
 
-ANALYZER = Analyzer(find, [Matching])
+def _truncated(evidence: Evidence, truncations: dict[int, Truncation]) -> Finding:
+    """The finding for receives at one line that were too small for a send that is not known."""
+    ranks = tuple(truncations)
+    parties = [(rank, "recv", one.frames) for rank, one in truncations.items()]
+    return Finding(
+        kind="argument_mismatch",
+        severity="error",
+        summary=f"{evidence.names.subject(ranks)} {verb(ranks, 'receives', 'receive')} a message "
+        "that is larger than its buffer",
+        hint=_HINT,
+        sides=sides_of(parties),
+        details=(f"MPI says: {first_line(truncations[ranks[0]].message)}",),
+        precedence=Precedence.DIVERGENCE,
+        call_indices={r: one.call for r, one in truncations.items() if _has_failed(evidence, r)},
+    )
+
+
+def _has_failed(evidence: Evidence, rank: int) -> bool:
+    """Whether a rank ended with an error."""
+    state = evidence.survey(RankStates)[rank]
+    return state.crashed or state.failure is not None
+
+
+ANALYZER = Analyzer(find, [Matching, Truncations])

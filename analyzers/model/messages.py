@@ -33,7 +33,7 @@ class Channel(NamedTuple):
 
 
 class ChannelEnd(NamedTuple):
-    """One rank's sends, or its receives, on one channel, in the order in which it made them.
+    """One rank's sends, or its receives, on one channel, in the order in which they are matched.
 
     A send meets the receive that has the same channel, tag and ordinal. If rank 0 sends tags 7, 7
     and 9 to rank 1, which takes them as 9, 7 and 7, then the two ends hold
@@ -42,6 +42,7 @@ class ChannelEnd(NamedTuple):
         receives  tags 9 7 7   ordinals 0 0 1
 
     A wildcard receive is listed under the source and tag that it matched, and nowhere until then.
+    The receive of a message that a probe has claimed is listed in that probe's place.
     Calls that were refused or cancelled, or came after the rank's first failure, are left out.
 
     Where the rank's first calls were dropped, an ordinal counts the messages of all tags, and is
@@ -141,18 +142,42 @@ def channel_ends(log: RankLog) -> list[ChannelEnd]:
     peers, tags = _addresses(log)
     releases = log.events_of(Kind.RELEASE)
     cancelled = log.column(releases, releases.call, releases.detail == Release.CANCELLED) != ABSENT
+    turns, unreceived = _claims(log)
     ends = []
-    for (channel, lane), posted in _positions_by_channel(log, peers).items():
+    for (channel, lane), posted in _positions_by_channel(log, peers, unreceived).items():
         positions = posted[~cancelled[posted] & (tags[posted] != ANY)]
+        if turns is not None:
+            positions = positions[np.argsort(turns[positions], kind="stable")]
         if log.complete:
             ordinals = _count_earlier_equals(tags[positions])
         elif cancelled[posted].any():
             # A cancelled call uses up a `seq`, and those in the dropped history cannot be counted.
             ordinals = np.full(len(positions), ABSENT)
         else:
-            ordinals = log.seq[positions]
+            ordinals = np.sort(log.seq[positions])
+        if len(unreceived):
+            is_call = ~np.isin(positions, unreceived)
+            positions, ordinals = positions[is_call], ordinals[is_call]
         ends.append(ChannelEnd(channel, lane, positions, tags[positions], ordinals))
     return ends
+
+
+def _claims(log: RankLog) -> tuple[Ints | None, Ints]:
+    """Where each call takes its turn, and the probes whose message has yet to be received.
+
+    A matched probe takes a message out of the queue, so its receive's turn is the probe's position.
+    A log without such probes has no turns.
+    """
+    claims = log.per_call([signature.claims for signature in log.signatures])
+    if not claims.any():
+        return None, np.empty(0, np.int64)
+    events = log.events_of(Kind.CLAIM)
+    probes, receives = log.positions_of(events.call), log.positions_of(events.value)
+    probes, receives = probes[receives != ABSENT], receives[receives != ABSENT]
+    turns = np.arange(len(log))
+    turns[receives] = probes
+    claims[probes[probes != ABSENT]] = False
+    return turns, np.flatnonzero(claims & (log.done_ns != ABSENT))
 
 
 def _addresses(log: RankLog) -> tuple[Ints, Ints]:
@@ -172,9 +197,15 @@ def _addresses(log: RankLog) -> tuple[Ints, Ints]:
     )
 
 
-def _positions_by_channel(log: RankLog, peers: Ints) -> dict[tuple[Channel, Lane], Ints]:
-    """Where a rank's sends and receives on each channel are in its log, in rising order."""
+def _positions_by_channel(
+    log: RankLog, peers: Ints, probes: Ints
+) -> dict[tuple[Channel, Lane], Ints]:
+    """Where a rank's sends and receives on each channel are, with these probes, in rising order."""
     parts: defaultdict[tuple[Channel, Lane], list[Ints]] = defaultdict(list)
+    for position in probes.tolist():
+        if probed := log.groups.get(log.signature_at(position).group):
+            channel = Channel(probed.id, int(peers[position]), log.rank)
+            parts[channel, Lane.RECV].append(np.array([position]))
     for (group, lane, peer), positions in log.lanes.items():
         if peer is None:
             continue

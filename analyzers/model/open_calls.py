@@ -105,7 +105,15 @@ def open_messages(log: RankLog, pending: Mask) -> tuple[Call, ...]:
     posted = [s.op in ("send", "recv") and not s.queued for s in log.signatures]
     if not any(posted):
         return ()
-    return tuple(map(log.call, np.flatnonzero(pending & log.per_call(posted))[-MAX_MESSAGES:]))
+    is_open = (pending & log.per_call(posted)) | freed_receives(log)
+    return tuple(map(log.call, np.flatnonzero(is_open)[-MAX_MESSAGES:]))
+
+
+def freed_receives(log: RankLog) -> Mask:
+    """The receives whose request was freed while they were pending, so that no end is ever seen."""
+    releases = log.events_of(Kind.RELEASE)
+    freed: Mask = log.column(releases, releases.call, releases.detail == Release.FREED) != ABSENT
+    return freed & log.per_call([signature.op == "recv" for signature in log.signatures])
 
 
 def _by_lane(log: RankLog, chosen: Mask) -> Iterator[tuple[LaneKey, Ints]]:

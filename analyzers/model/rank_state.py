@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence, Survey
+from colltrace.analyzers.model.mpi_errors import end_by_mpi
 from colltrace.analyzers.model.open_calls import Wait, find_waits, open_messages, unfinished
 from colltrace.analyzers.model.threads import MAIN, Thread, find_threads, stack_between
 from colltrace.format.journal import Failure, Kind
@@ -167,7 +168,7 @@ def exited_in_finalize(log: RankLog) -> bool:
 
 def _state(log: RankLog) -> RankState:
     """Reduce a log to its state."""
-    pending, active_ns, end = unfinished(log), _active_ns(log), log.end
+    pending, active_ns, end = unfinished(log), _active_ns(log), end_by_mpi(log) or log.end
     if end and exited_in_finalize(log):
         end = replace(end, code=0)  # it had chosen to leave, and the status is MPI's
     waits = find_waits(log, pending, active_ns)

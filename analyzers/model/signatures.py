@@ -45,6 +45,9 @@ def _dtype(signature: Signature) -> str | None:
     """The type of the elements that every rank has, which in a scatter are its output."""
     if signature.op == "scatter":
         return signature.out_dtype or signature.dtype
+    has_two = signature.out_dtype not in (None, signature.dtype)
+    if signature.op == "all_to_all" and signature.uneven and has_two:
+        return None  # each pair of ranks may have its own
     return signature.dtype
 
 

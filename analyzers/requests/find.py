@@ -15,15 +15,26 @@ from colltrace.trace.log import LaneKey
 
 _SUMMARIES = {
     Fault.REFUSED: "{who} make{s} an invalid {op} call",
+    Fault.FATAL: "{who} make{s} an invalid {api} call",
+    Fault.BEFORE_INIT: "{who} call{s} {api} before MPI_Init",
+    Fault.AFTER_FINALIZE: "{who} call{s} {api} after MPI_Finalize",
     Fault.AFTER_DESTROY: "{who} call{s} {op} on a group that was destroyed",
     Fault.BAD_HANDLE: "{who} give{s} {api} a request that {state}",
     Fault.OVERWRITTEN: "{who} overwrite{s} the request of {op} before waiting for it",
     Fault.DROPPED: "{who} drop{s} the handle of an asynchronous {op} without waiting for it",
     Fault.PENDING: "{who} never wait{s} for an asynchronous {op}",
+    Fault.FREED: "{who} free{s} the request of a receive that is still pending",
+    Fault.OVERLAPPING: "{who} receive{s} into memory that a pending receive is still to fill",
+    Fault.CHANGED: "{who} change{s} the data of an asynchronous {op} before waiting for it",
 }
 _HINTS = {
     Fault.REFUSED: "Mend the argument that the message names. The call never reached the other "
     "ranks, so any that expect it will hang.",
+    Fault.FATAL: "Mend the argument that the message names.",
+    Fault.BEFORE_INIT: "Call MPI_Init first, on every rank. The constructor of a global object "
+    "runs before it.",
+    Fault.AFTER_FINALIZE: "Make MPI_Finalize the last call. Destructors and exit handlers may run "
+    "after it.",
     Fault.AFTER_DESTROY: "Destroy a group on all its ranks, and only after its last call.",
     Fault.BAD_HANDLE: "Set every request to MPI_REQUEST_NULL until a call fills it, and wait only "
     "on the variable that MPI last wrote, never on a copy.",
@@ -32,6 +43,12 @@ _HINTS = {
     "the call synchronous.",
     Fault.PENDING: "Wait for every asynchronous call before using its data, and before destroying "
     "its group or ending the process.",
+    Fault.FREED: "Without its request, nothing tells when the data has arrived, or whether it "
+    "failed to. Wait for it, or call MPI_Cancel first.",
+    Fault.OVERLAPPING: "Which message ends up in the shared bytes is left to chance. Give each "
+    "receive memory of its own, or wait for the first before posting the second.",
+    Fault.CHANGED: "MPI may read the buffer at any time until the wait returns, and large messages "
+    "are read late. Wait first, or send a copy.",
 }
 _STATES = {
     "unknown": "was never issued",
@@ -129,6 +146,8 @@ def _summary(evidence: Evidence, misuse: Misuse, ranks: tuple[int, ...]) -> str:
     words = {"who": evidence.names.subject(ranks), "s": verb(ranks, "s", "")}
     if misuse.call:
         words["op"] = misuse.call.signature.op
+    if misuse.error:
+        words["api"] = misuse.error.api
     if misuse.handle:
         words["api"] = misuse.handle.api
         words["state"] = _STATES.get(misuse.handle.state, "is not valid")
@@ -139,18 +158,24 @@ def _what(misuse: Misuse) -> str:
     """What a rank did, for its side of the finding."""
     if misuse.handle:
         return f"{misuse.handle.api} on handle {misuse.handle.handle:#x}"
-    assert misuse.call is not None  # only a bad handle can be without one
-    return describe(misuse.call.signature)
+    if misuse.call:
+        return describe(misuse.call.signature)
+    return misuse.error.api if misuse.error else ""
 
 
 def _details(evidence: Evidence, misuse: Misuse) -> Iterator[str]:
     """The lines of evidence for a misuse. Some may be empty."""
     call, handle = misuse.call, misuse.handle
     yield _where_and_how_often(evidence, misuse)
-    if call:
+    verdict = misuse.error.message if misuse.error else ""
+    if call and call.error != verdict:
         yield first_line(call.error)
-    if misuse.overwriter:
-        yield f"its variable is written again by {located(misuse.overwriter)}"
+    if verdict:
+        yield f"MPI says: {first_line(verdict)}"
+    if misuse.other and misuse.fault is Fault.OVERLAPPING:
+        yield f"it shares bytes with {located(misuse.other)}"
+    elif misuse.other:
+        yield f"its variable is written again by {located(misuse.other)}"
     if handle is None:
         return
     if handle.address:

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.format.journal import Failure, Kind, Release
-from colltrace.format.records import BadRequest, End, Frame
+from colltrace.analyzers.model.mpi_errors import fatal_error
+from colltrace.analyzers.model.open_calls import freed_receives
+from colltrace.format.journal import BufferFault, Failure, Kind, Release
+from colltrace.format.records import BadRequest, End, Frame, MpiError
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, Call, RankLog
 
@@ -21,11 +23,24 @@ class Fault(Enum):
     """The ways in which a call or its handle can be misused."""
 
     REFUSED = auto()  # the library rejected an argument
+    FATAL = auto()  # MPI ended the rank over an argument of a call that is not recorded
+    BEFORE_INIT = auto()
+    AFTER_FINALIZE = auto()
     AFTER_DESTROY = auto()  # a call on a group that had been destroyed
     BAD_HANDLE = auto()  # a wait, test, start or free on a handle that names no live request
     OVERWRITTEN = auto()  # another call wrote the request's variable before any wait
     DROPPED = auto()  # the handle's last reference was lost before any wait
     PENDING = auto()  # no wait had come when its group was destroyed, or the process ended
+    FREED = auto()  # a receive's request was freed while it was pending
+    OVERLAPPING = auto()  # a receive shares bytes with one that is pending
+    CHANGED = auto()  # the data of a send changed before its wait
+
+
+_FATAL_FAULTS = {
+    "invalid": Fault.FATAL,
+    "before_init": Fault.BEFORE_INIT,
+    "after_finalize": Fault.AFTER_FINALIZE,
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +48,7 @@ class Misuse:
     """All that one rank did wrong in one way at one line, described by the first time.
 
     A loop that stores three `MPI_Isend`s in one variable and then waits once gives `OVERWRITTEN`
-    with a `count` of 2, the first send as `call`, and the second as `overwriter`.
+    with a `count` of 2, the first send as `call`, and the second as `other`.
     """
 
     fault: Fault
@@ -42,8 +57,9 @@ class Misuse:
     frames: tuple[Frame, ...]
     index: int  # of the rank's call at or before it
     call: Call | None = None  # for a bad handle, the call that it last named
-    overwriter: Call | None = None
+    other: Call | None = None  # the call that it collides with
     handle: BadRequest | None = None
+    error: MpiError | None = None  # with which MPI ended the rank at this line
     went_on: bool = True  # the rank completed a later call, or ended well
 
 
@@ -64,12 +80,14 @@ class Misuses:
     def map(self, log: RankLog) -> FoundMisuses:
         """The misuses of one rank."""
         found = FoundMisuses()
-        for misuses in (_refused(log), _after_destroy(log), _bad_handles(log), _leaked(log)):
-            for number, misuse in enumerate(misuses):
+        for scan in (_refused, _after_destroy, _bad_handles, _leaked, _freed, _overlaps, _changed):
+            for number, misuse in enumerate(scan(log)):
                 if number == MAX_SITES:
                     found.has_more_sites = True
                     break
                 found.misuses.append(misuse)
+        if error := fatal_error(log):
+            found.misuses = _with_fatal_error(log, error, found.misuses)
         return found
 
     def merge(self, left: FoundMisuses, right: FoundMisuses) -> FoundMisuses:
@@ -77,6 +95,18 @@ class Misuses:
         left.misuses += right.misuses
         left.has_more_sites |= right.has_more_sites
         return left
+
+
+def _with_fatal_error(log: RankLog, error: MpiError, misuses: list[Misuse]) -> list[Misuse]:
+    """The misuses with MPI's own verdict: as a part of the one at its line, or else as one more."""
+    frames = log.frames(error.stack)
+    for at, misuse in enumerate(misuses):
+        if misuse.fault in (Fault.REFUSED, Fault.BAD_HANDLE) and misuse.frames == frames:
+            return [*misuses[:at], replace(misuse, error=error, went_on=False), *misuses[at + 1 :]]
+    if error.fault not in _FATAL_FAULTS:
+        return misuses
+    fault, index = _FATAL_FAULTS[error.fault], int(log.calls.call.max(initial=0))
+    return [*misuses, Misuse(fault, log.rank, 1, frames, index, error=error, went_on=False)]
 
 
 def _refused(log: RankLog) -> Iterator[Misuse]:
@@ -126,7 +156,7 @@ def _leaked(log: RankLog) -> Iterator[Misuse]:
     unawaited = _never_awaited(log)
     if not unawaited.any():
         return
-    unawaited &= ~_covered_by_later_wait(log)
+    unawaited &= ~_covered_by_later_wait(log) & ~_freed_by_collector(log)
     releases = log.events_of(Kind.RELEASE)
     dropped_ns = log.column(releases, releases.time_ns, releases.detail == Release.DROPPED)
     # An exception drops every handle as it unwinds, and that is not their fault.
@@ -141,6 +171,48 @@ def _leaked(log: RankLog) -> Iterator[Misuse]:
         else:
             fault = Fault.PENDING
         yield Misuse(fault, log.rank, count, call.frames, call.index, call, overwriter)
+
+
+def _freed_by_collector(log: RankLog) -> Mask:
+    """The sends that MPI.jl lets a program forget. One that never arrives is still found."""
+    if "julia" not in log.process.versions:
+        return np.zeros(len(log), bool)
+    return log.per_call([signature.op == "send" for signature in log.signatures])
+
+
+def _freed(log: RankLog) -> Iterator[Misuse]:
+    """The receives that were freed while pending."""
+    if log.has_events(Kind.RELEASE):
+        yield from _survived(log, Fault.FREED, freed_receives(log))
+
+
+def _overlaps(log: RankLog) -> Iterator[Misuse]:
+    """The receives into memory that another is still to fill."""
+    if not log.has_events(Kind.BUFFER):
+        return
+    events = log.events_of(Kind.BUFFER)
+    others = log.column(events, events.value, events.detail == BufferFault.OVERLAPS)
+    chosen = others != ABSENT
+    if log.end and _is_success(log.end):  # a receive that was never waited for is its own finding
+        chosen &= ~np.isin(others, log.calls.call[_never_awaited(log)])
+    for position, count in _by_site(log, chosen):
+        call, other = log.call(position), log.call_by_index(int(others[position]))
+        yield Misuse(Fault.OVERLAPPING, log.rank, count, call.frames, call.index, call, other)
+
+
+def _changed(log: RankLog) -> Iterator[Misuse]:
+    """The sends whose data changed while they were pending."""
+    if log.has_events(Kind.BUFFER):
+        events = log.events_of(Kind.BUFFER)
+        changed = log.column(events, events.call, events.detail == BufferFault.CHANGED) != ABSENT
+        yield from _survived(log, Fault.CHANGED, changed)
+
+
+def _survived(log: RankLog, fault: Fault, chosen: Mask) -> Iterator[Misuse]:
+    """One misuse for each line among the chosen calls, of a kind that stops no rank."""
+    for position, count in _by_site(log, chosen):
+        call = log.call(position)
+        yield Misuse(fault, log.rank, count, call.frames, call.index, call)
 
 
 def _never_awaited(log: RankLog) -> Mask:

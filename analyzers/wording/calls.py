@@ -16,6 +16,7 @@ from colltrace.trace.log import Call
 from colltrace.trace.symbols import resolve_frames
 
 _BUILD_PATH = re.compile(r"^\[[^ \]]+:\d+\] ")
+_MPICH_STACK = re.compile(r"(?P<kind>.*), error stack:\n(.*\n)*\w+\(\d+\)\.*: +(?P<cause>.+)")
 _MAX_SHAPES = 3
 _NAMED_BY_API = ("init", "finalize", "destroy", "split_group", "abort")
 
@@ -90,7 +91,13 @@ def sides_of(parties: Iterable[tuple[int, str, tuple[Frame, ...]]]) -> tuple[Sid
 
 
 def first_line(message: str, limit: int = 240) -> str:
-    """An error's first line, without the source position and the guesses that gloo adds."""
+    """An error's first line, without the source position and the guesses that gloo adds.
+
+    MPICH's first line is only the kind of error, so its innermost cause is added.
+    """
+    if stack := _MPICH_STACK.fullmatch(message.strip()):
+        kind, cause = stack["kind"].strip(), stack["cause"]
+        message = cause if cause.startswith(kind) else f"{kind}: {cause}"
     line = _BUILD_PATH.sub("", message.strip().partition("\n")[0])
     line = line.partition(" This is typically caused")[0]
     return line if len(line) <= limit else line[: limit - 3] + "..."

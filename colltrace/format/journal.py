@@ -37,6 +37,8 @@ class Kind(IntEnum):
     PENDING = 15  # the device was asked at this time, and had not finished `call`. detail: Pending
     MEMORY = 16  # the process has `value` bytes in memory. Written when that changes
     SIZES = 17  # `detail` numbers of a later CALL. ref: the low 32 bits of its index
+    BUFFER = 24  # something is wrong with the memory of `call`. detail: BufferFault
+    CLAIM = 25  # the message that the probe `call` claimed is taken by the call with index `value`
     # `call` had such an input. detail: NotFinite; ref: its bucket's ParameterNames, or 0;
     # value: which of a GradScaler's passes it is in, from 1, or 0
     NOT_FINITE = 26
@@ -92,6 +94,13 @@ class Release(IntEnum):
     HANDED_OVER = 1  # a future or the framework completes it
     FREED = 2
     CANCELLED = 3
+
+
+class BufferFault(IntEnum):
+    """What a BUFFER event says of a call's memory."""
+
+    OVERLAPS = 0  # it receives into bytes of the pending receive that has index `value`
+    CHANGED = 1  # the data that it sends changed before its wait
 
 
 class NotFinite(IntEnum):

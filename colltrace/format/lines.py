@@ -22,6 +22,8 @@ TYPES: dict[str, type] = {
     "error": records.Error,
     "handling": records.Handling,
     "bad_request": records.BadRequest,
+    "mpi_error": records.MpiError,
+    "resumed": records.Resumed,
     "end": records.End,
     "signalled": records.Signalled,
     "reaped": records.Reaped,

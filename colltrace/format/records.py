@@ -214,6 +214,8 @@ class Signature:
     uneven: bool = False  # a form in which the ranks' shares may differ
     in_splits: tuple[int, ...] | None = None  # bytes for each member, in the group's order
     out_splits: tuple[int, ...] | None = None  # bytes from each member
+    in_dtypes: tuple[str, ...] | None = None  # in place of `dtype`, one for each member, or ""
+    out_dtypes: tuple[str, ...] | None = None
     layout: SizeLayout | None = None  # if each call has sizes of its own, in place of those above
     in_place: bool = False  # the sizes above are still those in effect
     reduce_op: str | None = None  # "sum", "max", ...
@@ -221,6 +223,7 @@ class Signature:
     peer: int | None = None
     tag: int | None = None
     at_most: bool = False  # a receive that may be larger than its message
+    claims: bool = False  # a probe that takes the message which it finds, for a later receive
     send_mode: str | None = None  # MPI's "standard", "buffered", "synchronous" or "ready"
     batched: bool = False  # issued as one with its neighbours, which it does not wait behind
     members: Ranges | None = None  # of the group that `new_group` makes
@@ -258,11 +261,12 @@ class Sample:
 
 @dataclass(frozen=True)
 class Error:
-    """The message that goes with a FAILED event."""
+    """The message that goes with a FAILED event, or with the DONE of a truncated receive."""
 
     time_ns: int
     call: int
     message: str
+    truncated: bool = False
 
     def __post_init__(self) -> None:
         _mask(self, "message", mask_message)
@@ -297,6 +301,29 @@ class BadRequest:
     address: int
     stack: int = 0
     call: int | None = None  # the call that the handle last named
+
+
+@dataclass(frozen=True)
+class MpiError:
+    """MPI has found an error, and is about to run the handler that by default ends the job."""
+
+    time_ns: int
+    api: str
+    # "invalid": the caller's own. Else "truncated", "before_init", "after_finalize" or "other".
+    fault: str
+    message: str = ""  # MPI's
+    stack: int = 0
+    call: int | None = None  # if it is in a call that is recorded, and not in a wait for one
+
+    def __post_init__(self) -> None:
+        _mask(self, "message", mask_message)
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The handler of the last MpiError has returned."""
+
+    time_ns: int
 
 
 @dataclass(frozen=True)
@@ -345,5 +372,5 @@ class Cut:
         _mask(self, "reason", mask_message)
 
 
-Note = Sample | Error | Handling | BadRequest | End | Signalled | Reaped | Cut
+Note = Sample | Error | Handling | BadRequest | MpiError | Resumed | End | Signalled | Reaped | Cut
 Record = Process | Group | Stack | Signature | ParameterNames | Note

@@ -180,7 +180,7 @@ def test_refused_calls_give_their_numbers_back(mpi, tmp_path):
     assert hazard("handled_error", tmp_path, mpi).code == 0
     _, root, op, barrier, _ = calls_in(tmp_path)
     assert (root.failure, op.failure, barrier.seq) == (Failure.REFUSED, Failure.REFUSED, 0)
-    assert op.error.startswith("error code")
+    assert "operation" in op.error
 
 
 def test_empty_polls_are_folded(tmp_path):

@@ -108,6 +108,7 @@ FAILS(Comm_remote_size) FAILS(Comm_test_inter) FAILS(Dist_graph_neighbors_count)
 FAILS(Error_string) FAILS(Graph_neighbors_count) FAILS(Group_free) FAILS(Group_size)
 FAILS(Group_translate_ranks) FAILS(Test_cancelled) FAILS(Topo_test) FAILS(Type_free)
 FAILS(Type_get_contents) FAILS(Type_get_envelope) FAILS(Type_get_name) FAILS(Type_size_x)
+FAILS(Type_get_extent_x) FAILS(Type_get_true_extent_x) FAILS(Initialized)
 
 #elif defined(USES_LONE_MPI)
 

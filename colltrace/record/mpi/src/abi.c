@@ -45,7 +45,7 @@ static Abi mpich(void) {
         .any_source = -2, .any_tag = -1, .proc_null = -1, .root = -3,
         .status_ints = 5, .source_at = 2, .tag_limit_key = 0x64400001,
         .graph = 1, .cartesian = 2, .distributed_graph = 3,
-        .last_argument_error = 12, .error_in_status = 17, .is_predefined_type = is_mpich_type,
+        .family = MPICH, .error_in_status = 17, .is_predefined_type = is_mpich_type,
     };
     for (int at = 0; at < PREDEFINED_OPS; at++)
         found.ops[at] = 0x58000001 + at;
@@ -59,7 +59,7 @@ static Abi standard(void) {
         .any_source = -1, .any_tag = -2, .proc_null = -3, .root = -4,
         .status_ints = 8, .tag_limit_key = 501,
         .cartesian = 211, .graph = 212, .distributed_graph = 213,
-        .last_argument_error = 13, .error_in_status = 19, .is_predefined_type = is_standard_type,
+        .family = STANDARD, .error_in_status = 19, .is_predefined_type = is_standard_type,
     };
     for (int at = 0; at < PREDEFINED_OPS; at++)
         found.ops[at] = OPS[at].standard;
@@ -86,7 +86,7 @@ static Abi open_mpi(void) {
         .null_request = open_mpi_object("request", "null"),
         .in_place = 1, .any_source = -1, .any_tag = -1, .proc_null = -2, .root = -4,
         .status_ints = 6, .cartesian = 1, .graph = 2, .distributed_graph = 3,
-        .last_argument_error = 13, .error_in_status = 18, .is_predefined_type = is_open_mpi_type,
+        .family = OPEN_MPI, .error_in_status = 18, .is_predefined_type = is_open_mpi_type,
     };
     for (int at = 0; at < PREDEFINED_OPS; at++)
         found.ops[at] = open_mpi_object("mpi_op", OPS[at].open_mpi);

@@ -12,6 +12,7 @@ typedef int (*Function)(word, word, word, word, word, word, word, word, word, wo
 
 typedef struct {
     bool known;
+    enum { MPICH, OPEN_MPI, STANDARD } family;
     char version[160];
     size_t handle_size;
     word world, self, null_comm, null_group, null_type, null_op, null_request;
@@ -20,7 +21,7 @@ typedef struct {
     int any_source, any_tag, proc_null, root;
     int status_ints, source_at; /* the tag and the error follow the source */
     int tag_limit_key, cartesian, graph, distributed_graph;
-    int last_argument_error, error_in_status;
+    int error_in_status;
     bool (*is_predefined_type)(word handle);
 } Abi;
 
@@ -30,7 +31,8 @@ typedef struct {
     X(Comm_remote_size) X(Comm_size) X(Comm_test_inter) X(Dist_graph_neighbors_count)              \
     X(Error_class) X(Error_string) X(Graph_neighbors_count) X(Group_free) X(Group_size)            \
     X(Group_translate_ranks) X(Test_cancelled) X(Topo_test) X(Type_free) X(Type_get_contents)      \
-    X(Type_get_envelope) X(Type_get_name) X(Type_size_x)
+    X(Type_get_envelope) X(Type_get_name) X(Type_size_x) X(Type_get_extent_x)                      \
+    X(Type_get_true_extent_x) X(Initialized)
 #define NEWER_QUERIES(X) X(Type_get_contents_c) X(Type_get_envelope_c)
 
 typedef struct {

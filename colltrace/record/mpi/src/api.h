@@ -45,6 +45,7 @@ struct Call {
     bool profiled; /* came by the PMPI_ name */
     Origin origin;
     uint32_t stack; /* once it is known */
+    struct Issued *issued; /* the last of its calls in the journal, while MPI has it */
 };
 
 #define ARGUMENT(call, letter) ((call)->arguments[(call)->api->places[(letter) & 63]])

@@ -22,6 +22,8 @@ static int64_t bytes_of(int64_t count, word handle, Datatype *type, Refusal *ref
         return count ? UNKNOWN : 0;
     if (handle == abi.null_type)
         refuse(refusal, "the datatype is MPI_DATATYPE_NULL");
+    else if (!handle)
+        refuse(refusal, "the datatype is zero, and was never created");
     *type = datatype_of(handle);
     bool known = type->size != UNKNOWN && !__builtin_mul_overflow(count, type->size, &bytes);
     return known ? bytes : UNKNOWN;
@@ -33,7 +35,9 @@ static Side uneven_side(const Call *call, int shift, int blocks, Datatype *type,
         refuse(refusal, "an array of counts or datatypes is NULL");
         return (Side){UNKNOWN};
     }
-    Side side = {.splits = blocks <= MAX_SPLITS ? malloc((blocks + 1) * sizeof(int64_t)) : NULL};
+    Side side = {.splits = blocks <= MAX_SPLITS ? calloc(2 * blocks + 1, sizeof(int64_t)) : NULL};
+    if (types && side.splits)
+        side.dtypes = (const char **)(side.splits + blocks);
     for (int at = 0; at < blocks; at++) {
         word handle = types ? handle_at(types + at * abi.handle_size) : HANDLE(call, 't' + shift);
         int64_t bytes = bytes_of(count_at(call, 'v' + shift, at), handle, type, refusal);
@@ -43,6 +47,8 @@ static Side uneven_side(const Call *call, int shift, int blocks, Datatype *type,
         }
         if (side.splits)
             side.splits[at] = bytes;
+        if (side.dtypes && bytes)
+            side.dtypes[at] = type->name;
     }
     if (types)
         *type = (Datatype){0}; /* each pair of ranks may have its own */
@@ -82,6 +88,7 @@ static Side own_share(const Side *whole, const Shape *shape, bool uneven) {
 static void drop_splits(Signature *signature) {
     signature_free(signature);
     signature->in.splits = signature->out.splits = NULL;
+    signature->in.dtypes = signature->out.dtypes = NULL;
 }
 
 static void fill_in_own_share(const Call *call, Signature *s, Refusal *refusal) {
@@ -117,6 +124,8 @@ void describe_collective(const Call *call, Signature *s, Refusal *refusal) {
     if (HAS(call, 'o') && blocks.sent != IGNORED) {
         if (HANDLE(call, 'o') == abi.null_op)
             refuse(refusal, "the operation is MPI_OP_NULL");
+        else if (!HANDLE(call, 'o'))
+            refuse(refusal, "the operation is zero, and was never created");
         else
             s->reduce_op = abi_op_name(HANDLE(call, 'o'));
     }

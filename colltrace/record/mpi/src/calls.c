@@ -1,16 +1,13 @@
 #include "calls.h"
 
-#include <stdio.h>
-#include <string.h>
-
+#include "error_codes.h"
 #include "process.h"
+#include "receives.h"
 #include "recorders.h"
 #include "repeats.h"
 #include "sites.h"
 
-enum { MAX_ERROR_LENGTH = 1024 };
-
-static word next_call;
+word next_call;
 
 bool find_comm(const Call *call, Comm **comm, Refusal *refusal) {
     word handle = HANDLE(call, 'm');
@@ -69,17 +66,35 @@ Issued issue(const Call *call, const Signature *signature, word time_ns) {
     return issued;
 }
 
-static void write_failure(Issued issued, const Signature *refused, const char *message) {
-    word *counter = refused ? counter_of(refused) : NULL, time_ns = now_ns();
-    if (counter && *counter == issued.seq + 1)
-        --*counter;
-    write_event(FAILED, time_ns, issued.call, 0, 0, refused ? REFUSED : BROKEN);
+static void write_error(word call, word time_ns, const char *message, bool truncated) {
     Text text = {0};
     begin_record(&text, "error");
     field_number(&text, "time_ns", time_ns);
-    field_number(&text, "call", issued.call);
+    field_number(&text, "call", call);
     field_string(&text, "message", message);
+    field_flag(&text, "truncated", truncated);
     write_record(&text);
+}
+
+static void write_failed(word call, int how, const char *message) {
+    word time_ns = now_ns();
+    write_event(FAILED, time_ns, call, 0, 0, how);
+    write_error(call, time_ns, message, false);
+}
+
+static void write_failure(Issued issued, const Signature *refused, const char *message) {
+    word *counter = refused ? counter_of(refused) : NULL;
+    if (counter && *counter == issued.seq + 1)
+        --*counter;
+    if (!issued.refused)
+        write_failed(issued.call, refused ? REFUSED : BROKEN, message);
+}
+
+void refuse_early(Call *call, const char *message) {
+    for (Issued *issued = call->issued - call->issued->is_second; issued <= call->issued; issued++) {
+        write_failed(issued->call, REFUSED, message);
+        issued->refused = true;
+    }
 }
 
 void issue_refused(const Signature *signature, const Refusal *refusal) {
@@ -95,14 +110,48 @@ void complete(Issued issued, const Comm *comm, const int *status, word time_ns) 
         write_event(DONE, time_ns, issued.call, 0, 0, 0);
 }
 
-SELDOM void fail_call(Issued issued, const Signature *signature, int code) {
-    char message[MAX_ERROR_LENGTH + 64];
-    int length, class = INT_MAX, start = sprintf(message, "error code %d: ", code);
+SELDOM static Fault ask_about(int code, char message[MAX_ERROR_LENGTH]) {
     unlock();
-    if (code > 0 && !finalized && ASK(Error_class, code, AT(class)))
-        (void)ASK(Error_string, code, AT(message[start]), AT(length));
+    Fault fault = fault_of(code);
+    explain_error(code, message);
     lock();
-    write_failure(issued, class <= abi.last_argument_error ? signature : NULL, message);
+    return fault;
+}
+
+SELDOM void fail_call(Issued issued, const Signature *signature, int code) {
+    char message[MAX_ERROR_LENGTH];
+    write_failure(issued, ask_about(code, message) == INVALID ? signature : NULL, message);
+}
+
+SELDOM bool complete_truncated(Issued issued, const Comm *comm, const int *status, int code) {
+    char message[MAX_ERROR_LENGTH];
+    if (ask_about(code, message) != TRUNCATED)
+        return false;
+    word time_ns = now_ns();
+    complete(issued, comm, status, time_ns);
+    write_error(issued.call, time_ns, message, true);
+    return true;
+}
+
+SELDOM static void end_with_error(const Call *call, const Issued *issued,
+                                  const Signature *signatures, int count, int code) {
+    int last = count - 1;
+    const int *status = (const int *)ARGUMENT(call, 's');
+    if (signatures[last].op == RECV &&
+        complete_truncated(issued[last], signatures->comm, status, code)) {
+        if (last)
+            complete(*issued, signatures->comm, NULL, now_ns());
+        return;
+    }
+    for (int at = 0; at < count; at++)
+        fail_call(issued[at], &signatures[at], code);
+}
+
+static int pass_issued(Call *call, Issued *last) {
+    if (pending_receives)
+        check_blocking_receive(call, last->call);
+    call->issued = last;
+    return pass(call);
 }
 
 int perform(Call *call, const Signature *signatures, int count, const Refusal *refusal) {
@@ -115,12 +164,12 @@ int perform(Call *call, const Signature *signatures, int count, const Refusal *r
     word time_ns = now_ns();
     for (int at = 0; at < count; at++)
         issued[at] = issue(call, &signatures[at], time_ns);
+    issued[count - 1].is_second = count > 1;
     if (issued[count - 1].wildcard && HAS(call, 's') && ARGUMENT(call, 's') == abi.ignored_status)
         ARGUMENT(call, 's') = AT(own_status);
-    int result = pass(call);
+    int result = pass_issued(call, &issued[count - 1]);
     if (result != SUCCESS) {
-        for (int at = 0; at < count; at++)
-            fail_call(issued[at], &signatures[at], result);
+        end_with_error(call, issued, signatures, count, result);
     } else if (signatures->immediate) {
         request_issued(call, issued, count, signatures->comm, time_ns);
     } else {
@@ -139,10 +188,11 @@ bool perform_repeat(Call *call, int *result) {
     word time_ns = now_ns();
     Issued issued = issue_as(known.ref, known.counter, time_ns);
     comm_use(known.comm);
-    *result = pass(call);
+    *result = pass_issued(call, &issued);
     if (*result != SUCCESS)
-        fail_call(issued, &(Signature){.comm = known.comm, .op = call->api->op, .peer = known.peer},
-                  *result);
+        end_with_error(call, &issued,
+                       &(Signature){.comm = known.comm, .op = call->api->op, .peer = known.peer}, 1,
+                       *result);
     else if (call->api->flags & IMMEDIATE)
         request_issued(call, &issued, 1, known.comm, time_ns);
     else

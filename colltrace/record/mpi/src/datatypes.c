@@ -8,7 +8,7 @@
 #include "recorders.h"
 #include "repeats.h"
 
-enum { MAX_ELEMENTS = 1024, MAX_PERIOD = 256, MAX_NESTING = 16, MAX_NAMES = 1 << 12 };
+enum { MAX_ELEMENTS = 1024, MAX_PERIOD = 256, MAX_NAMES = 1 << 12 };
 
 /* An element is a class, plus CLASSES times the base-2 logarithm of its size. */
 enum { SIGNED, UNSIGNED, FLOAT, BRAIN_FLOAT, COMPLEX, BOOL, CLASSES };
@@ -30,18 +30,9 @@ typedef struct {
     uint8_t elements[MAX_ELEMENTS];
 } List;
 
-typedef struct {
-    int64_t integers, addresses, large_counts, types;
-} Envelope;
-
 static Table known, names;
 
 static bool list_of(word handle, List *list, int nesting);
-
-static int64_t size_of(word handle) {
-    int64_t size;
-    return ASK(Type_size_x, handle, AT(size)) && size >= 0 ? size : UNKNOWN;
-}
 
 static bool add_element(List *list, int class, int64_t size) {
     if (size < 1 || size & (size - 1))
@@ -53,7 +44,7 @@ static bool add_element(List *list, int class, int64_t size) {
 static bool list_predefined(word handle, List *list) {
     char name[512] = "";
     int length;
-    int64_t size = size_of(handle);
+    int64_t size = size_of_type(handle);
     if (!ASK(Type_get_name, handle, AT(name), AT(length)) || strncmp(name, "MPI", 3))
         return false;
     bool twice = !strncmp(name, "MPI_2", 5);
@@ -68,17 +59,6 @@ static bool list_predefined(word handle, List *list) {
                add_element(list, SIGNED, sizeof(int));
     }
     return false;
-}
-
-static bool envelope_of(word handle, Envelope *found) {
-    int integers, addresses, types, combiner;
-    if (queries.Type_get_envelope_c) /* the older form refuses types with large counts */
-        return ASK(Type_get_envelope_c, handle, AT(found->integers), AT(found->addresses),
-                   AT(found->large_counts), AT(found->types), AT(combiner));
-    if (!ASK(Type_get_envelope, handle, AT(integers), AT(addresses), AT(types), AT(combiner)))
-        return false;
-    *found = (Envelope){integers, addresses, 0, types};
-    return true;
 }
 
 static void shorten(List *list) {
@@ -96,13 +76,13 @@ static int64_t bytes_in(const List *list) {
 }
 
 /* A struct. One whose blocks all repeat the same list may be of any length. */
-static bool list_blocks(word types, const int64_t *lengths, int64_t count, List *list,
-                        int nesting) {
+static bool list_blocks(const Contents *contents, List *list, int nesting) {
+    const int64_t *lengths = contents->numbers + 1;
     List first = {0}, part;
     bool uniform = true, fits = true;
-    for (int64_t block = 0; block < count; block++) {
-        word type = handle_at(types + block * abi.handle_size);
-        int64_t bytes = size_of(type) * lengths[block];
+    for (int64_t block = 0; block < contents->part_count; block++) {
+        word type = part_of(contents, block);
+        int64_t bytes = size_of_type(type) * lengths[block];
         if (!bytes)
             continue;
         if (!list_of(type, &part, nesting))
@@ -122,48 +102,20 @@ static bool list_blocks(word types, const int64_t *lengths, int64_t count, List 
     return uniform || fits;
 }
 
-/* MPI hands out a new reference to each part that is itself derived. */
-static void free_parts(word types, int64_t count) {
-    Envelope envelope;
-    for (word part = types; part < types + count * abi.handle_size; part += abi.handle_size)
-        if (!abi.is_predefined_type(handle_at(part)) && envelope_of(handle_at(part), &envelope) &&
-            envelope.types)
-            (void)ASK(Type_free, part);
-}
-
-static bool list_derived(word handle, Envelope e, List *list, int nesting) {
-    int64_t *counts = calloc(2 * e.integers + e.large_counts + e.addresses + e.types, sizeof(word));
-    if (!counts)
-        return false;
-    word addresses = (word)(counts + e.integers + e.large_counts);
-    word types = addresses + e.addresses * sizeof(word);
-    int *integers = (int *)(types + e.types * sizeof(word));
-    bool listed = queries.Type_get_contents_c
-                      ? ASK(Type_get_contents_c, handle, e.integers, e.addresses, e.large_counts,
-                            e.types, (word)integers, addresses, (word)counts, types)
-                      : ASK(Type_get_contents, handle, e.integers, e.addresses, e.types,
-                            (word)integers, addresses, types);
-    if (listed) {
-        for (int64_t at = 0; !e.large_counts && at < e.integers; at++)
-            counts[at] = integers[at];
-        if (e.types == 1)
-            listed = list_of(handle_at(types), list, nesting);
-        else
-            listed = e.integers + e.large_counts > e.types &&
-                     list_blocks(types, counts + 1, e.types, list, nesting);
-        free_parts(types, e.types);
-    }
-    free(counts);
-    return listed;
-}
-
 static bool list_of(word handle, List *list, int nesting) {
-    Envelope envelope;
+    Contents contents;
+    bool listed;
     list->count = 0;
-    if (nesting > MAX_NESTING || !envelope_of(handle, &envelope))
+    if (nesting > MAX_NESTING || !read_contents(handle, &contents))
         return false;
-    bool listed = envelope.types ? list_derived(handle, envelope, list, nesting + 1)
-                                 : list_predefined(handle, list);
+    if (!contents.part_count)
+        listed = list_predefined(handle, list);
+    else if (contents.part_count == 1)
+        listed = list_of(part_of(&contents, 0), list, nesting + 1);
+    else
+        listed = contents.number_count > contents.part_count &&
+                 list_blocks(&contents, list, nesting + 1);
+    free_contents(&contents);
     shorten(list);
     return listed && list->count;
 }
@@ -186,19 +138,24 @@ static const char *name_for(const List *list) {
 
 static void forget(word handle) {
     forget_repeats();
-    free(table_find(&known, handle));
+    Datatype *type = table_find(&known, handle);
+    if (type)
+        footprint_release(type->footprint);
+    free(type);
     table_remove(&known, handle);
 }
 
-static Datatype learn(word handle, bool predefined) {
+SELDOM static Datatype learn(word handle, bool predefined) {
     List list;
     unlock();
     thread.depth++;
-    int64_t size = size_of(handle);
+    int64_t size = size_of_type(handle);
     bool listed = size > 0 && list_of(handle, &list, 0);
+    int64_t extent = 0;
+    Footprint *footprint = footprint_of(handle, &extent);
     thread.depth--;
     lock();
-    Datatype type = {size, listed ? name_for(&list) : NULL, predefined};
+    Datatype type = {size, listed ? name_for(&list) : NULL, predefined, extent, footprint};
     Datatype *kept = malloc(sizeof type);
     forget(handle);
     if (kept && table_put(&known, handle, (word)kept))
@@ -213,6 +170,15 @@ Datatype datatype_of(word handle) {
     if (handle == abi.null_type || finalized || !abi.is_predefined_type(handle))
         return (Datatype){UNKNOWN};
     return learn(handle, true);
+}
+
+bool buffer_of(const Call *call, bool receiving, int blocks, Series *bytes) {
+    int64_t count;
+    if (__builtin_mul_overflow(count_in(call, receiving ? 'C' : 'c'), blocks, &count) || count <= 0)
+        return false;
+    Datatype type = datatype_of(HANDLE(call, receiving ? 'T' : 't'));
+    word start = ARGUMENT(call, receiving ? 'B' : 'b');
+    return make_series(bytes, start, count, type.extent, type.footprint);
 }
 
 int track_type_commit(Call *call) {

@@ -10,10 +10,13 @@ int forward(Call *call) {
     Function function = call->api->next[call->profiled];
     if (!function)
         return UNAVAILABLE;
+    Call *outer = thread.call;
+    thread.call = call;
     thread.depth++;
     int result = call->api->narrowed ? forward_narrowed(call, function)
                                      : invoke(function, call->arguments);
     thread.depth--;
+    thread.call = outer;
     return result;
 }
 

@@ -1,5 +1,7 @@
 /* MPI_Init, MPI_Finalize and MPI_Abort. */
 
+#include "lifetime.h"
+
 #include "calls.h"
 #include "config.h"
 #include "ending.h"
@@ -7,6 +9,8 @@
 #include "recorders.h"
 #include "repeats.h"
 #include "warning.h"
+
+bool has_sessions;
 
 static void join_world(void) {
     int rank = 0, size = 0, found = false, *limit;
@@ -34,18 +38,32 @@ static bool begin_recording(void) {
     return !launch.other_world && process_begin(); /* another world's run would hide this job's */
 }
 
-/* The journal opens first, because MPI_Init itself may hang or abort. */
-int record_init(Call *call) {
+bool open_journal(void) {
     static bool begun;
     if (begun || (begun = true, !begin_recording()))
-        return pass(call);
+        return false;
     watch_process(NULL);
     comms_begin(launch.size);
+    return true;
+}
+
+/* The journal opens first, because MPI_Init itself may hang or abort. */
+int record_init(Call *call) {
+    Refusal refusal = {""};
+    if (journal.open)
+        refuse(&refusal, "it was called a second time");
+    else if (!open_journal())
+        return pass(call);
     Signature signature = signature_for(call, world);
-    int result = perform(call, &signature, 1, &(Refusal){""});
-    if (result == SUCCESS)
+    int result = perform(call, &signature, 1, &refusal);
+    if (result == SUCCESS && !*refusal.message)
         join_world();
     return result;
+}
+
+int note_session(Call *call) {
+    has_sessions = true;
+    return pass(call);
 }
 
 int record_finalize(Call *call) {

@@ -9,10 +9,12 @@
 typedef struct {
     Comm *comm;
     int peer, tag;
-    bool overtakable; /* others waited beside it, so its receive may be out of order */
+    word probe; /* its index */
+    bool raced; /* another thread probed meanwhile, so which of the two came first is not known */
 } Matched;
 
 static Table matched;
+static word probes_begun, probes_ended; /* of those that claim */
 
 static void address(const Call *call, Signature *s, bool receiving, Refusal *refusal) {
     int peer = INT(call, receiving ? 'P' : 'p'), tag = INT(call, receiving ? 'G' : 'g');
@@ -82,36 +84,49 @@ int record_message_init(Call *call) {
     return result;
 }
 
-static void remember_match(word message, Comm *comm, const int *status) {
+static void remember_match(const Call *call, Comm *comm, word probe, bool raced) {
+    const int *status = (const int *)ARGUMENT(call, 's');
     int source = status[abi.source_at];
     bool valid = 0 <= source && source < peer_count(&comm->shape);
     Matched *match = valid ? malloc(sizeof *match) : NULL;
     if (!match)
         return;
-    *match = (Matched){comm_use(comm), world_rank(comm, source), status[abi.source_at + 1],
-                       matched.count > 0};
-    table_put(&matched, message, (word)match);
+    *match = (Matched){comm_use(comm), world_rank(comm, source), status[abi.source_at + 1], probe,
+                       raced};
+    table_put(&matched, handle_at(ARGUMENT(call, 'M')), (word)match);
 }
 
-/* A probe that does not block is no call, but the receive of what it matches is. */
+/* A probe that does not block is a call only if it finds a message. */
+static int probe(Call *call, Comm *comm, Refusal *refusal, word *index) {
+    bool blocks = !HAS(call, 'f');
+    int result = blocks ? SUCCESS : pass(call);
+    if (!blocks && (result != SUCCESS || !*(const int *)ARGUMENT(call, 'f')))
+        return result;
+    Signature signature = signature_for(call, comm);
+    address(call, &signature, true, refusal);
+    *index = next_call;
+    if (blocks)
+        return perform(call, &signature, 1, refusal);
+    word time_ns = now_ns();
+    complete(issue(NULL, &signature, time_ns), comm, (const int *)ARGUMENT(call, 's'), time_ns);
+    return result;
+}
+
 int record_probe(Call *call) {
     Comm *comm;
     Refusal refusal;
-    int own_status[MAX_STATUS_INTS], result;
+    int own_status[MAX_STATUS_INTS];
     if (INT(call, 'P') == abi.proc_null || !find_comm(call, &comm, &refusal))
         return pass(call);
     if (ARGUMENT(call, 's') == abi.ignored_status)
         ARGUMENT(call, 's') = AT(own_status);
-    if (HAS(call, 'f')) {
-        result = pass(call);
-    } else {
-        Signature signature = signature_for(call, comm);
-        address(call, &signature, true, &refusal);
-        result = perform(call, &signature, 1, &refusal);
-    }
-    if (result == SUCCESS && comm && HAS(call, 'M') &&
-        (!HAS(call, 'f') || *(const int *)ARGUMENT(call, 'f')))
-        remember_match(handle_at(ARGUMENT(call, 'M')), comm, (const int *)ARGUMENT(call, 's'));
+    bool claims = HAS(call, 'M');
+    word index = 0, ended_before = probes_ended;
+    probes_begun += claims;
+    int result = probe(call, comm, &refusal, &index);
+    probes_ended += claims;
+    if (result == SUCCESS && comm && claims && index)
+        remember_match(call, comm, index, probes_begun > ended_before + 1);
     comm_release(comm);
     return result;
 }
@@ -122,14 +137,14 @@ int record_matched_receive(Call *call) {
     if (!match)
         return pass_unrecorded(call);
     table_remove(&matched, message);
-    bool in_order = !match->overtakable && !matched.count;
     Refusal refusal = {""};
     Signature signature = signature_for(call, match->comm);
     signature.peer = match->peer;
     signature.tag = match->tag;
     Side side = side_of(call, true, 1, &refusal);
-    if (in_order)
+    if (!match->raced)
         signature.in = side;
+    write_event(CLAIM, now_ns(), match->probe, next_call, 0, 0);
     int result = perform(call, &signature, 1, &refusal);
     comm_release(match->comm);
     free(match);

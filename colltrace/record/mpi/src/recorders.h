@@ -3,7 +3,7 @@
 
 #include "api.h"
 
-Recorder record_init, record_finalize, record_abort;
+Recorder record_init, note_session, record_finalize, record_abort;
 Recorder record_collective, record_collective_init;
 Recorder record_message, record_message_init, record_probe, record_matched_receive;
 Recorder record_wait, record_test, record_get_status;

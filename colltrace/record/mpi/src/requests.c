@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "config.h"
 #include "forward.h"
 #include "journal.h"
 #include "recorders.h"
@@ -62,6 +63,8 @@ static void remove_request(Request *request) {
         signature_free(request->prepared);
     free(request->prepared);
     comm_release(request->comm);
+    footprint_release(request->receive.bytes.part);
+    footprint_release(request->send.bytes.part);
     request->next = spare;
     spare = request;
     live--;
@@ -69,7 +72,7 @@ static void remove_request(Request *request) {
 
 /* mpi4py and Open MPI's Fortran pass a temporary, whose address says nothing of the program. */
 static word variable_address(const Call *call, word address) {
-    bool temporary = call->origin == FROM_MPI4PY ||
+    bool temporary = call->origin == FROM_MPI4PY || HAS(call, 'h') ||
                      (call->origin == FROM_BINDING && abi.handle_size != sizeof(int));
     return temporary ? 0 : address;
 }
@@ -80,11 +83,34 @@ void request_begin(const Call *call, Request *request, word address, word time_n
     for (int at = 0; at < request->call_count; at++)
         write_event(REQUEST, time_ns, request->calls[at].call, variable_address(call, address),
                     request->handle, 0);
+    receive_post(&request->receive, request->calls[request->call_count - 1].call);
+}
+
+static void prepare_buffers(Request *draft, const Call *call, const Comm *comm) {
+    receive_prepare(&draft->receive, call);
+    send_prepare(&draft->send, call, comm);
+}
+
+/* The buffers come first, since MPI may give its handle to another thread's request too. */
+static Request *add_with_buffers(const Call *call, const Request *draft) {
+    Request *request = add_request(call);
+    if (!request) {
+        footprint_release(draft->receive.bytes.part);
+        footprint_release(draft->send.bytes.part);
+        return NULL;
+    }
+    request->receives = call->api->op == RECV;
+    request->receive = draft->receive;
+    request->send = draft->send;
+    return request;
 }
 
 void request_issued(const Call *call, const Issued *calls, int count, Comm *comm, word time_ns) {
-    Request *request = add_request(call), untracked = {0}, *kept = request ? request : &untracked;
-    for (; kept->call_count < count; kept->call_count++)
+    Request untracked;
+    prepare_buffers(&untracked, call, comm);
+    send_begin(&untracked.send);
+    Request *request = add_with_buffers(call, &untracked), *kept = request ? request : &untracked;
+    for (kept->call_count = 0; kept->call_count < count; kept->call_count++)
         kept->calls[kept->call_count] = calls[kept->call_count];
     if (!request)
         return request_release(&untracked, HANDED_OVER);
@@ -93,7 +119,9 @@ void request_issued(const Call *call, const Issued *calls, int count, Comm *comm
 }
 
 void request_prepared(const Call *call, const Signature *signature) {
-    Request *request = add_request(call);
+    Request draft;
+    prepare_buffers(&draft, call, signature->comm);
+    Request *request = add_with_buffers(call, &draft);
     if (!request || !(request->prepared = malloc(sizeof *signature)))
         return journal_cut("it has too many requests");
     *request->prepared = *signature;
@@ -106,10 +134,15 @@ void request_release(Request *request, int how) {
         write_event(RELEASE, now_ns(), request->calls[at].call, 0, 0, how);
 }
 
+void request_settle(Request *request) {
+    request->call_count = 0;
+    request->claimed = request->send.watched = false;
+    receive_end(&request->receive);
+}
+
 void request_retire(Request *request, bool freed) {
     word call = request->call_count ? request->calls[0].call + 1 : 0;
-    request->call_count = 0;
-    request->claimed = false;
+    request_settle(request);
     if (freed || !request->persistent) {
         *grave_of(request->handle) = (Grave){request->handle, call, freed};
         remove_request(request);
@@ -174,7 +207,8 @@ static Request *claim_oldest(Request *oldest) {
 }
 
 bool claim_requests(Call *call, Claims *claims, bool null_is_valid) {
-    claims->array = ARGUMENT(call, 'q');
+    claims->array = HAS(call, 'h') ? AT(ARGUMENT(call, 'h')) : ARGUMENT(call, 'q');
+    claims->peeks = false;
     int count = claims->count = HAS(call, 'k') ? INT(call, 'k') : 1;
     if (!claims->array || count <= 0 || finalized)
         return false;
@@ -198,6 +232,33 @@ bool claim_requests(Call *call, Claims *claims, bool null_is_valid) {
             report_bad_request(call, handle, address);
     }
     return true;
+}
+
+static void check_send(Request *request) {
+    word call = request->calls[0].call;
+    request->send.watched = false;
+    if (send_has_changed(request->send))
+        write_event(BUFFER, now_ns(), call, 0, 0, CHANGED);
+}
+
+static Request *watched_in_ring(Request *first) {
+    for (Request *request = first->next; request != first; request = request->next)
+        if (request->send.watched)
+            return request;
+    return NULL;
+}
+
+/* A copy of a shared handle may stand for any of them, whose data the program may then change. */
+void check_sent_data(const Call *call, const Claims *claims, int index, bool completed) {
+    Request *own = claims->requests[index], *other;
+    if (!config.check_sends)
+        return;
+    if (own->send.watched && completed)
+        check_send(own);
+    if (own->address == variable_address(call, claims->array + index * abi.handle_size))
+        return;
+    while ((other = watched_in_ring(own)))
+        check_send(other);
 }
 
 void unclaim_requests(Claims *claims) {

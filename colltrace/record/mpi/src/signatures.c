@@ -52,7 +52,10 @@ static word pair(uint32_t low, uint32_t high) { return low | (word)high << 32; }
 
 static word hash_side(word hash, const Side *side, const Comm *comm) {
     hash = mix(mix(hash, side->bytes), (word)side->dtype);
-    return side->splits ? hash_bytes(hash, side->splits, comm->shape.size * sizeof(int64_t)) : hash;
+    size_t lists = side->dtypes ? 2 : 1;
+    if (side->splits)
+        hash = hash_bytes(hash, side->splits, lists * comm->shape.size * sizeof(int64_t));
+    return hash;
 }
 
 /* Four short chains, which the processor runs side by side. */
@@ -75,6 +78,18 @@ static void add_side(Text *text, const Side *side, const Comm *comm, const char 
     for (int at = 0; at < comm->shape.size; at++) {
         text_comma(text);
         text_number(text, side->splits[at]);
+    }
+    text_add(text, "]");
+}
+
+static void add_dtypes(Text *text, const Side *side, const Comm *comm, const char *name) {
+    if (!side->dtypes)
+        return;
+    field(text, name);
+    text_add(text, "[");
+    for (int at = 0; at < comm->shape.size; at++) {
+        text_comma(text);
+        text_string(text, side->dtypes[at] ? side->dtypes[at] : "");
     }
     text_add(text, "]");
 }
@@ -105,6 +120,9 @@ static void write_signature(const Signature *s, uint32_t ref) {
     field_string(&text, "mode", s->immediate ? "handle" : NULL);
     add_side(&text, &s->in, s->comm, (const char *[]){"dtype", "nbytes", "in_splits"});
     add_side(&text, &s->out, s->comm, (const char *[]){"out_dtype", "out_nbytes", "out_splits"});
+    add_dtypes(&text, &s->in, s->comm, "in_dtypes");
+    add_dtypes(&text, &s->out, s->comm, "out_dtypes");
+    field_flag(&text, "claims", s->op == PROBE && strchr(s->api->layout, 'M'));
     field_flag(&text, "uneven", s->uneven);
     field_flag(&text, "in_place", s->in_place);
     field_string(&text, "reduce_op", s->reduce_op);

@@ -14,6 +14,7 @@ typedef struct {
     int64_t bytes; /* or UNKNOWN */
     const char *dtype;
     int64_t *splits; /* for each member of the communicator */
+    const char **dtypes; /* the same, in the w forms. They lie behind the splits, in their memory */
 } Side;
 
 typedef struct {

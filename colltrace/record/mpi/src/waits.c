@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "calls.h"
+#include "error_codes.h"
 #include "recorders.h"
 #include "sites.h"
 
@@ -47,30 +48,65 @@ static bool was_cancelled(const Request *request, const int *status) {
     return cancelled;
 }
 
-static void finish(Claims *claims, int index, const int *status, int error, word time_ns) {
+SELDOM static void finish_failed(const Request *request, const int *status, int error) {
+    int last = request->call_count - 1;
+    bool truncated = last >= 0 && request->receives &&
+                     complete_truncated(request->calls[last], request->comm, status, error);
+    if (truncated && last)
+        complete(*request->calls, request->comm, NULL, now_ns());
+    for (int at = 0; !truncated && at <= last; at++)
+        fail_call(request->calls[at], NULL, error);
+}
+
+static void finish(const Call *call, Claims *claims, int index, const int *status, int error,
+                   word time_ns) {
     Request *request = 0 <= index && index < claims->count ? claims->requests[index] : NULL;
     if (!request)
         return;
     if (request->polls)
         write_for_calls(request, POLL, time_ns, request->polls, 0, 0);
-    if (!error && was_cancelled(request, status))
+    if (error)
+        finish_failed(request, status, error);
+    else if (was_cancelled(request, status))
         request_release(request, CANCELLED);
     else
         for (int at = 0; at < request->call_count; at++)
-            error ? fail_call(request->calls[at], NULL, error)
-                  : complete(request->calls[at], request->comm, status, time_ns);
-    request_retire(request, false);
+            complete(request->calls[at], request->comm, status, time_ns);
+    check_sent_data(call, claims, index, true);
+    if (claims->peeks)
+        request_settle(request);
+    else
+        request_retire(request, false);
     claims->requests[index] = NULL;
 }
 
-/* After an error the outputs may be unset, but a request that is over has lost its handle. */
-static void finish_after_error(const Call *call, Claims *claims, int result, word time_ns) {
-    bool has_own_statuses = HAS(call, 'k') && !HAS(call, 'i') && result == abi.error_in_status;
-    for (int at = 0; at < claims->count; at++) {
-        const int *status = has_own_statuses ? status_at(call, at) : NULL;
-        if (!HAS(call, 'k') || handle_at(claims->array + at * abi.handle_size) == abi.null_request)
-            finish(claims, at, status, status ? status[abi.source_at + 2] : result, time_ns);
+static bool is_over(const Claims *claims, int index) {
+    return handle_at(claims->array + index * abi.handle_size) == abi.null_request;
+}
+
+/* Each status of those that are over says how. */
+static void finish_by_statuses(const Call *call, Claims *claims, int result, word time_ns) {
+    const int *indices = (const int *)ARGUMENT(call, 'j');
+    int count = indices ? *(const int *)ARGUMENT(call, 'i') : claims->count;
+    for (int at = 0; at < count; at++) {
+        const int *status = status_at(call, at);
+        int error = status ? status[abi.source_at + 2] : result;
+        if (indices || is_over(claims, at) || (status && !error))
+            finish(call, claims, indices ? indices[at] : at, status, error, time_ns);
     }
+}
+
+/* After an error the outputs may be unset, and a refused call leaves its requests as they were. */
+static void finish_after_error(const Call *call, Claims *claims, int result, word time_ns) {
+    unlock();
+    bool in_statuses = is_in_statuses(result), refused = fault_of(result) == INVALID;
+    lock();
+    if (in_statuses && HAS(call, 'k'))
+        return finish_by_statuses(call, claims, result, time_ns);
+    bool has_one_status = !HAS(call, 'k') || (HAS(call, 'i') && !HAS(call, 'j'));
+    for (int at = 0; at < claims->count; at++)
+        if (is_over(claims, at) || (!HAS(call, 'k') && !refused))
+            finish(call, claims, at, has_one_status ? status_at(call, 0) : NULL, result, time_ns);
 }
 
 /* Returns whether anything completed. */
@@ -86,8 +122,8 @@ static bool pass_and_finish(Call *call, Claims *claims, int *result, word *time_
     else
         done = flag && !*flag ? 0 : indices ? *index : index ? 1 : claims->count;
     for (int at = 0; *result == SUCCESS && at < done; at++)
-        finish(claims, indices ? indices[at] : index ? *index : at, status_at(call, at), SUCCESS,
-               *time_ns);
+        finish(call, claims, indices ? indices[at] : index ? *index : at, status_at(call, at),
+               SUCCESS, *time_ns);
     free(own_statuses);
     return done;
 }
@@ -139,12 +175,13 @@ static void count_poll(Call *call, Request *request, word time_ns) {
     }
 }
 
-int record_test(Call *call) {
+static int test(Call *call, bool peeks) {
     Claims claims;
     int result;
     word time_ns;
     if (!claim_requests(call, &claims, true))
         return pass(call);
+    claims.peeks = peeks;
     if (!pass_and_finish(call, &claims, &result, &time_ns))
         for (int at = 0; at < claims.count; at++)
             count_poll(call, claims.requests[at], time_ns);
@@ -152,13 +189,9 @@ int record_test(Call *call) {
     return result;
 }
 
-/* This leaves the request live, even when it is complete. */
-int record_get_status(Call *call) {
-    int result = pass(call);
-    if (result == SUCCESS && !*(const int *)ARGUMENT(call, 'f'))
-        count_poll(call, request_named(HANDLE(call, 'h')), now_ns());
-    return result;
-}
+int record_test(Call *call) { return test(call, false); }
+
+int record_get_status(Call *call) { return test(call, true); }
 
 static void start(const Call *call, Request *request, word address, uint32_t stack, word time_ns) {
     Signature signature = *request->prepared;
@@ -175,6 +208,9 @@ int record_start(Call *call) {
     if (!claim_requests(call, &claims, false))
         return pass(call);
     uint32_t stack = stack_of(call);
+    for (int at = 0; at < claims.count; at++)
+        if (claims.requests[at] && !is_pending(claims.requests[at]))
+            send_begin(&claims.requests[at]->send);
     word time_ns = now_ns();
     for (int at = 0; at < claims.count; at++)
         if (claims.requests[at] && claims.requests[at]->prepared)
@@ -204,6 +240,7 @@ int record_request_free(Call *call) {
     Request *request = *claims.requests;
     if (request && result == SUCCESS) {
         request_release(request, request->cancelled ? CANCELLED : FREED);
+        check_sent_data(call, &claims, 0, false);
         request_retire(request, true);
         *claims.requests = NULL;
     }

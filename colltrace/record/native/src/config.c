@@ -74,5 +74,6 @@ bool read_config(void) {
     config.stack_depth =
         number_setting("COLLTRACE_STACK_DEPTH", DEFAULT_STACK_DEPTH, MAX_STACK_DEPTH);
     config.file_mode = is_on("COLLTRACE_SHARED") ? 0666 : 0600;
+    config.check_sends = is_on("COLLTRACE_CHECK_SENDS");
     return find_folder(given_folder());
 }

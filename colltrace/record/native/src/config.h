@@ -13,6 +13,7 @@ typedef struct {
     word cap_bytes, segment_bytes;
     mode_t file_mode;
     int stack_depth;
+    bool check_sends;
 } Config;
 
 extern Config config;

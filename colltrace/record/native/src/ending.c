@@ -105,7 +105,7 @@ static void close_at_exit(int status, void *unused) {
 }
 
 /* Registered from a destructor, so it runs after all others, which may call MPI_Finalize. */
-__attribute__((destructor)) static void await_exit(void) {
+__attribute__((destructor(101))) static void await_exit(void) {
     if (journal.open)
         on_exit(close_at_exit, NULL);
 }

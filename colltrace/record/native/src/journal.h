@@ -15,6 +15,7 @@ typedef struct {
     bool in_python;        /* is asking Python for its stack */
     bool named;
     int depth; /* of calls that it has forwarded to MPI */
+    struct Call *call; /* the innermost of those */
     char name[48];
     word name_hash;
 } Thread;

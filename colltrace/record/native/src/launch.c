@@ -130,7 +130,14 @@ static void name_job(Launch *launch) {
 static bool is_other_world(const Launch *launch) {
     if (number_in("PMI_SPAWNED") > 0 || FIRST_SET("OMPI_PARENT_PORT"))
         return true;
-    return launch->rank < 0 && number_in("RANK") >= 0 && number_in("WORLD_SIZE") > 0;
+    if (number_in("RANK") < 0 || number_in("WORLD_SIZE") <= 0)
+        return false;
+    if (!FIRST_SET("TORCHELASTIC_RUN_ID"))
+        return launch->rank < 0;
+    /* torchrun's ranks inherit the variables of the task that started torchrun. MPI finds its peers
+     * by those only if that launcher serves it, and there is one rank in each task. */
+    bool is_served = FIRST_SET("PMI_RANK", "PMI_ID", "PMIX_RANK", "PMI_CONTROL_PORT");
+    return !is_served || launch->size == 1 || number_in("LOCAL_WORLD_SIZE") > 1;
 }
 
 Launch read_launch(void) {

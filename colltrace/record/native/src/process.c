@@ -1,5 +1,6 @@
 #include "process.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,6 +48,9 @@ static void describe_identity(void) {
     text_add(&identity, "{");
     field_string(&identity, "colltrace", COLLTRACE_VERSION);
     field_string(&identity, framework.version_name, framework.version);
+    const char *(*julia_version)(void) = dlsym(RTLD_DEFAULT, "jl_ver_string");
+    field_string(&identity, "julia", julia_version ? julia_version() : NULL);
+    dlerror(); /* leave the job no error of ours */
     text_add(&identity, "}");
     if (framework.more_fields) {
         text_comma(&identity);

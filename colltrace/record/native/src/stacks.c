@@ -35,6 +35,7 @@ typedef struct {
     word addresses[MAX_FRAMES];
     const word *slots[MAX_FRAMES];
     int count, skipped, wanted;
+    bool in_own_code; /* it has begun, at frames of this library's, which no stack shows */
 } Walk;
 
 static const char *const C_LIBRARY[] = {"libc.so", "libc-", "libpthread", "ld-", NULL};
@@ -90,11 +91,15 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *argument
     Walk *walk = argument;
     int interrupted;
     word address = _Unwind_GetIPInfo(context, &interrupted);
-    if (!walk->count && (walk->start ? address != walk->start : !interrupted))
+    if (!walk->count && !walk->in_own_code && (walk->start ? address != walk->start : !interrupted))
         return _URC_NO_REASON;
     const char *path = module_name(address);
     if (!address || (walk->start && starts_with_any(base_name(path), C_LIBRARY)))
         return _URC_END_OF_STACK; /* the code that starts a program or a thread */
+    if (!walk->start && path == module_name((word)visit)) {
+        walk->in_own_code = true;
+        return _URC_NO_REASON;
+    }
     if (walk->skipped == walk->count && walk->skipped < MAX_BINDING_FRAMES &&
         framework.is_binding(path))
         walk->skipped++;
