@@ -7,6 +7,7 @@ from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding
 from colltrace.analyzers.model.open_calls import MAX_MESSAGES
 from colltrace.analyzers.model.rank_state import RankState, RankStates
+from colltrace.analyzers.wording.unrecorded import unrecorded_lines
 
 OLDER_CALLS_LOST = "older calls were dropped or lost, so only the newest are compared"
 _MAX_LINES = 12  # more would bury the verdict
@@ -53,6 +54,7 @@ def _gaps(state: RankState) -> Iterator[str]:
     if len(state.open_messages) == MAX_MESSAGES:
         yield f"only the newest {MAX_MESSAGES} open messages are followed"
     yield from state.process.limits
+    yield from unrecorded_lines(state.process)
 
 
 def _was_stopped(state: RankState) -> bool:

@@ -13,6 +13,12 @@ from colltrace.analyzers.model.mpi_errors import ENDED_BY_MPI, crashed_in_mpi
 from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.unrecorded import (
+    awaited_libraries,
+    libraries_that_gave_up,
+    named,
+    unrecorded_libraries,
+)
 from colltrace.analyzers.model.waits import patience
 from colltrace.analyzers.model.waits.deaths import (
     died_first,
@@ -24,6 +30,7 @@ from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_a
 from colltrace.analyzers.text import duration, verb
 from colltrace.analyzers.wording.calls import describe, first_line, sides_of
 from colltrace.analyzers.wording.memory import memory_lines
+from colltrace.analyzers.wording.unrecorded import unblamed
 from colltrace.analyzers.wording.waits import longest, wait_fields, waiting_sides
 from colltrace.format.journal import Failure
 from colltrace.format.records import Frame
@@ -112,9 +119,22 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for rank, absence in sorted(_absences(evidence, graph).items()):
         state = graph.states[rank]
         where = site(_stack(state, absence)) if "{at}" in absence.summary else ""
-        alike[absence, state.end.name if state.end else "", where].append(state)
-    for (absence, *_), states in alike.items():
-        yield _finding(evidence, absence, states)
+        library = _may_wait_in(state, absence)
+        alike[absence, library, state.end.name if state.end else "", where].append(state)
+    for (absence, library, *_), states in alike.items():
+        finding = _finding(evidence, absence, states)
+        yield unblamed(finding, library) if library else finding
+
+
+def _may_wait_in(state: RankState, absence: _Absence) -> str:
+    """The unrecorded libraries in which an absent rank may only have waited for others, or ""."""
+    if absence is _CRASHED:
+        return libraries_that_gave_up(state)
+    if absence is _SILENT:
+        return named(each for each in unrecorded_libraries(state.process) if each.waits_with_gil)
+    if absence in (_ELSEWHERE, _CAME_TOO_LATE, _NOT_IN_NEW_GROUP):
+        return awaited_libraries(state, _stack(state, absence))
+    return ""
 
 
 def _absences(evidence: Evidence, graph: WaitGraph) -> dict[int, _Absence]:

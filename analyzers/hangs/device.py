@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence, Side
 from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.unrecorded import named, unrecorded_libraries
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import describe, sides_of
+from colltrace.analyzers.wording.unrecorded import unblamed
 from colltrace.analyzers.wording.waits import call_indices, wait_fields
 
 _HINT = (
@@ -55,7 +57,7 @@ def _finding(evidence: Evidence, waits: dict[int, Wait], peers_have: str) -> Fin
     if peers := peers.difference(ranks):
         sides += (Side(tuple(sorted(peers)), f"{peers_have} it"),)
     device, its = verb(ranks, "its device", "their devices"), verb(ranks, "its", "their")
-    return Finding(
+    finding = Finding(
         kind="device_stalled",
         severity="error",
         summary=f"{evidence.names.subject(ranks)} enqueued calls that {device} never {peers_have}, "
@@ -67,6 +69,13 @@ def _finding(evidence: Evidence, waits: dict[int, Wait], peers_have: str) -> Fin
         call_indices=call_indices(waits),
         **wait_fields(evidence, waits),
     )
+    for rank, wait in waits.items():
+        # Other kernels lie before a call that has not started, and anywhere in a graph.
+        may_be_elsewhere = peers_have == "started" or wait.call.signature.replayed
+        library = named(unrecorded_libraries(graph.states[rank].process))
+        if may_be_elsewhere and library:
+            return unblamed(finding, library)
+    return finding
 
 
 ANALYZER = Analyzer(find)

@@ -12,6 +12,7 @@ from colltrace.analyzers.model.open_calls import SECOND
 from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.threads import MAIN
+from colltrace.analyzers.model.unrecorded import awaited_libraries, library_around
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.model.waits.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
 from colltrace.analyzers.text import duration, verb
@@ -26,6 +27,10 @@ _UNDECIDED = (
 _SHARED_CAUSE = (
     "No rank waits for another, so look at what they share at this line: storage, a data loader "
     "or a service. If the work is only slow, raise --stall-limit."
+)
+_MAYBE_WAITING = (
+    "They may wait for each other in {}, whose calls are not recorded. Look first at ranks that "
+    "are somewhere else than most."
 )
 _IN_FLIGHT = "Wait for every call before leaving, and destroy groups in one order on all ranks."
 _UNSEEN = "Look below the calls: a device, the network, or NCCL's own log (NCCL_DEBUG=INFO)."
@@ -118,7 +123,7 @@ def _outside_calls(evidence: Evidence, states: list[RankState], is_fault: bool) 
     """The finding for ranks that are all in their own code, or behind devices that are unseen."""
     ranks = [state.rank for state in states]
     who = evidence.names.subject(ranks)
-    sides = sides_of((state.rank, "outside any call", state.stack) for state in states)
+    sides = sides_of((state.rank, _whereabouts(state), state.stack) for state in states)
     call = states[0].last_call
     if call and all(state.waits for state in states):
         summary = f"{who} stopped after enqueueing {call.signature.op}"
@@ -126,8 +131,17 @@ def _outside_calls(evidence: Evidence, states: list[RankState], is_fault: bool) 
         return _finding("call_stalled", summary, _UNSEEN, states, sides, details, is_fault)
     where = site(sides[0].stack) if len(sides) == 1 else ""
     stuck = f"{verb(ranks, 'is', 'are')} stuck" if is_fault else verb(ranks, "stays", "stay")
-    summary = f"{who} {stuck} at {where}" if where else f"{who} {stuck} outside any call"
-    return _finding("rank_stuck", summary, _SHARED_CAUSE, states, sides, [], is_fault)
+    library = max(awaited_libraries(state, state.stack) for state in states)
+    calls = "recorded call" if library else "call"
+    summary = f"{who} {stuck} at {where}" if where else f"{who} {stuck} outside any {calls}"
+    hint = _MAYBE_WAITING.format(library) if library else _SHARED_CAUSE
+    return _finding("rank_stuck", summary, hint, states, sides, [], is_fault)
+
+
+def _whereabouts(state: RankState) -> str:
+    """What the side of a rank that is in no recorded call says."""
+    library = library_around(state.process, state.stack)
+    return f"inside {library}" if library else "outside any call"
 
 
 def _finding(

@@ -73,6 +73,7 @@ class Process:
     step: int = 0  # the step in which this segment begins
     versions: dict[str, str] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()  # the file names of the communication libraries it has loaded
+    unrecorded: tuple[str, ...] = ()  # the names of those in unrecorded.py that it uses
     settings: dict[str, str] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # checks that this source cannot support, for `unchecked`
     capabilities: Capabilities | None = None  # None: implied by `framework`; read it as `shows`

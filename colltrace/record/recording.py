@@ -20,6 +20,7 @@ from colltrace.record.ending import Ending
 from colltrace.record.handling import HandledExceptions
 from colltrace.record.journal import Journal
 from colltrace.record.stacks import Stacks
+from colltrace.record.unrecorded import Lookout
 from colltrace.record.watchdog import Watchdog
 from colltrace.record.writer import MakeRoom, PythonWriter, SlotWriter
 
@@ -89,6 +90,10 @@ class Recording:
             self.journal, self.stacks, lambda: self.writer.last_call_ns, self._fail, self.tasks
         )
         self._ending = Ending(self.journal, self.stacks, self._finish)
+        lookout = Lookout(lambda names: self._update_process(unrecorded=names))
+        lookout.look()
+        self.tasks.append(lookout.look)
+        self.before_close.append(lambda: lookout.look(is_last=True))
         steps.listeners.append(self._mark_step)
         self._watchdog.start()
 

@@ -26,10 +26,12 @@ def install() -> None:
         work,
     )
     from colltrace.record.torch.graphs import replays
+    from colltrace.record.unrecorded import watch_ctypes
 
     add_library(os.path.dirname(str(torch.__file__)))
     patching.hide_from_dynamo()
     # Every patch is idle until the last has started a recording, so a failure leaves no half.
     for part in (work, refusals, passes, ddp, fsdp, compiled, replays):
         part.install()
+    watch_ctypes()
     lifecycle.install()

@@ -27,6 +27,14 @@ static Text identity, libraries, limits; /* fields that every segment repeats */
 static word unique;
 static int attempt;
 
+/* Python's packages load libraries that they never use, so analysis must know of it. */
+static void add_python_version(Text *text) {
+    const char *(*get_version)(void) = dlsym(RTLD_DEFAULT, "Py_GetVersion");
+    char version[16];
+    if (get_version && sscanf(get_version(), "%15s", version) == 1)
+        field_string(text, "python", version);
+}
+
 static void describe_identity(void) {
     char host[HOST_NAME_MAX + 1] = "", clock[64];
     struct timespec wall;
@@ -48,6 +56,7 @@ static void describe_identity(void) {
     text_add(&identity, "{");
     field_string(&identity, "colltrace", COLLTRACE_VERSION);
     field_string(&identity, framework.version_name, framework.version);
+    add_python_version(&identity);
     const char *(*julia_version)(void) = dlsym(RTLD_DEFAULT, "jl_ver_string");
     field_string(&identity, "julia", julia_version ? julia_version() : NULL);
     dlerror(); /* leave the job no error of ours */
