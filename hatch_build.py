@@ -10,7 +10,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _RECORD = "colltrace/record"
-_RECORDS = {"mpi": "MPI jobs"}  # by the library's folder
+_RECORDS = {"mpi": "MPI jobs", "nccl": "calls to NCCL that bypass torch"}  # by the library's folder
 
 
 class NativeLibrariesHook(BuildHookInterface):

@@ -18,6 +18,7 @@ from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.wording.calls import describe, place, sides_of
 from colltrace.format.ops import Lane
 from colltrace.format.ranks import Ranges, from_ranges
+from colltrace.format.records import NATIVE_THREAD, Signature
 from colltrace.format.segment import Ints
 from colltrace.trace.log import Call, LaneKey, RankLog
 
@@ -72,8 +73,7 @@ class Interleavings(Survey):
     def map(self, log: RankLog) -> _Interleavings:
         if len({signature.group for signature in log.signatures if signature.queued}) < 2:
             return {}
-        # A stand-in for a call that a dump only counted has no true place among the others.
-        placed = log.per_call([s.queued and s.op != "unknown" for s in log.signatures])
+        placed = log.per_call(list(map(_has_true_place, log.signatures)))
         placed &= log.seq >= 0
         lanes = {}
         for key, positions in log.lanes.items():
@@ -122,6 +122,14 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             lines = frozenset((call.signature.op, site(call.frames)) for call in calls[min(calls)])
             notes.setdefault(lines, _note(evidence, calls))
     yield from islice(notes.values(), _MAX_NOTES)
+
+
+def _has_true_place(signature: Signature) -> bool:
+    """Whether a call is queued, and recorded where the program made it among other groups' calls.
+
+    A dump may only have counted it, and a library may have reported it late.
+    """
+    return signature.queued and signature.op != "unknown" and signature.thread != NATIVE_THREAD
 
 
 @lru_cache(maxsize=1 << 12)

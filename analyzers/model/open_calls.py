@@ -247,13 +247,15 @@ def _silence_is_evidence(log: RankLog, key: LaneKey, calls: Ints, active_ns: int
     """Whether the log would hold a completion of these calls, had there been one."""
     if not log.process.shows.heartbeats:
         return True
+    if log.signature_at(int(calls[0])).unwatched:
+        return False
     if log.ended_ns - active_ns < _ASKED_WITHIN_NS:
         return False
     # NCCL's own counts mix a group's messages with its collectives, and cannot always be read.
     if any(other.group == key.group and other.lane >= Lane.SEND for other in log.lanes):
         return len(calls) == 1 and bool((log.done_ns[log.lanes[key]] != ABSENT).any())
-    queued = log.per_call([signature.queued for signature in log.signatures])
-    return bool((log.done_ns[queued] != ABSENT).any())
+    watched = log.per_call([s.queued and not s.unwatched for s in log.signatures])
+    return bool((log.done_ns[watched] != ABSENT).any())
 
 
 def _has_reached(log: RankLog, position: int) -> bool | None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from colltrace.format.columns import location, user_frames
 from colltrace.format.ops import operation
-from colltrace.format.records import Frame, Signature
+from colltrace.format.records import NATIVE_THREAD, Frame, Signature
 from colltrace.format.segment import Ints
 from colltrace.format.sizes import Numbers, SizeTable
 from colltrace.trace.log import RankLog
@@ -22,7 +22,7 @@ Codes = NDArray[np.int32]
 UNKNOWN = 0  # the code that matches any other
 
 # The names that Python gives to the threads of its pools, and to threads that it did not start.
-_ANONYMOUS_THREADS = ("Pool", "Dummy", "asyncio")
+_ANONYMOUS_THREADS = ("Pool", "Dummy", "asyncio", NATIVE_THREAD)
 _PRIME = 0x7FFFFFFF  # codes run from 1 to this
 _MULTIPLIER = 1_583_458_089  # below the prime, so that a product fits 64 bits
 

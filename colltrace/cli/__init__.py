@@ -31,6 +31,7 @@ COMMANDS = {
     "demo": "Run a small faulty job and print its verdict.",
     "doctor": "Check that recording is set up.",
     "mpi-library": "Print the path to put in LD_PRELOAD.",
+    "nccl-plugin": "Print the path to put in NCCL_PROFILER_PLUGIN.",
     "build-native": "Compile the faster recorder for the installed torch.",
 }
 

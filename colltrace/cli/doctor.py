@@ -13,6 +13,7 @@ import click
 
 from colltrace import __version__
 from colltrace.errors import ColltraceError
+from colltrace.record import nccl
 from colltrace.record.mpi import library_path
 from colltrace.report.text import plain
 
@@ -47,7 +48,8 @@ def command() -> None:
     """Check that jobs started from this environment will be recorded. Exits with 1 if not."""
     click.echo(f"colltrace {__version__}, in {plain(sys.executable)}")
     facts = _probe()
-    checks = [_hook(facts), *_torch(facts), _mpi(), _folder(os.environ.get("COLLTRACE_DIR"))]
+    checks = [_hook(facts), *_torch(facts), _mpi(), _nccl_plugin()]
+    checks.append(_folder(os.environ.get("COLLTRACE_DIR")))
     for state, text in checks:
         click.echo(f"{click.style(f'{state:8}', _COLOURS[state])} {plain(text)}")
     sys.exit(any(check.state == "problem" for check in checks))
@@ -112,6 +114,25 @@ def _mpi() -> _Check:
         return _Check("ok", f"the MPI library is built: {library_path()}")
     except ColltraceError as error:
         return _Check("note", f"MPI jobs cannot be recorded: {error}")
+
+
+def _nccl_plugin() -> _Check:
+    """Whether NCCL's plugin was built, and whether it is asked for."""
+    is_asked_for = nccl.is_asked_for()
+    try:
+        variables = nccl.plugin_variables()
+    except ColltraceError as error:
+        state: Literal["note", "problem"] = "problem" if is_asked_for else "note"
+        return _Check(state, f"calls to NCCL that bypass torch cannot be recorded: {error}")
+    if not is_asked_for:
+        return _Check("note", f"calls to NCCL that bypass torch are recorded with {nccl.SWITCH}=1")
+    path = variables[nccl.NCCL_VARIABLE]
+    if not os.path.exists(path):
+        return _Check("problem", f"{nccl.NCCL_VARIABLE} names {path}, which does not exist")
+    text = f"NCCL 2.27 and later will load the plugin: {path}"
+    if theirs := (os.environ | variables).get(nccl.FORWARD_VARIABLE):
+        text += f", which forwards to {theirs}"
+    return _Check("ok", text)
 
 
 def _folder(setting: str | None) -> _Check:

@@ -65,6 +65,8 @@ def signature_row(
         "thread": signature.thread or "main",
         "site": site_of(stack.frames) if stack else None,
     }
+    if group and group.place is not None:  # only all ranks' logs together tell which ranks
+        derived |= {"root": None, "peer": None}
     stored = vars(signature) | derived
     return {name: stored[name] for name in SIGNATURE_COLUMNS}
 

@@ -12,6 +12,8 @@ from colltrace.format.ranks import MAX_RANKS, Ranges, check_ranges, from_ranges
 from colltrace.format.secrets import mask_message, mask_source, stored_subject, stored_value
 
 Shapes = tuple[tuple[int, ...], ...]
+# The `thread` of calls that a library reports from threads of its own, in no order across groups.
+NATIVE_THREAD = "native thread"
 
 
 def _mask(record: object, name: str, mask: Callable[[str], str]) -> None:
@@ -57,7 +59,7 @@ class Process:
     """Who wrote a segment. A later record replaces it, as when MPI_Init reveals the rank."""
 
     name: str  # the stem of its files
-    framework: str  # "torch", "mpi", or an importer's name
+    framework: str  # "torch", "mpi", "nccl", or an importer's name
     run: str  # its own guess at its run: `job`, and how many times this rank has started there
     job: str  # COLLTRACE_RUN, else the launcher's job id and restart count, else the rendezvous
     started_wall_ns: int
@@ -67,7 +69,7 @@ class Process:
     host: str = ""
     pid: int = 0
     clock: str = ""  # the boot id: processes with the same one share a monotonic clock
-    capture: str = ""  # "python", "native", "pmpi", or an importer's name
+    capture: str = ""  # "python", "native", "pmpi", "plugin", or an importer's name
     capture_reason: str = ""  # why torch's calls take that path
     checks_values: bool = False  # COLLTRACE_VALUES is on
     step: int = 0  # the step in which this segment begins
@@ -90,6 +92,7 @@ class Process:
     node: str = ""  # its launcher's place among the job's launchers
     local_rank: int | None = None
     initialized: bool = True  # False: it ended before it tried to initialize
+    has_places: bool = False  # some of its groups may have a `place`
 
     def __post_init__(self) -> None:
         rank, size = self.rank or 0, self.world_size or 0
@@ -116,6 +119,9 @@ class Group:
     name: str = ""  # for people: "default", "world", a mesh dimension, or torch's group name
     backend: str = ""
     inter: bool = False  # an intercommunicator, whose two halves rightly pass other arguments
+    # This process's place in a group whose members its recorder does not know. Then `members`, and
+    # its calls' roots and peers, are places too, until trace/places.py makes ranks of them.
+    place: int | None = None
 
     def __post_init__(self) -> None:
         check_ranges(self.members)
@@ -203,6 +209,7 @@ class Signature:
     # Who waits. "blocking": the call itself. "handle": the caller must. "managed": the framework.
     mode: str = "blocking"
     queued: bool = False  # runs on a device's queue, so that a return does not mean completion
+    unwatched: bool = False  # queued, and the lack of a completion says nothing; a PENDING does
     backend: str = ""  # the one that carries it, such as "nccl" or "gloo"; a group may have several
     device: str = ""  # such as "cuda:0"; "" for the host
     stream: int | None = None  # the device's stream that the caller was on

@@ -143,6 +143,8 @@ def _lane(signature: Signature, group: Group, rank: int, lanes: Lanes) -> int:
         return lanes.number((group.id, kind), len(group.ranks))
     if signature.peer is None or signature.peer == ANY:
         return NO_LANE
+    if group.place is not None:  # then the peer is a place too
+        rank = group.place
     if signature.op == "send":
         return lanes.number((group.id, Lane.SEND, rank, signature.peer), 2)
     return lanes.number((group.id, Lane.SEND, signature.peer, rank), 2)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from colltrace.errors import ColltraceError
 from colltrace.live.wire import TOKEN_VARIABLE
+from colltrace.record import nccl
 from colltrace.record.mpi import library_path
 
 
@@ -17,4 +18,6 @@ def recording_environment(folder: Path) -> dict[str, str]:
         library = str(library_path())
         if not {" ", ":"} & set(library):  # the loader splits LD_PRELOAD at these
             env["LD_PRELOAD"] = ":".join(filter(None, [env.get("LD_PRELOAD"), library]))
+    if nccl.is_asked_for():  # Python would do this itself, but a C program cannot
+        env |= nccl.plugin_variables()
     return env

@@ -19,6 +19,8 @@ def install() -> None:
     imports.attempt(_pin_folder)
     imports.attempt(exit_hooks.install)
     exit_hooks.listeners.append(_EarlyFailure())
+    if "COLLTRACE_NCCL_PLUGIN" in os.environ or "NCCL_PROFILER_PLUGIN" in os.environ:
+        imports.attempt(_start_nccl)
     imports.before_import("mpi4py.MPI", _start_mpi)
     imports.after_import("torch", _start_torch)
 
@@ -42,6 +44,13 @@ def _start_torch() -> None:
 def _start_mpi() -> None:
     """Load the MPI library, before mpi4py binds to MPI's functions."""
     from colltrace.record.mpi.python import install
+
+    install()
+
+
+def _start_nccl() -> None:
+    """Load NCCL's plugin, if it is ours that the variables ask for."""
+    from colltrace.record.nccl.python import install
 
     install()
 

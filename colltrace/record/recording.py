@@ -111,6 +111,14 @@ class Recording:
         if limit not in self._process.limits:
             self._update_process(limits=(*self._process.limits, limit))
 
+    def add_version(self, name: str, version: str) -> None:
+        """Record the version of something that the job has loaded meanwhile."""
+        self._update_process(versions=self._process.versions | {name: version})
+
+    def note_places(self) -> None:
+        """Say that groups may follow of which the process knows only its own place."""
+        self._update_process(has_places=True)
+
     def set_capture(self, capture: str, reason: str) -> None:
         """Record by what means calls are captured from here on, and why."""
         self._update_process(capture=capture, capture_reason=reason)

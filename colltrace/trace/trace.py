@@ -9,7 +9,9 @@ from colltrace.format.records import Process
 from colltrace.trace import cores, folding, progress
 from colltrace.trace.folding import Fold, Runner, T
 from colltrace.trace.log import RankLog
+from colltrace.trace.places import Places, with_ranks
 from colltrace.trace.runs import Run
+from colltrace.trace.sources import Source
 from colltrace.trace.unpacking import UnpackedTrace
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ class Trace:
         self.host_answers: dict[str, bool] = {}  # where hosts are asked: whether each still answers
         self.runner: Runner | None = None
         self.unpacked: UnpackedTrace | None = None  # keeps a packed trace's files from removal
-        self._sources = run.sources
+        self._run = run
         self._kept: dict[int, RankLog] = {}
         self._kept_calls = 0
         self._asked_once: set[int] = set()
@@ -64,7 +66,21 @@ class Trace:
     @cached_property
     def processes(self) -> dict[int, Process]:
         """Who each rank is, which is known without reading its calls."""
-        return {rank: source.process for rank, source in self._sources.items()}
+        return {rank: source.process for rank, source in self._run.sources.items()}
+
+    @cached_property
+    def _sources(self) -> dict[int, Source]:
+        """Where each rank's log comes from. Groups of unknown members cost one more pass."""
+        if not any(process.has_places for process in self.processes.values()):
+            return self._run.sources
+        stored = Trace(self.path, self._run)
+        stored._sources, stored.runner, stored.unpacked = (
+            self._run.sources,
+            self.runner,
+            self.unpacked,
+        )
+        stored.expect_one_pass()
+        return with_ranks(self._run.sources, stored.fold(Places()), self.world_size)
 
     def log(self, rank: int) -> RankLog:
         """All that one rank recorded. It is read once, as far as memory allows."""

@@ -50,4 +50,5 @@ def test_a_wheel_records_and_analyzes_a_job(tmp_path):
         run(python.with_name("colltrace"), "analyze", "trace", "--json", cwd=tmp_path)
     )
     assert (report["calls"], report["findings"]) == (3, [])
-    assert run(python.with_name("colltrace"), "mpi-library").decode().startswith(str(packages))
+    for library in ("mpi-library", "nccl-plugin"):
+        assert run(python.with_name("colltrace"), library).decode().startswith(str(packages))

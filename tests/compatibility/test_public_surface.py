@@ -25,6 +25,7 @@ FLAGS = {
     "demo": "--list --dir",
     "doctor": "",
     "mpi-library": "",
+    "nccl-plugin": "",
     "build-native": "",
 }
 PARAMETERS = {

@@ -65,7 +65,8 @@ def test_the_layout_is_that_of_the_format(constants):
         "ANY": ANY,
         "MAX_RANKS": MAX_RANKS,
     }
-    for enum in (journal.Kind, journal.Failure, journal.Release, journal.BufferFault):
+    details = (journal.Done, journal.Pending, journal.Failure, journal.Release, journal.BufferFault)
+    for enum in (journal.Kind, *details):
         expected |= enum.__members__
     expected |= {f"WAIT_{name}": value for name, value in journal.WaitFor.__members__.items()}
     assert constants == {name: expected[name] for name in constants}

@@ -23,6 +23,7 @@ from colltrace.record.torch.context import thread
 from colltrace.record.torch.device.monitor import load_runtime
 from colltrace.record.torch.failures import communication_failure, is_about_the_call
 from colltrace.record.torch.patching import Observation, observe
+from colltrace.record.torch.plugin_calls import relay_into
 from colltrace.record.torch.session import Session, live
 from colltrace.record.warning import message_of
 
@@ -78,6 +79,7 @@ def _start(rank: int, world_size: int, rendezvous: str) -> Session | None:
         "torch", choice.capture, job, rank, world_size, versions, rendezvous, choice.reason
     )
     live.session = session = Session(config, source, kernels, runtime)
+    relay_into(session.recording)
     kernels.start()
     if choice.module:
         native.register(choice.module)

@@ -22,7 +22,7 @@ static const char *first_set(const char *const names[]) {
 
 #define FIRST_SET(...) first_set((const char *const[]){__VA_ARGS__, NULL})
 
-static int number_in(const char *name) {
+int number_in(const char *name) {
     const char *value = FIRST_SET(name);
     char *end = NULL;
     long number = value ? strtol(value, &end, 10) : -1;

@@ -13,3 +13,4 @@ typedef struct {
 } Launch;
 
 Launch read_launch(void);
+int number_in(const char *name); /* a variable that holds a rank or a size; else -1 */

@@ -13,7 +13,6 @@
 #include "modules.h"
 
 enum { MAX_NODES = 1 << 15, MAX_KEPT_BYTES = 1 << 24, MAX_SLOT_SEARCH = 64 };
-enum { NEVER_KEPT = FIRST_PYTHON_STACK - 1 }; /* the ref of all stacks that there is no room for */
 enum { MAX_BINDING_FRAMES = 16, MAX_FRAMES = MAX_STACK_DEPTH + MAX_BINDING_FRAMES };
 
 typedef struct Node Node;

@@ -7,6 +7,7 @@
 /* As in ../python.py. IN_HANDLER is added to the ref of a call's stack while its thread handles an
  * exception. */
 enum { FIRST_PYTHON_STACK = 1 << 29, IN_HANDLER = 1 << 30 };
+enum { NEVER_KEPT = FIRST_PYTHON_STACK - 1 }; /* the ref of all stacks that there is no room for */
 
 /* `caller` is the return address of a wrapper, and `frame` any fixed place in its frame. */
 Origin origin_of(word caller, word frame);

@@ -1,0 +1,155 @@
+"""What the plugin records of healthy jobs."""
+
+import pytest
+from nccl.plugin_jobs import calls_of, faults, run
+
+import colltrace
+
+pytestmark = pytest.mark.job
+
+EVERY_CALL = """
+    # The places are not the ranks: rank 0 has place 1, and rank 2 has place 0.
+    place = (rank + 1) % size
+    comm = Communicator("all", size, place)
+    comm.all_reduce(4, pynccl.INT32)
+    comm.all_reduce(3, pynccl.UINT8)
+    comm.reduce(root=0)
+    comm.broadcast(root=2)
+    comm.all_gather()
+    comm.reduce_scatter()
+    with group():
+        comm.send((place + 1) % size, 2)
+        comm.recv((place - 1) % size, 2)
+    comm.all_reduce(0)
+    Communicator(f"alone{rank}", 1, 0).all_reduce()
+    comm.synchronize()
+    comm.destroy()
+"""
+COLUMNS = ("op", "seq", "dtype", "nbytes", "out_nbytes", "root", "peer")
+
+
+def healthy_report(trace):
+    report = colltrace.analyze(trace)
+    assert not faults(report)
+    return report
+
+
+@pytest.mark.parametrize(("version", "mode"), [("4", "1"), ("5", "1"), ("6", "device"), ("7", "1")])
+def test_each_call_is_recorded_with_global_ranks_and_its_line(tmp_path, version, mode):
+    options = {"FAKE_NCCL_INTERFACE": version, "COLLTRACE_NCCL_PLUGIN": mode}
+    trace = run(tmp_path, 3, EVERY_CALL, **options).trace
+    copied = None if version == "4" else "float32"  # NCCL tells only the bytes
+    assert calls_of(trace, 0, *COLUMNS) == [
+        ("all_reduce", 0, "int32", 16, None, None, None),
+        ("all_reduce", 1, "uint8", 3, None, None, None),
+        ("reduce", 2, "float32", 32, None, 2, None),
+        ("broadcast", 3, copied, 32, None, 1, None),
+        ("all_gather", 4, copied, 32, 96, None, None),
+        ("reduce_scatter", 5, "float32", 96, 32, None, None),
+        ("send", 0, "float32", 8, None, None, 1),
+        ("recv", 0, "float32", 8, None, None, 2),
+    ]
+    loaded = colltrace.load(trace)
+    assert "comm.reduce(root=0)" in [frame.source for frame in loaded.log(0).call(2).frames]
+    assert loaded.processes[0].versions["nccl_plugin"] == f"v{version}"
+    assert healthy_report(trace).calls == 24
+
+
+@pytest.mark.parametrize("version", ["4", "7"])
+def test_calls_join_those_of_torch_in_the_order_of_the_program(tmp_path, version):
+    source = """
+        comm = Communicator("all", size, size - 1 - rank)
+        for _ in range(2):
+            dist.all_reduce(torch.ones(2))
+            comm.broadcast(root=0)
+            comm.send(0) if rank == 0 else comm.recv(1)
+        comm.synchronize()
+        dist.destroy_process_group()
+    """
+    trace = run(tmp_path, 2, source, torch=True, FAKE_NCCL_INTERFACE=version).trace
+    step = [("all_reduce", None, None), ("ncclBroadcast", 1, None), ("ncclSend", None, 1)]
+    assert calls_of(trace, 0, "api", "root", "peer")[1:-1] == step * 2
+    assert len(list((trace / "processes").iterdir())) == 2
+    assert colltrace.load(trace).processes[1].versions["nccl_plugin"] == f"v{version}"
+    healthy_report(trace)
+
+
+def test_an_all_to_all_is_its_messages_and_no_deadlock(tmp_path):
+    source = """
+        comm = Communicator("all", size, rank)
+        comm.all_to_all()
+        comm.synchronize()
+    """
+    trace = run(tmp_path, 2, source).trace
+    assert calls_of(trace, 0, "op", "peer") == [("send", 1), ("recv", 1)]
+    healthy_report(trace)
+
+
+def test_processes_without_a_launcher_take_ranks_from_their_first_communicator(tmp_path):
+    source = """
+        comm = Communicator("all", size, rank)
+        comm.all_reduce()
+        comm.synchronize()
+    """
+    trace = run(tmp_path, 2, source, WORLD_SIZE="", fresh=True).trace
+    assert colltrace.load(trace).ranks == [0, 1]
+    assert healthy_report(trace).calls == 2
+
+
+def test_a_process_with_several_gpus_is_one_rank(tmp_path):
+    source = """
+        def work(place):
+            comm = Communicator("all", 4, place, pynccl.new_stream())
+            both_exist.wait()
+            comm.all_reduce()
+            comm.synchronize()
+
+        both_exist = threading.Barrier(2)
+        threads = [threading.Thread(target=work, args=[2 * rank + gpu]) for gpu in (0, 1)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    """
+    report = healthy_report(run(tmp_path, 2, source, WORLD_SIZE="").trace)
+    assert (report.world_size, report.calls) == (2, 2)
+    assert any("several GPUs" in line for line in report.unchecked)
+
+
+REPLAYS = """
+    comm = Communicator("all", size, rank, pynccl.new_stream())
+    comm.all_gather()
+    with comm.capture() as replay:
+        comm.all_reduce()
+    for _ in range(3):
+        replay()
+    comm.synchronize()
+"""
+
+
+@pytest.mark.parametrize(("version", "mode"), [("4", "1"), ("7", "device")])
+def test_each_replay_of_a_graph_is_a_call(tmp_path, version, mode):
+    options = {"FAKE_NCCL_INTERFACE": version, "COLLTRACE_NCCL_PLUGIN": mode}
+    trace = run(tmp_path, 2, REPLAYS, **options).trace
+    assert calls_of(trace, 1, "op") == [("all_gather",), *[("all_reduce",)] * 3]
+    healthy_report(trace)
+
+
+def test_replays_that_are_not_seen_are_named(tmp_path):
+    report = healthy_report(run(tmp_path, 2, REPLAYS).trace)
+    assert report.calls == 2
+    assert any("CUDA graphs" in line for line in report.unchecked)
+
+
+@pytest.mark.parametrize("torch", [False, True], ids=["own journal", "torch's journal"])
+def test_a_long_job_keeps_every_call_across_segments(tmp_path, torch):
+    source = """
+        comm = Communicator("all", size, rank)
+        library.fake_skip_transfers()
+        for count in range(9000):  # more signatures than are kept at once
+            comm.all_reduce(1 + count)
+    """
+    trace = run(tmp_path, 2, source, torch=torch, COLLTRACE_MAX_MB="16").trace
+    assert len(list((trace / "calls").iterdir())) > 2
+    expected = [(count, 4 + 4 * count) for count in range(9000)]
+    assert calls_of(trace, 1, "seq", "nbytes")[-9000:] == expected
