@@ -24,7 +24,7 @@ _KINDS = {
     Edit.OTHER: "order_mismatch",
 }
 _SUMMARIES = {
-    Edit.ARGUMENT: "{who} give{s} {own.op} another {aspect} than {others}",
+    Edit.ARGUMENT: "{who} give{s} {own.exact_op} another {aspect} than {others}",
     Edit.SUBJECT: "{who} {own_verb}{s} {own.subject!r} where {others} {own_verb}{others_s} "
     "{theirs.subject!r}",
     Edit.SWAP: "{who} make{s} {own_calls} in another order than {others}",
@@ -33,7 +33,7 @@ _SUMMARIES = {
     Edit.EXTRA: "{who} make{s} {own_calls} that {others} {others_do} not",
     Edit.MORE: "{who} make{s} {calls} more than {others}",
     Edit.EARLY: "{who} skip{s} or postpone{s} {their_call} that {others} make{others_s}",
-    Edit.OTHER: "{who} call{s} {own.op} where {others} call{others_s} {theirs.op}",
+    Edit.OTHER: "{who} call{s} {own.exact_op} where {others} call{others_s} {theirs.exact_op}",
     Edit.LEFT: "{who} finished without {their_call} that {others} make{others_s}",
 }
 _UNDECIDED_SUMMARIES = {
@@ -142,10 +142,10 @@ def _summary(evidence: Evidence, dispute: Dispute) -> str:
         theirs=theirs,
         own=own,
         own_verb=_VERBS.get(own.op, "reduce"),
-        their_call=_counted(theirs.op, 1),
-        their_calls=_counted(theirs.op, count),
-        own_calls=_counted(own.op, count),
-        calls=plural(count, f"{repeated.op} call"),
+        their_call=_counted(theirs.exact_op, 1),
+        their_calls=_counted(theirs.exact_op, count),
+        own_calls=_counted(own.exact_op, count),
+        calls=plural(count, f"{repeated.exact_op} call"),
         aspect=_aspect(theirs, own),
     )
 
@@ -161,10 +161,11 @@ def _template(dispute: Dispute) -> str:
         if dispute.culprits:
             return "{who} replay{s} another graph than {others}"
         return "{both} replay different graphs"
-    if edit is Edit.OTHER and dispute.usual.call.signature.op == dispute.deviant.call.signature.op:
+    theirs, own = dispute.usual.call.signature, dispute.deviant.call.signature
+    if edit is Edit.OTHER and theirs.exact_op == own.exact_op:
         if dispute.culprits:
-            return "{who} make{s} another {own.op} than {others}"
-        return "{both} are in different {own.op} calls"
+            return "{who} make{s} another {own.exact_op} than {others}"
+        return "{both} are in different {own.exact_op} calls"
     if not dispute.culprits:
         return _UNDECIDED_SUMMARIES.get(edit, _SUMMARIES[edit])
     if edit is Edit.LEFT and dispute.usual.ranks[0] in dispute.culprits:
@@ -176,7 +177,7 @@ def _counted(op: str, count: int) -> str:
     """Such as "an all_reduce" or "3 calls"."""
     if count != 1:
         return plural(count, "call")
-    return f"an {op}" if op[:1] in "aeiou" else f"a {op}"
+    return f"an {op}" if op[:1] in "aeiou" and not op.startswith("one_") else f"a {op}"
 
 
 def _aspect(theirs: Signature, own: Signature) -> str:

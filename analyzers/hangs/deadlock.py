@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
@@ -22,6 +23,7 @@ from colltrace.analyzers.wording.waits import (
     waiting_sides,
 )
 from colltrace.format.ops import Lane
+from colltrace.trace.log import Call, LaneKey
 
 _MAX_HOPS = 6  # of a cycle that are shown, and looked at for a near miss
 
@@ -53,6 +55,10 @@ _MIXED_LANES = (
     "One rank expects a message that the other has gone past. Check that every send has its "
     "receive, and that both come on the same side of the collectives around them.",
 )
+_ORDER = (
+    "Calls on symmetric memory wait for all ranks, as NCCL's do. Look for a condition around one "
+    "of these calls that is not the same on all ranks."
+)
 _NEAR_MISS = (
     ", with a send and a receive that do not match",
     "A send and its receive must agree in group, peer and tag.",
@@ -65,7 +71,33 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for cycle in evidence.derive(cycles):
         alike[frozenset(site(wait.call.frames) for wait in cycle.waits.values())].append(cycle)
     for found in alike.values():
-        yield _finding(evidence, found)
+        finding = _finding(evidence, found)
+        yield _within_one_group(evidence, found, finding) or finding
+
+
+def _within_one_group(evidence: Evidence, found: list[Cycle], finding: Finding) -> Finding | None:
+    """The finding with the minority as culprits, if to the program the ranks wait on one group.
+
+    Calls with an algorithm of their own are numbered apart from their group's others.
+    """
+    by_lane: dict[LaneKey, dict[int, Call]] = defaultdict(dict)
+    for cycle in found:
+        for rank, wait in cycle.waits.items():
+            by_lane[wait.key][rank] = wait.call
+    if [key.lane for key in by_lane] != [Lane.COLLECTIVE] * 2:
+        return None
+    few, many = sorted(by_lane.values(), key=len)
+    own, theirs = few[min(few)], many[min(many)]
+    has_same_members = own.group and theirs.group and own.group.members == theirs.group.members
+    is_numbered_apart = bool(own.signature.algorithm) != bool(theirs.signature.algorithm)
+    if not (has_same_members and is_numbered_apart) or len(few) == len(many):
+        return None
+    summary = (
+        f"{evidence.names.subject(few)} {verb(few, 'calls', 'call')} {own.signature.exact_op} "
+        f"where {evidence.names.subject(many)} call {theirs.signature.exact_op}"
+    )
+    culprits = tuple(sorted(few))
+    return replace(finding, kind="order_mismatch", summary=summary, hint=_ORDER, culprits=culprits)
 
 
 def _finding(evidence: Evidence, found: list[Cycle]) -> Finding:

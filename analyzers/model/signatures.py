@@ -29,7 +29,7 @@ _MULTIPLIER = 1_583_458_089  # below the prime, so that a product fits 64 bits
 
 def _operation(signature: Signature) -> str | None:
     """The operation, unless an importer could not name it."""
-    return None if signature.op == "unknown" else signature.op
+    return None if signature.op == "unknown" else signature.exact_op
 
 
 def _size(signature: Signature) -> int | None:

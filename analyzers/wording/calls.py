@@ -23,7 +23,9 @@ _NAMED_BY_API = ("init", "finalize", "destroy", "split_group", "abort")
 
 def describe(signature: Signature) -> str:
     """Such as "all_reduce float32[264], gradients of text_tower"."""
-    name = signature.api if signature.op in _NAMED_BY_API and signature.api else signature.op
+    name = signature.exact_op
+    if signature.op in _NAMED_BY_API and signature.api:
+        name = signature.api
     if signature.members is not None:
         return f"{name} of ranks {compact(from_ranges(signature.members))}"
     words = [name, payload(signature), _direction(signature)]

@@ -243,10 +243,16 @@ class Signature:
     # Run by the replay of a CUDA graph. What the device says of a replay's last call in a lane
     # holds for the whole replay. Its "blocking" calls run one after the other.
     replayed: bool = False
+    algorithm: str | None = None  # where the caller names one, and all members must name the same
 
     def __post_init__(self) -> None:
         _mask(self, "subject", stored_subject)
         check_ranges(self.members or ())
+
+    @property
+    def exact_op(self) -> str:
+        """The operation as all members must name it, such as "one_shot_all_reduce"."""
+        return self.algorithm or self.op
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,16 @@ def compute(milliseconds):
     stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
     stand_in.fake_kernel(stream, ctypes.c_long(int(milliseconds * 1000)))
 
+def have_kernel_wait(operator, buffer):
+    if not stand_in:
+        return
+    arrivals = ctypes.c_void_p(buffer.buffer_ptrs[0])
+    def kernel(tensor, *_):
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        stand_in.fake_barrier(stream, arrivals, size)
+        return torch.empty_like(tensor)
+    torch.library.impl("symm_mem::" + operator, "CUDA", kernel)
+
 def ready(*groups, timeout={TIMEOUT_S}):
     for group in (None, *groups):
         dist.barrier(group)
@@ -60,6 +70,8 @@ def start(folder, ranks, source, *, backend="nccl", env=None):
         "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000",  # from a timeout to the abort
         "TORCH_DISABLE_ADDR2LINE": "1",
     }
+    if ON_STAND_IN:
+        variables["TRITON_LIBCUDA_PATH"] = os.path.dirname(os.environ["LD_PRELOAD"])
     end = "dist.destroy_process_group()\n"
     script = write_script(folder, _PRELUDE + textwrap.dedent(source) + end)
     return Job(script, ranks, folder / "trace", env=variables | (env or {}))

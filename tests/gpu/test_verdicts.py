@@ -1,30 +1,12 @@
 """Jobs on NCCL with default settings, each with the verdict that it must get."""
 
-import signal
-import time
-from dataclasses import dataclass
-
 import pytest
-from gpu.nccl_jobs import run, start
+from gpu.faults import Fault, check_fault
+from gpu.nccl_jobs import run
 
 import colltrace
 
 pytestmark = [pytest.mark.job, pytest.mark.gpu]
-GRACE_S = 3  # for which ranks may outlive the first that fails
-STALL_LIMIT_S = 3
-
-
-@dataclass(frozen=True)
-class Fault:
-    """The first finding must show a line that ends in `# here`."""
-
-    ranks: int
-    source: str
-    kinds: tuple
-    culprits: tuple | None  # None: either side may be blamed
-    ends: str = "by a timeout"  # or "killed" once it stands still, or "stopped" by its launcher
-    says: str = ""
-
 
 FAULTS = {
     "crossed_groups": Fault(
@@ -283,48 +265,18 @@ HEALTHY = {
 }
 
 
-def verdict_of(job, ends):
-    """Let a faulty job come to its end, and analyze it."""
-    job.wait_for_output("ready")
-    if ends == "killed":
-        job.wait_until(lambda: alarms_after_a_pause(job.trace))
-        job.kill()
-        return colltrace.analyze(job.trace, stall_limit=STALL_LIMIT_S)
-    job.wait_until(lambda: any(job.codes))
-    deadline = time.monotonic() + GRACE_S
-    job.wait_until(lambda: None not in job.codes or time.monotonic() > deadline)
-    if ends == "stopped":
-        job.signal(signal.SIGTERM)
-        job.wait()
-    job.kill()
-    return colltrace.analyze(job.trace)
-
-
-def alarms_after_a_pause(trace):
-    time.sleep(1)
-    return colltrace.analyze(trace, stall_limit=STALL_LIMIT_S).alarms
-
-
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_faulty_job(tmp_path, name):
-    fault = FAULTS[name]
-    with start(tmp_path, fault.ranks, fault.source) as job:
-        report = verdict_of(job, fault.ends)
-    assert report.alarms, report.to_dict()
-    first = report.alarms[0]
-    told = str(first.to_dict())
-    assert first.kind in fault.kinds, told
-    assert fault.culprits in (None, first.culprits), told
-    lines = [frame.source for side in first.sides for frame in side.stack]
-    assert any(line.endswith("# here") for line in lines), told
-    assert fault.says in told
+    first = check_fault(tmp_path, FAULTS[name])
     if any((tmp_path / "dumps").iterdir()):
         # nccl2 dumps the timeout that a group was made with, so its dumps cannot date this hang.
-        check_dumps(colltrace.analyze(tmp_path / "dumps", stall_limit=0), first)
+        check_evidence(colltrace.analyze(tmp_path / "dumps", stall_limit=0), first)
+    if FAULTS[name].ends == "by a timeout":
+        check_evidence(colltrace.analyze(tmp_path / "job.log"), first)
 
 
-def check_dumps(report, recorded):
-    """torch's own dumps must show the hang, and name the same culprits or say what they lack."""
+def check_evidence(report, recorded):
+    """Dumps and logs must show the hang, and name the same culprits or say what they lack."""
     assert report.alarms, report.to_dict()
     first = report.alarms[0]
     if first.culprits:

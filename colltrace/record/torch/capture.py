@@ -23,6 +23,7 @@ def install() -> None:
         passes,
         patching,
         refusals,
+        symmetric_memory,
         work,
     )
     from colltrace.record.torch.graphs import replays
@@ -31,7 +32,7 @@ def install() -> None:
     add_library(os.path.dirname(str(torch.__file__)))
     patching.hide_from_dynamo()
     # Every patch is idle until the last has started a recording, so a failure leaves no half.
-    for part in (work, refusals, passes, ddp, fsdp, compiled, replays):
+    for part in (work, refusals, passes, ddp, fsdp, compiled, replays, symmetric_memory):
         part.install()
     watch_ctypes()
     lifecycle.install()

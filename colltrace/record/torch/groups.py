@@ -34,7 +34,7 @@ class _Known:
     group: Group
     backends: dict[str, str]  # by type of device
     watcher: "weakref.ref[Any]"
-    carriers: dict[str, Carrier] = field(default_factory=dict)  # by type of device
+    carriers: dict[str, Carrier] = field(default_factory=dict)  # by type of device, or `beside`
 
 
 class Groups:
@@ -76,11 +76,19 @@ class Groups:
             backend = known.backends.get(device_type, "")
             has_several = len(set(known.backends.values())) > 1
             if has_several and device_type == "cpu":
-                identity, name = f"{group.id}/{backend}", f"{group.name}/{backend}"
-                group = replace(group, ref=next(self._refs), id=identity, name=name)
-                group = replace(group, backend=backend)
+                group = self._part(group, backend)
             known.carriers[device_type] = Carrier(group, backend, _queues(backend, device_type))
         return known.carriers[device_type]
+
+    def beside(self, pg: Any, backend: str) -> Carrier | None:
+        """What carries a group's calls that run on a device through none of its own backends."""
+        group = self.find(pg)
+        if group is None:
+            return None
+        carriers = self._known[id(pg)].carriers
+        if backend not in carriers:
+            carriers[backend] = Carrier(self._part(group, backend), backend, is_queued=True)
+        return carriers[backend]
 
     def original_ranks(self, ranks: Iterable[int]) -> list[int]:
         """torch's global ranks, as they were before shrinking the default group renumbered them."""
@@ -121,6 +129,11 @@ class Groups:
         """Forget a process group that has died."""
         self._known.pop(key, None)
         self._on_change()  # another group may come to have its address
+
+    def _part(self, group: Group, backend: str) -> Group:
+        """The group of the calls that one backend carries for another group."""
+        identity, name = f"{group.id}/{backend}", f"{group.name}/{backend}"
+        return replace(group, ref=next(self._refs), id=identity, name=name, backend=backend)
 
     def _new(self, label: str, members: Ranges, name: str, backends: str) -> Group:
         """A group other than the default one."""
