@@ -35,7 +35,7 @@ def watch_ctypes() -> None:
             notice(NCCL)
         return function
 
-    ctypes.CDLL.__getitem__ = look_up  # type: ignore[method-assign, assignment]
+    ctypes.CDLL.__getitem__ = look_up  # type: ignore[method-assign]
 
 
 class Lookout:

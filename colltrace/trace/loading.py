@@ -129,6 +129,8 @@ def _why_nothing(root: Path, contents: _Contents) -> str:
             f"{EVENTS}/ and {JOURNAL}/. Give the folder that holds those, or one at most "
             f"{MAX_DEPTH} levels above it."
         )
+    if root.is_file() and not root.stat().st_size:
+        return f"{root} is empty: its writer was stopped early, or had nothing to write."
     if not root.is_dir():
         return (
             f"{root} is not a trace, a dump or a profile, nor a log in which a rank fails. A log "

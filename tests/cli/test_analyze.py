@@ -48,6 +48,7 @@ def test_samples_name_no_machine():
         (lambda path: None, "does not exist"),
         (lambda path: path.mkdir(), "is empty"),
         (lambda path: path.write_text("notes"), "is not a trace"),
+        (lambda path: path.write_text(""), "is empty: its writer"),
         (lambda path: path.mkdir() or (path / "notes.txt").write_text("notes"), "holds no trace"),
     ],
 )
