@@ -15,6 +15,7 @@ from colltrace.analyzers.hangs import (
     cleanup,
     deadlock,
     device,
+    inside_call,
     logged_errors,
     lost_host,
     stalled_call,
@@ -27,7 +28,9 @@ from colltrace.analyzers.mpi import (
     collective_types,
     cray_gtl,
     finalize,
+    left_out,
     object_reductions,
+    unreleased,
 )
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.requests import find as requests
@@ -46,10 +49,13 @@ ANALYZERS: list[Analyzer] = [
     mismatched.ANALYZER,
     unmatched.ANALYZER,
     skipped.ANALYZER,
+    left_out.ANALYZER,
+    unreleased.ANALYZER,
     device.ANALYZER,
     crossed_order.ANALYZER,
     lost_host.ANALYZER,
     absent_rank.ANALYZER,
+    inside_call.ANALYZER,
     deadlock.ANALYZER,
     settings.ANALYZER,
     stalled_call.ANALYZER,

@@ -32,6 +32,7 @@ from colltrace.analyzers.wording.calls import describe, first_line, sides_of
 from colltrace.analyzers.wording.memory import memory_lines
 from colltrace.analyzers.wording.unrecorded import unblamed
 from colltrace.analyzers.wording.waits import longest, wait_fields, waiting_sides
+from colltrace.analyzers.wording.windows import lock_lines
 from colltrace.format.journal import Failure
 from colltrace.format.records import Frame
 
@@ -112,6 +113,9 @@ _BAD_MEMORY_HINT = (
 )
 
 
+_OF_THE_LIVING = (_ELSEWHERE, _NOT_IN_NEW_GROUP, _BUSY, _LATE)
+
+
 def find(evidence: Evidence) -> Iterator[Finding]:
     """One finding for each set of ranks that are absent in the same way, at the same line."""
     graph = evidence.derive(wait_graph)
@@ -149,6 +153,8 @@ def _absences(evidence: Evidence, graph: WaitGraph) -> dict[int, _Absence]:
         if root.is_queue or graph.status(root) is not Status.RUNNING:
             continue
         absence = _absence_of_awaited(graph, root)
+        if root.inside and absence in _OF_THE_LIVING:
+            continue  # it may be waiting itself, so it is for inside_call.py
         if absence and not (is_stopped_for_it and absence in (_SILENT, _LATE)):
             awaited[root.rank] = absence
     for absence in (_SILENT, _DIED):
@@ -241,7 +247,7 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
     if waits:
         words["others"] = f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')}"
         words["age"] = duration(longest(waits).age_ns)
-        details = []
+        details = lock_lines(states) if any(w.is_on_window for w in waits.values()) else []
         if absence is _CRASHED and _skipped_gradients(first, longest(waits)):
             details.append(
                 "before that, it finished a backward pass without reducing its gradients"

@@ -9,6 +9,7 @@ from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.model.history import departs
 from colltrace.analyzers.model.majority import minority
 from colltrace.analyzers.model.open_calls import Wait
+from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.waits.cycles import Cycle, cycles
 from colltrace.analyzers.model.waits.executors import Gate
@@ -22,6 +23,7 @@ from colltrace.analyzers.wording.waits import (
     outcome,
     waiting_sides,
 )
+from colltrace.analyzers.wording.windows import lock_lines
 from colltrace.format.ops import Lane
 from colltrace.trace.log import Call, LaneKey
 
@@ -48,6 +50,11 @@ _BY_LANE = {
         "",
         "Every rank must call new_group, in the same order, even for groups that it is not in. To "
         "involve members only, pass use_local_synchronization=True.",
+    ),
+    Lane.NONE: (
+        " in locks or epochs on a window",
+        "Take exclusive locks in one order on all ranks. With epochs, post before starting, and "
+        "complete before waiting.",
     ),
 }
 _MIXED_LANES = (
@@ -109,8 +116,12 @@ def _finding(evidence: Evidence, found: list[Cycle]) -> Finding:
     if len(found) > 1:
         details.append(f"{plural(len(found) - 1, 'more cycle')} at the same lines")
     details += _departure(evidence, waits)
+    if any(wait.is_on_window for wait in waits.values()):
+        details += lock_lines(evidence.survey(RankStates)[rank] for rank in sorted(waits))
     lanes = {wait.key.lane for wait in (creating or waits).values()}
     where, hint = _BY_LANE[min(lanes)] if len(lanes) == 1 else _MIXED_LANES
+    if Lane.NONE in lanes:
+        hint = _BY_LANE[Lane.NONE][1]
     if near_miss and not creating:
         where, hint = _NEAR_MISS
     summary, culprits = _summary(evidence, waits, where), tuple(sorted(waits))
@@ -130,7 +141,7 @@ def _finding(evidence: Evidence, found: list[Cycle]) -> Finding:
         sides=waiting_sides(evidence, waits),
         details=tuple(details),
         group=first.key.group,
-        seq=None if first.is_message else first.call.seq,
+        seq=None if first.key.lane >= Lane.SEND else first.call.seq,
         lane=first.key.lane,
         step=first.call.step,
         precedence=Precedence.GROUPS if creating else Precedence.CYCLE,

@@ -8,6 +8,7 @@ from colltrace.analyzers.model.open_calls import SECOND, Wait
 from colltrace.analyzers.model.rank_state import LOST_PEER
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.model.waits.stalls import stalled_gates, was_stopped
+from colltrace.analyzers.wording.calls import call_name
 from colltrace.analyzers.wording.waits import call_indices, longest, wait_fields, waiting_sides
 from colltrace.format.journal import Failure
 
@@ -123,7 +124,7 @@ def _stalled(evidence: Evidence, waits: dict[int, Wait]) -> Finding:
     return Finding(
         kind="call_stalled",
         severity="error",
-        summary=f"{call.signature.op} {what} on {evidence.names.subject(waits)}",
+        summary=f"{call_name(call.signature)} {what} on {evidence.names.subject(waits)}",
         hint=_BELOW_THE_CALLS,
         sides=waiting_sides(evidence, waits),
         precedence=Precedence.UNEXPLAINED,

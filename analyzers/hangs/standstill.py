@@ -16,8 +16,10 @@ from colltrace.analyzers.model.unrecorded import awaited_libraries, library_arou
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.model.waits.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
 from colltrace.analyzers.text import duration, verb
-from colltrace.analyzers.wording.calls import describe, located, place, sides_of
+from colltrace.analyzers.wording.calls import describe, inside, located, place, sides_of
+from colltrace.analyzers.wording.hints import OPAQUE
 from colltrace.analyzers.wording.waits import waiting_sides
+from colltrace.format.records import Frame
 from colltrace.trace.log import ABSENT
 
 _UNDECIDED = (
@@ -123,7 +125,7 @@ def _outside_calls(evidence: Evidence, states: list[RankState], is_fault: bool) 
     """The finding for ranks that are all in their own code, or behind devices that are unseen."""
     ranks = [state.rank for state in states]
     who = evidence.names.subject(ranks)
-    sides = sides_of((state.rank, _whereabouts(state), state.stack) for state in states)
+    sides = sides_of(map(_place_of, states))
     call = states[0].last_call
     if call and all(state.waits for state in states):
         summary = f"{who} stopped after enqueueing {call.signature.op}"
@@ -131,6 +133,10 @@ def _outside_calls(evidence: Evidence, states: list[RankState], is_fault: bool) 
         return _finding("call_stalled", summary, _UNSEEN, states, sides, details, is_fault)
     where = site(sides[0].stack) if len(sides) == 1 else ""
     stuck = f"{verb(ranks, 'is', 'are')} stuck" if is_fault else verb(ranks, "stays", "stay")
+    if any(state.inside for state in states):
+        what = sides[0].what if len(sides) == 1 else "in or between calls"
+        summary = f"{who} {stuck} {what}"
+        return _finding("call_stalled", summary, OPAQUE, states, sides, [], is_fault)
     library = max(awaited_libraries(state, state.stack) for state in states)
     calls = "recorded call" if library else "call"
     summary = f"{who} {stuck} at {where}" if where else f"{who} {stuck} outside any {calls}"
@@ -138,10 +144,12 @@ def _outside_calls(evidence: Evidence, states: list[RankState], is_fault: bool) 
     return _finding("rank_stuck", summary, hint, states, sides, [], is_fault)
 
 
-def _whereabouts(state: RankState) -> str:
-    """What the side of a rank that is in no recorded call says."""
+def _place_of(state: RankState) -> tuple[int, str, tuple[Frame, ...]]:
+    """A rank that waits for no other that is known, what it does, and where."""
+    if state.inside:
+        return state.rank, inside(state.inside), state.inside.frames
     library = library_around(state.process, state.stack)
-    return f"inside {library}" if library else "outside any call"
+    return state.rank, f"inside {library}" if library else "outside any call", state.stack
 
 
 def _finding(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colltrace.format.journal import Kind, Pending, Release, WaitFor
-from colltrace.format.ops import Lane
+from colltrace.format.ops import Lane, is_lock_or_epoch
 from colltrace.format.records import Frame
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
@@ -52,7 +52,12 @@ class Wait:
     @property
     def is_message(self) -> bool:
         """Whether the call is a send, a receive or a probe."""
-        return self.key.lane >= Lane.SEND
+        return self.key.lane in _OTHER_HALF
+
+    @property
+    def is_on_window(self) -> bool:
+        """Whether the call waits for a lock or an epoch."""
+        return self.key.lane is Lane.NONE
 
     @property
     def is_in_replay(self) -> bool:
@@ -95,6 +100,7 @@ def find_waits(log: RankLog, pending: Mask, active_ns: int) -> tuple[Wait, ...]:
     waits: list[Wait] = []
     if on_host.any():
         waits += _host_waits(log, on_host, active_ns)
+        waits += _window_waits(log, on_host)
     for key, calls in _by_lane(log, pending & queued):
         waits.append(_device_wait(log, key, calls, active_ns))
     return tuple(sorted(waits, key=lambda wait: wait.call.index))
@@ -167,6 +173,28 @@ def _host_waits(log: RankLog, pending: Mask, active_ns: int) -> Iterator[Wait]:
                 one_of=bool(one_of[first] & ~failed[first]),
                 frames=_wait_site(log, call),
             )
+
+
+def _window_waits(log: RankLog, pending: Mask) -> Iterator[Wait]:
+    """The waits for locks and epochs: at most one for each thread, in its last call."""
+    on_window = pending & log.per_call([is_lock_or_epoch(s.op) for s in log.signatures])
+    for position in np.flatnonzero(on_window)[-MAX_MESSAGES:]:
+        call = log.call(position)
+        if call.group and position == last_position(log, call.signature.thread):
+            yield Wait(
+                call=call,
+                key=LaneKey(call.group.id, Lane.NONE, call.signature.peer),
+                last_seq=ABSENT,
+                since_ns=call.issued_ns,
+                until_ns=_until_ns(log, call),
+                certain=call.signature.mode == "blocking",
+            )
+
+
+def last_position(log: RankLog, thread: str) -> int:
+    """The position of a thread's last call, up to the first failure; ABSENT if it made none."""
+    own = log.per_call([signature.thread == thread for signature in log.signatures])
+    return int(np.flatnonzero(own[: log.calls_before_failure]).max(initial=ABSENT))
 
 
 def _device_wait(log: RankLog, key: LaneKey, calls: Ints, active_ns: int) -> Wait:

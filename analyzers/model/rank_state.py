@@ -9,6 +9,7 @@ from colltrace.analyzers.evidence import Evidence, Survey
 from colltrace.analyzers.model.mpi_errors import end_by_mpi
 from colltrace.analyzers.model.open_calls import Wait, find_waits, open_messages, unfinished
 from colltrace.analyzers.model.threads import MAIN, Thread, find_threads, stack_between
+from colltrace.analyzers.model.windows import WindowState, window_states
 from colltrace.format.journal import Failure, Kind
 from colltrace.format.ops import Lane, lane_of
 from colltrace.format.records import Cut, End, Frame, Group, Process, Reaped
@@ -48,6 +49,7 @@ class RankState:
     open_messages: tuple[Call, ...]
     last_open_call: Call | None  # the newest that it left unfinished when it finalized
     threads: dict[str, Thread]
+    windows: dict[str, WindowState]  # by the id of the window's group
     longest_pause_ns: int  # that ended well: between two calls, or in a wait
     away_ns: int  # how long it made no call before the one that failed
     away_stack: tuple[Frame, ...]  # where it was meanwhile
@@ -89,6 +91,11 @@ class RankState:
             if wait.blocks_thread and wait.call.signature.thread == name:
                 name = MAIN
         return self.threads.get(name, Thread()).stack or self.threads[MAIN].stack
+
+    @property
+    def inside(self) -> Call | None:
+        """A call that one of its threads is in, and that does not say whom it waits for."""
+        return next((thread.inside for thread in self.threads.values() if thread.inside), None)
 
     @property
     def is_moving(self) -> bool:
@@ -192,6 +199,7 @@ def _state(log: RankLog) -> RankState:
         open_messages=open_messages(log, pending),
         last_open_call=_last_open_call(log, pending) if finalize else None,
         threads=find_threads(log),
+        windows=window_states(log),
         longest_pause_ns=_longest_pause_ns(log),
         away_ns=away_ns,
         away_stack=away_stack,

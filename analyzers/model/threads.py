@@ -1,10 +1,11 @@
 """Where a rank's threads were last seen, by the recorder's samples of their stacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from colltrace.analyzers.model.open_calls import last_position
 from colltrace.format.columns import user_frames
-from colltrace.format.records import Frame, Sample
-from colltrace.trace.log import RankLog
+from colltrace.format.records import Frame, Sample, Signature
+from colltrace.trace.log import ABSENT, Call, RankLog
 
 MAIN = ""
 
@@ -16,6 +17,7 @@ class Thread:
     communicates: bool = False  # it has made a call
     stack: tuple[Frame, ...] = ()  # where it was seen since then, if it was
     moved_ns: int = 0  # when it last went from one of the user's lines to another
+    inside: Call | None = None  # an open call that does not say whom it waits for
 
     @property
     def may_call(self) -> bool:
@@ -56,7 +58,23 @@ def find_threads(log: RankLog) -> dict[str, Thread]:
         threads[name] = Thread(before.communicates, stack, moved_ns)
         if not stack and name != MAIN:
             del threads[name]
+    for call in _opaque_open_calls(log):
+        if call.signature.thread in threads:
+            threads[call.signature.thread] = replace(threads[call.signature.thread], inside=call)
     return threads
+
+
+def _opaque_open_calls(log: RankLog) -> list[Call]:
+    """The calls that threads are in, and that analysis cannot match with any peer's."""
+    names = {signature.thread for signature in log.signatures if _is_opaque(signature)}
+    positions = {last_position(log, name) for name in names} - {ABSENT}
+    calls = [log.call(position) for position in positions if log.done_ns[position] == ABSENT]
+    return [call for call in calls if _is_opaque(call.signature) and call.failure is None]
+
+
+def _is_opaque(signature: Signature) -> bool:
+    """Whether a call may wait for other ranks without saying for which."""
+    return signature.op == "other" or signature.api == "MPI_Comm_free"
 
 
 def stack_between(log: RankLog, thread: str, since_ns: int, until_ns: int) -> tuple[Frame, ...]:

@@ -104,7 +104,7 @@ def _first_message(log: RankLog, group: Group, tag: int | None) -> Call | None:
 def _awaited_collective(state: RankState, group: Group) -> Call | None:
     """The collective that a rank waits in, on any group with the same members as this one."""
     for wait in state.waits:
-        if wait.is_message or wait.call.group is None:
+        if wait.key.lane >= Lane.SEND or wait.call.group is None:
             continue
         if wait.call.group.ranks == group.ranks:
             return wait.call

@@ -9,7 +9,7 @@ from colltrace.analyzers.finding import Side
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.text import plural
-from colltrace.format.ops import ANY, Flow, operation
+from colltrace.format.ops import ANY, Flow, Scope, is_lock_or_epoch, operation
 from colltrace.format.ranks import from_ranges
 from colltrace.format.records import Frame, Shapes, Signature
 from colltrace.trace.log import Call
@@ -18,14 +18,15 @@ from colltrace.trace.symbols import resolve_frames
 _BUILD_PATH = re.compile(r"^\[[^ \]]+:\d+\] ")
 _MPICH_STACK = re.compile(r"(?P<kind>.*), error stack:\n(.*\n)*\w+\(\d+\)\.*: +(?P<cause>.+)")
 _MAX_SHAPES = 3
-_NAMED_BY_API = ("init", "finalize", "destroy", "split_group", "abort")
+_NAMED_BY_API = (
+    *("init", "finalize", "destroy", "split_group", "abort"),
+    *("configure", "connect", "disconnect", "other"),
+)
 
 
 def describe(signature: Signature) -> str:
     """Such as "all_reduce float32[264], gradients of text_tower"."""
-    name = signature.exact_op
-    if signature.op in _NAMED_BY_API and signature.api:
-        name = signature.api
+    name = call_name(signature)
     if signature.members is not None:
         return f"{name} of ranks {compact(from_ranges(signature.members))}"
     words = [name, payload(signature), _direction(signature)]
@@ -36,6 +37,13 @@ def describe(signature: Signature) -> str:
         words.insert(0, "replayed")
     text = " ".join(word for word in words if word)
     return f"{text}, {ownership(signature)}" if signature.owner else text
+
+
+def call_name(signature: Signature) -> str:
+    """The operation; or the framework's function, where people know the call only by that."""
+    if signature.op in _NAMED_BY_API or operation(signature.op).scope is not Scope.GROUP:
+        return signature.api or signature.op
+    return signature.exact_op
 
 
 def payload(signature: Signature) -> str:
@@ -61,6 +69,12 @@ def ownership(signature: Signature) -> str:
     if signature.purpose in ("gradients", "buffers", "parameters"):
         return f"{signature.purpose} of {signature.owner}"
     return f"for {signature.owner}"
+
+
+def inside(call: Call) -> str:
+    """Such as "in MPI_File_write_at" or "in a loop of MPI_Iprobe"."""
+    loop = "a loop of " if call.signature.mode == "polling" else ""
+    return f"in {loop}{describe(call.signature)}"
 
 
 def located(call: Call) -> str:
@@ -119,6 +133,8 @@ def _direction(signature: Signature) -> str:
     other = signature.root if signature.peer is None else signature.peer
     if other is None:
         return ""
+    if is_lock_or_epoch(signature.op):
+        return "" if other == ANY else f"on rank {other}"
     is_outward = signature.op == "send" or operation(signature.op).flow is Flow.TO_ROOT
     way = "to" if is_outward else "from"
     who = "any rank" if other == ANY else f"rank {other}"

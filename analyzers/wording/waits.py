@@ -10,7 +10,7 @@ from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.model.waits.executors import longest_wait
 from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.text import duration
-from colltrace.analyzers.wording.calls import describe, first_line, place, sides_of
+from colltrace.analyzers.wording.calls import first_line, inside, place, sides_of
 from colltrace.format.journal import Failure
 from colltrace.format.ops import Lane
 from colltrace.trace.log import Call
@@ -22,7 +22,7 @@ def waiting_sides(evidence: Evidence, waits: Mapping[int, Wait]) -> tuple[Side, 
     """The waiting ranks, grouped by call and line."""
     parties = []
     for rank, call in awaited_calls(evidence, waits).items():
-        what = f"in {describe(call.signature)}"
+        what = inside(call)
         if call.group and call.group.id not in ("default", "world"):
             what += f" on group {call.group.name or call.group.id}"
         elsewhere = site(waits[rank].frames)

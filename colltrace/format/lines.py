@@ -19,6 +19,7 @@ TYPES: dict[str, type] = {
     "signature": records.Signature,
     "parameter_names": records.ParameterNames,
     "sample": records.Sample,
+    "window": records.WindowSync,
     "error": records.Error,
     "handling": records.Handling,
     "bad_request": records.BadRequest,

@@ -34,6 +34,14 @@ class Traffic(Enum):
     TWICE_ALL_BUT_OWN_SHARE = auto()
 
 
+class Scope(Enum):
+    """What an operation is about. A file and a window are groups of their own."""
+
+    GROUP = auto()
+    FILE = auto()
+    WINDOW = auto()
+
+
 @dataclass(frozen=True)
 class Operation:
     """What holds for every call of one operation.
@@ -46,12 +54,17 @@ class Operation:
     must_agree: tuple[str, ...] = ()  # the arguments that all members must share
     flow: Flow = Flow.OTHER
     traffic: Traffic | None = None
+    scope: Scope = Scope.GROUP
+    waits_outside: bool = False  # also for storage or another job, so that it may take minutes
 
 
 _SIZE = ("size", "dtype")
 _SHAPE = (*_SIZE, "shape")
 _REDUCTION = (*_SHAPE, "reduce op")
 _SHARES = Traffic.ALL_BUT_OWN_SHARE
+_ON_FILE = Operation(scope=Scope.FILE, waits_outside=True)
+_ON_WINDOW = Operation(scope=Scope.WINDOW)
+_LOCK_OR_EPOCH = Operation(Lane.NONE, scope=Scope.WINDOW)
 
 
 def _collective(must_agree: tuple[str, ...], flow: Flow, traffic: Traffic | None) -> Operation:
@@ -81,7 +94,31 @@ OPERATIONS = {
     "destroy": Operation(Lane.NONE),  # of one group
     "finalize": Operation(Lane.NONE),  # of all groups
     "abort": Operation(Lane.NONE),
+    "configure": Operation(),  # sets hints
+    "connect": Operation(waits_outside=True),  # to processes that it spawns, or to another job
+    "disconnect": Operation(),
+    "file_open": _ON_FILE,  # on the communicator; the others are on the file's group
+    "file_read": _ON_FILE,
+    "file_write": _ON_FILE,
+    "file_end": _ON_FILE,  # of a read or a write that was only begun
+    "file_view": _ON_FILE,
+    "file_seek": _ON_FILE,
+    "file_resize": _ON_FILE,
+    "file_sync": _ON_FILE,
+    "file_close": _ON_FILE,
+    "win_create": _ON_WINDOW,  # on the communicator; the others are on the window's group
+    "fence": _ON_WINDOW,
+    "win_free": _ON_WINDOW,
+    "win_lock": _LOCK_OR_EPOCH,
+    "win_unlock": _LOCK_OR_EPOCH,
+    "win_access": _LOCK_OR_EPOCH,  # a transfer or a flush that lasted
+    "win_post": _LOCK_OR_EPOCH,
+    "win_start": _LOCK_OR_EPOCH,
+    "win_complete": _LOCK_OR_EPOCH,
+    "win_wait": _LOCK_OR_EPOCH,
+    "other": Operation(Lane.NONE),  # any other call that lasted; only `api` says which
 }
+WHEN_LASTING = ("win_access", "other")  # recorded only if they last, and so by chance
 _UNLISTED = Operation()
 
 
@@ -94,6 +131,11 @@ def operation(op: str) -> Operation:
 def lane_of(op: str) -> Lane:
     """The counter that numbers an operation's calls."""
     return operation(op).lane
+
+
+def is_lock_or_epoch(op: str) -> bool:
+    """Whether a call waits for another rank's lock or epoch on a window, and has no number."""
+    return operation(op) is _LOCK_OR_EPOCH
 
 
 def synchronizes(op: str, nbytes: int | None, uneven: bool) -> bool:

@@ -207,6 +207,7 @@ class Signature:
     api: str = ""  # the framework's own name for it
     thread: str = ""  # "" is the main thread
     # Who waits. "blocking": the call itself. "handle": the caller must. "managed": the framework.
+    # "polling": it stands for a loop of such calls, for as long as that goes on.
     mode: str = "blocking"
     queued: bool = False  # runs on a device's queue, so that a return does not mean completion
     unwatched: bool = False  # queued, and the lack of a completion says nothing; a PENDING does
@@ -271,6 +272,35 @@ class Sample:
     time_ns: int
     thread: str
     stack: int  # 0: the thread has ended
+
+
+@dataclass(frozen=True)
+class WindowLock:
+    """A lock that a rank holds, or has asked for, on a member's part of a window."""
+
+    target: int  # -1: on every member's
+    exclusive: bool = False
+    stack: int = 0  # where it was asked for
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """How many epochs on a window a rank has had with one peer. Each start needs a peer's post."""
+
+    peer: int
+    started: int = 0
+    completed: int = 0
+    posted: int = 0
+
+
+@dataclass(frozen=True)
+class WindowSync:
+    """A rank's locks and epochs on one MPI window, until its next such record."""
+
+    time_ns: int
+    group: int  # the window's own
+    locks: tuple[WindowLock, ...] = ()
+    epochs: tuple[Epochs, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -386,5 +416,17 @@ class Cut:
         _mask(self, "reason", mask_message)
 
 
-Note = Sample | Error | Handling | BadRequest | MpiError | Resumed | End | Signalled | Reaped | Cut
+Note = (
+    Sample
+    | WindowSync
+    | Error
+    | Handling
+    | BadRequest
+    | MpiError
+    | Resumed
+    | End
+    | Signalled
+    | Reaped
+    | Cut
+)
 Record = Process | Group | Stack | Signature | ParameterNames | Note

@@ -114,7 +114,7 @@ def test_members_agree_on_groups_in_world_ranks(everything):
 def test_only_the_programs_own_calls_are_recorded(everything):
     made = calls(everything[1], 0)
     assert {resolve_frames(c.frames)[0].file.rpartition("/")[2] for c in made} == {"everything.c"}
-    assert [call.signature.op for call in made[-3:]] == ["barrier", "all_reduce", "finalize"]
+    assert [call.signature.op for call in made[-3:]] == ["win_free", "all_reduce", "finalize"]
 
 
 @on(MPICH_FORTRAN, OPEN_MPI_FORTRAN)

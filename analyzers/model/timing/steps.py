@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.format.ops import Lane, lane_of
+from colltrace.format.ops import WHEN_LASTING, Lane, lane_of
 from colltrace.format.records import Signature
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import RankLog
@@ -164,6 +164,8 @@ def _trust(signature: Signature) -> _Trust:
     """How well a call's repeats show the job's steps."""
     lane = lane_of(signature.op)
     if lane is Lane.CREATION or signature.purpose == "setup":
+        return _Trust.NEVER
+    if signature.op in WHEN_LASTING:
         return _Trust.NEVER
     if signature.op in ("barrier", "gather") or signature.purpose == "object":
         return _Trust.OCCASIONAL

@@ -12,7 +12,7 @@ from colltrace.analyzers.model.rank_state import RankState
 from colltrace.analyzers.model.threads import MAIN
 from colltrace.format.columns import user_frames
 from colltrace.format.journal import Failure
-from colltrace.trace.log import LaneKey
+from colltrace.trace.log import Call, LaneKey
 
 
 class Status(Enum):
@@ -41,6 +41,7 @@ class Executor:
     gates: list[Gate] = field(default_factory=list)  # at which its heads wait
     needed_at: list[Gate] = field(default_factory=list)
     stalled_at: Wait | None = None  # a head that its peers' devices have begun or finished
+    inside: Call | None = None  # a thread's open call that does not say whom it waits for
 
     @property
     def rank(self) -> int:
@@ -84,7 +85,9 @@ class RankExecutors:
 
     def __init__(self, state: RankState, waits: Iterable[Wait]) -> None:
         self.state = state
-        self.threads = {name: Executor(state) for name in state.threads}
+        self.threads = {
+            name: Executor(state, inside=thread.inside) for name, thread in state.threads.items()
+        }
         self.queues: list[Executor] = []
         self._held_streams: dict[tuple[str, int | None], Executor] = {}
         self._replay_queues: dict[tuple[str, int | None], Executor] = {}  # of its blocking calls

@@ -12,6 +12,7 @@ from colltrace.analyzers.model.waits import graph_replays
 from colltrace.analyzers.model.waits.delivery import Delivery
 from colltrace.analyzers.model.waits.executors import Executor, Gate, RankExecutors
 from colltrace.analyzers.model.waits.patience import Patience
+from colltrace.analyzers.model.waits.windows import WindowWaits
 from colltrace.format.ops import ANY, Lane, synchronizes
 from colltrace.format.ranks import from_ranges
 from colltrace.trace.log import LaneKey
@@ -26,6 +27,7 @@ class Wiring:
         self._late = {rank for rank, state in states.items() if patience.came_too_late(state)}
         on_time = {rank: states[rank] for rank in states.keys() - self._late}
         self._delivery = Delivery(evidence, on_time)
+        self.windows = WindowWaits(self._known)
         self._absent: dict[object, list[int]] = {}
         self._most_completed: defaultdict[LaneKey, int] = defaultdict(int)
         for state in states.values():
@@ -92,6 +94,8 @@ class Wiring:
     def _identity(self, wait: Wait) -> object:
         """What waits at the same gate have in common."""
         signature = wait.call.signature
+        if wait.is_on_window:
+            return wait.key, self.windows.awaited(wait)
         if not wait.is_message:
             return wait.key, wait.last_seq, signature.members, signature.queued
         if self._is_answered(wait):
@@ -103,6 +107,10 @@ class Wiring:
         """A gate that needs the threads which have yet to call, and queues that are elsewhere."""
         wait = waits[min(waits)]
         gate = Gate(wait.key, _peers(wait), dict(sorted(waits.items())))
+        if wait.is_on_window:
+            awaited = self.windows.awaited(wait)
+            gate.needs = [self.ranks[rank].caller(wait.call.signature.thread) for rank in awaited]
+            return gate
         absent = self._not_issued(wait)
         if wait.key.peer == ANY:
             gate.one_of = True
@@ -151,7 +159,7 @@ class Wiring:
     def _need_dropouts(self, gate: Gate, waiters: list[tuple[Executor, Wait]]) -> None:
         """Where all have issued a call that hangs, need those who take no part in it after all."""
         wait = max(gate.waits.values(), key=lambda wait: wait.age_ns)
-        if gate.one_of:
+        if gate.one_of or wait.is_on_window:
             return
         stalled = set(self._stalled_devices(gate, wait))
         gone = set() if stalled else self._gone_threads(gate, wait)

@@ -26,7 +26,7 @@ class WaitGraph:
         self.patience = Patience(self.states, evidence.options.stall_limit)
         self.is_overdue = self.patience.is_overdue
         wiring = Wiring(evidence, self.states, self.patience)
-        self.gates = wiring.gates
+        self.gates, self.windows = wiring.gates, wiring.windows
         self.executors = {
             rank: [*own.threads.values(), *own.queues] for rank, own in wiring.ranks.items()
         }

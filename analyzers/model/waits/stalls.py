@@ -4,8 +4,9 @@ from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.waits.executors import Gate
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
-from colltrace.analyzers.model.waits.patience import CALL_LIMIT_S
+from colltrace.analyzers.model.waits.patience import CALL_LIMIT_S, LONGEST_LIMIT_S
 from colltrace.format.journal import Failure
+from colltrace.format.ops import operation
 
 _START_UP_LIMIT_S = 2 * CALL_LIMIT_S  # a rank that has no file yet may still be importing
 
@@ -49,6 +50,8 @@ def was_stopped(graph: WaitGraph) -> bool:
 def _is_stalled(graph: WaitGraph, wait: Wait, stopped: bool) -> bool:
     """Whether a wait that needs nobody shows a fault."""
     limit_s = CALL_LIMIT_S
+    if operation(wait.call.signature.op).waits_outside:
+        limit_s = LONGEST_LIMIT_S
     if wait.call.signature.op == "init" and not graph.all_joined:
         limit_s = _START_UP_LIMIT_S
     if not graph.is_overdue(wait, limit_s):

@@ -42,7 +42,7 @@ static Abi mpich(void) {
         .handle_size = 4, .world = 0x44000000, .self = 0x44000001, .null_comm = 0x04000000,
         .null_group = 0x08000000, .null_type = 0x0c000000, .null_op = 0x18000000,
         .null_request = 0x2c000000, .in_place = -1, .ignored_status = 1,
-        .any_source = -2, .any_tag = -1, .proc_null = -1, .root = -3,
+        .any_source = -2, .any_tag = -1, .proc_null = -1, .root = -3, .exclusive_lock = 234,
         .status_ints = 5, .source_at = 2, .tag_limit_key = 0x64400001,
         .graph = 1, .cartesian = 2, .distributed_graph = 3,
         .family = MPICH, .error_in_status = 17, .is_predefined_type = is_mpich_type,
@@ -56,7 +56,7 @@ static Abi standard(void) {
     Abi found = {
         .handle_size = 8, .world = 0x101, .self = 0x102, .null_comm = 0x100, .null_group = 0x108,
         .null_type = 0x200, .null_op = 0x20, .null_request = 0x180, .in_place = 1,
-        .any_source = -1, .any_tag = -2, .proc_null = -3, .root = -4,
+        .any_source = -1, .any_tag = -2, .proc_null = -3, .root = -4, .exclusive_lock = 301,
         .status_ints = 8, .tag_limit_key = 501,
         .cartesian = 211, .graph = 212, .distributed_graph = 213,
         .family = STANDARD, .error_in_status = 19, .is_predefined_type = is_standard_type,
@@ -85,6 +85,7 @@ static Abi open_mpi(void) {
         .null_op = open_mpi_object("mpi_op", "null"),
         .null_request = open_mpi_object("request", "null"),
         .in_place = 1, .any_source = -1, .any_tag = -1, .proc_null = -2, .root = -4,
+        .exclusive_lock = 1,
         .status_ints = 6, .cartesian = 1, .graph = 2, .distributed_graph = 3,
         .family = OPEN_MPI, .error_in_status = 18, .is_predefined_type = is_open_mpi_type,
     };

@@ -18,7 +18,7 @@ typedef struct {
     word world, self, null_comm, null_group, null_type, null_op, null_request;
     word ops[PREDEFINED_OPS];
     word in_place, ignored_status;
-    int any_source, any_tag, proc_null, root;
+    int any_source, any_tag, proc_null, root, exclusive_lock;
     int status_ints, source_at; /* the tag and the error follow the source */
     int tag_limit_key, cartesian, graph, distributed_graph;
     int error_in_status;

@@ -8,8 +8,12 @@
 
 typedef enum {
     BARRIER, BROADCAST, REDUCE, ALL_REDUCE, SCAN, EXSCAN, REDUCE_SCATTER, GATHER, SCATTER,
-    ALL_GATHER, ALL_TO_ALL, NEIGHBOR_GATHER, NEIGHBOR_ALL_TO_ALL, SPLIT_GROUP, /* collectives */
-    INIT, NEW_GROUP, SEND, RECV, PROBE, DESTROY, FINALIZE, ABORT, NO_OP,
+    ALL_GATHER, ALL_TO_ALL, NEIGHBOR_GATHER, NEIGHBOR_ALL_TO_ALL,
+    FILE_OPEN, FILE_READ, FILE_WRITE, FILE_END, FILE_VIEW, FILE_SEEK, FILE_RESIZE, FILE_SYNC,
+    FILE_CLOSE, WIN_CREATE, FENCE, WIN_FREE, CONFIGURE, CONNECT, DISCONNECT,
+    SPLIT_GROUP, /* the last of the collectives */
+    INIT, NEW_GROUP, SEND, RECV, PROBE, DESTROY, FINALIZE, ABORT,
+    WIN_LOCK, WIN_UNLOCK, WIN_ACCESS, WIN_POST, WIN_START, WIN_COMPLETE, WIN_WAIT, OTHER, NO_OP,
 } Op;
 
 enum {
@@ -18,6 +22,7 @@ enum {
     BUFFERED = 4, SYNCHRONOUS = 8, READY = 16,
     COPIES = 32,  /* the new communicator has its parent's members */
     BRIDGES = 64, /* its halves have different parents */
+    MAY_FAIL = 1 << 12, /* for reasons outside MPI, as with a missing file; the job goes on */
 };
 
 typedef struct Call Call;

@@ -120,7 +120,10 @@ SELDOM static Fault ask_about(int code, char message[MAX_ERROR_LENGTH]) {
 
 SELDOM void fail_call(Issued issued, const Signature *signature, int code) {
     char message[MAX_ERROR_LENGTH];
-    write_failure(issued, ask_about(code, message) == INVALID ? signature : NULL, message);
+    bool is_invalid = ask_about(code, message) == INVALID;
+    if (!is_invalid && signature && signature->api && signature->api->flags & MAY_FAIL)
+        return write_event(DONE, now_ns(), issued.call, 0, 0, 0);
+    write_failure(issued, is_invalid ? signature : NULL, message);
 }
 
 SELDOM bool complete_truncated(Issued issued, const Comm *comm, const int *status, int code) {

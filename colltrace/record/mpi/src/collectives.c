@@ -1,5 +1,7 @@
 /* Collectives, and the calls that make and free communicators. */
 
+#include "collectives.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,6 +23,13 @@ int record_collective(Call *call) {
     describe_collective(call, &signature, &refusal);
     int result = perform(call, &signature, 1, &refusal);
     signature_free(&signature);
+    comm_release(comm);
+    return result;
+}
+
+int perform_on(Call *call, Comm *comm) {
+    Signature signature = signature_for(call, comm_use(comm));
+    int result = perform(call, &signature, 1, &(Refusal){""});
     comm_release(comm);
     return result;
 }
@@ -102,20 +111,49 @@ int record_split(Call *call) {
     return result;
 }
 
+int perform_attach(Call *call, const char *kind, Comm **attached) {
+    Comm *parent;
+    Refusal refusal;
+    *attached = NULL;
+    if (!find_comm(call, &parent, &refusal))
+        return pass_unrecorded(call);
+    Signature signature = signature_for(call, parent);
+    word number = parent ? ++parent->children : 0;
+    int result = perform(call, &signature, 1, &refusal);
+    if (result == SUCCESS && parent && (*attached = comm_copy(parent, mix(parent->id, number))))
+        name_child(*attached, parent, kind, number);
+    comm_release(parent);
+    return result;
+}
+
+int record_setting(Call *call) {
+    Comm *comm = finalized ? NULL : comm_find(HANDLE(call, 'm'));
+    return comm ? perform_on(call, comm) : pass_unrecorded(call);
+}
+
+/* What tells apart the communicators that the same ranks make of a group: a parent and a tag, or
+ * else a text. 0 if that is not known. */
+static word context_of(const Call *call) {
+    const char *text = (const char *)ARGUMENT(call, 'z');
+    if (text)
+        return hash_bytes(1, text, strlen(text));
+    Comm *parent = HAS(call, 'm') ? comm_find(HANDLE(call, 'm')) : NULL;
+    return parent ? mix(parent->id, INT(call, 'g')) : 0;
+}
+
 /* Only the members call this, so it is the first call of the new group and none of its parent. */
 int record_create_group(Call *call) {
-    Comm *parent = comm_find(HANDLE(call, 'm'));
-    if (!parent || finalized || HANDLE(call, 'x') == abi.null_group)
-        return pass(call);
-    word context = mix(parent->id, INT(call, 'g'));
-    Comm *comm = comm_of_group(HANDLE(call, 'x'));
+    word context = finalized ? 0 : context_of(call);
+    Comm *comm = context ? comm_of_group(HANDLE(call, 'x')) : NULL;
     if (!comm)
-        return pass(call);
+        return pass_unrecorded(call);
     identify_by_members(comm, context, "group");
-    Signature signature = signature_for(call, comm);
-    int result = perform(call, &signature, 1, &(Refusal){""});
-    if (result == SUCCESS)
-        comm_register(handle_at(ARGUMENT(call, 'n')), comm_use(comm));
+    int result = perform_on(call, comm);
+    word handle = result == SUCCESS ? handle_at(ARGUMENT(call, 'n')) : abi.null_comm;
+    if (handle != abi.null_comm && call->api->flags & BRIDGES)
+        comm_register(handle, child_of(call, comm, 0, handle));
+    else if (handle != abi.null_comm)
+        comm_register(handle, comm_use(comm));
     comm_release(comm);
     return result;
 }
@@ -129,7 +167,7 @@ int record_comm_free(Call *call) {
     else if (handle == abi.world || handle == abi.self)
         refuse(&refusal, "a predefined communicator cannot be freed");
     else if (!comm)
-        return pass(call);
+        return pass_unrecorded(call);
     Signature signature = signature_for(call, comm);
     int result = perform(call, &signature, 1, &refusal);
     /* Callbacks may still use it during the call, and another thread may have its handle since. */

@@ -130,19 +130,24 @@ Comm *comm_of_handle(word handle) {
     return comm;
 }
 
-Comm *comm_of_group(word group) {
-    Shape shape = {.rank = -1};
+Members members_of_group(word group) {
+    int size = 0;
+    if (!group || group == abi.null_group)
+        return (Members){0}; /* it is for the job's own call to fail */
     unlock();
-    bool sized = ASK(Group_size, group, AT(shape.size)) && shape.size;
-    int *members = sized ? calloc(shape.size, sizeof(int)) : NULL;
-    bool found = members && translate(group, shape.size, members);
+    bool sized = ASK(Group_size, group, AT(size)) && size;
+    int *ranks = sized ? calloc(size, sizeof(int)) : NULL;
+    bool found = ranks && translate(group, size, ranks);
     lock();
-    for (int at = 0; found && at < shape.size; at++)
-        if (members[at] == world->shape.rank)
-            shape.rank = at;
-    if (shape.rank >= 0)
-        return create(shape, members);
-    free(members);
+    return (Members){ranks, found ? size : 0};
+}
+
+Comm *comm_of_group(word group) {
+    Members members = members_of_group(group);
+    for (int at = 0; at < members.count; at++)
+        if (members.ranks[at] == world->shape.rank)
+            return create((Shape){.size = members.count, .rank = at}, members.ranks);
+    free(members.ranks);
     return NULL;
 }
 

@@ -16,6 +16,10 @@ typedef struct Comm {
     char name[64];
 } Comm;
 
+typedef struct {
+    int *ranks, count; /* in the world; the caller frees them */
+} Members;
+
 extern Comm *world;
 
 void comms_begin(int size); /* before MPI_Init */
@@ -26,6 +30,7 @@ void comm_register(word handle, Comm *comm); /* takes over the caller's use; NUL
 Comm *comm_copy(const Comm *parent, word id);
 Comm *comm_of_handle(word handle);  /* these two let go of the lock meanwhile, and give */
 Comm *comm_of_group(word group);    /* NULL if a member is outside this world */
+Members members_of_group(word group); /* lets go of it too, and gives none in that case */
 word members_hash(const Comm *comm);
 void comm_define(Comm *comm);
 

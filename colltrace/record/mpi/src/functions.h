@@ -4,7 +4,8 @@
  *   b buffer   c count    t datatype   v counts    w datatypes   d displacements
  *   p peer     g tag      o operation  r root      m communicator  n new communicator
  *   q requests k how many s statuses   f flag      i index or number done   j indices
- *   h request, by value   M message    x group     e error code  _ anything else
+ *   h request, by value   M message    x group     e error code  z text  _ anything else
+ *   F file     H its address   y window   Y its address   l type of lock
  */
 
 #define WITH_LARGE(name, record, op, flags, layout)                                                \
@@ -30,6 +31,30 @@
 #define TRANSFER(name, layout) WITH_LARGE(name, pass_unrecorded, NO_OP, 0, layout)
 #define STREAM_REQUEST(name, layout)                                                               \
     GIVES_REQUEST(MPIX_##name, layout) WRAP(MPIX_##name##_c, pass_unrecorded, NO_OP, LARGE, layout)
+/* These may wait for another process, or be polled. See watched.h. */
+#define WATCHED(name) WRAP(name, pass_unrecorded, NO_OP, 0, "")
+
+#define ON_FILE(name, op) WRAP(MPI_File_##name, record_file_collective, op, MAY_FAIL, "F")
+#define FILE_TRANSFER(name, op, layout)                                                            \
+    WITH_LARGE(File_##name, record_file_collective, op, MAY_FAIL, layout)                          \
+    WITH_LARGE(File_##name##_begin, record_file_collective, op, MAY_FAIL, layout)                  \
+    ON_FILE(name##_end, FILE_END)
+#define FILE_ACCESS(verb, op)                                                                      \
+    FILE_TRANSFER(verb##_all, op, "Fbct")                                                          \
+    FILE_TRANSFER(verb##_at_all, op, "F_bct")                                                      \
+    FILE_TRANSFER(verb##_ordered, op, "Fbct")                                                      \
+    WITH_LARGE(File_i##verb##_all, record_file_collective, op, MAY_FAIL | IMMEDIATE, "Fbctq")      \
+    WITH_LARGE(File_i##verb##_at_all, record_file_collective, op, MAY_FAIL | IMMEDIATE, "F_bctq")  \
+    TRANSFER(File_##verb, "__c")                                                                   \
+    TRANSFER(File_##verb##_shared, "__c")                                                          \
+    TRANSFER(File_##verb##_at, "___c")                                                             \
+    TRANSFER(File_i##verb, "__c_q")                                                                \
+    TRANSFER(File_i##verb##_shared, "__c_q")                                                       \
+    TRANSFER(File_i##verb##_at, "___c_q")
+
+#define WINDOW_ACCESS(name, with_request, layout)                                                  \
+    WITH_LARGE(name, watch_access, WIN_ACCESS, 0, layout)                                          \
+    WITH_LARGE(with_request, watch_access, WIN_ACCESS, 0, layout "q")
 
 WRAP(MPI_Init, record_init, INIT, 0, "__")
 WRAP(MPI_Init_thread, record_init, INIT, 0, "____")
@@ -114,27 +139,78 @@ WRAP(MPI_Comm_dup_with_info, record_split, SPLIT_GROUP, COPIES, "m_n")
 WRAP(MPI_Comm_idup, record_split, SPLIT_GROUP, COPIES | IMMEDIATE, "mnq")
 WRAP(MPI_Comm_idup_with_info, record_split, SPLIT_GROUP, COPIES | IMMEDIATE, "m_nq")
 WRAP(MPI_Comm_create_group, record_create_group, NEW_GROUP, 0, "mxgn")
+WRAP(MPI_Comm_create_from_group, record_create_group, NEW_GROUP, 0, "xz__n")
+WRAP(MPI_Intercomm_create_from_groups, record_create_group, NEW_GROUP, BRIDGES, "x___z__n")
+WRAP(MPI_Comm_spawn, record_split, CONNECT, BRIDGES | MAY_FAIL, "_____mn_")
+WRAP(MPI_Comm_spawn_multiple, record_split, CONNECT, BRIDGES | MAY_FAIL, "______mn_")
+WRAP(MPI_Comm_accept, record_split, CONNECT, BRIDGES | MAY_FAIL, "___mn")
+WRAP(MPI_Comm_connect, record_split, CONNECT, BRIDGES | MAY_FAIL, "___mn")
+WRAP(MPI_Comm_set_info, record_setting, CONFIGURE, 0, "m_")
 WRAP(MPI_Comm_free, record_comm_free, DESTROY, 0, "n")
-WRAP(MPI_Comm_disconnect, record_comm_free, DESTROY, 0, "n")
+WRAP(MPI_Comm_disconnect, record_comm_free, DISCONNECT, 0, "n")
 
 WRAP(MPI_Type_commit, track_type_commit, NO_OP, 0, "t")
 WRAP(MPI_Type_dup, track_type_dup, NO_OP, 0, "tT")
 WRAP(MPI_Type_free, track_type_free, NO_OP, 0, "t")
 
-TRANSFER(Rput, "_c___C__q")
-TRANSFER(Rget, "_c___C__q")
-TRANSFER(Raccumulate, "_c___C___q")
-TRANSFER(Rget_accumulate, "_c__C___a___q") /* a: a third count */
-TRANSFER(File_iread, "__c_q")
-TRANSFER(File_iread_all, "__c_q")
-TRANSFER(File_iread_shared, "__c_q")
-TRANSFER(File_iread_at, "___c_q")
-TRANSFER(File_iread_at_all, "___c_q")
-TRANSFER(File_iwrite, "__c_q")
-TRANSFER(File_iwrite_all, "__c_q")
-TRANSFER(File_iwrite_shared, "__c_q")
-TRANSFER(File_iwrite_at, "___c_q")
-TRANSFER(File_iwrite_at_all, "___c_q")
+WRAP(MPI_File_open, record_file_open, FILE_OPEN, MAY_FAIL, "m___H")
+WRAP(MPI_File_close, record_file_close, FILE_CLOSE, MAY_FAIL, "H")
+ON_FILE(set_view, FILE_VIEW)
+ON_FILE(set_size, FILE_RESIZE)
+ON_FILE(preallocate, FILE_RESIZE)
+ON_FILE(set_info, CONFIGURE)
+ON_FILE(set_atomicity, CONFIGURE)
+ON_FILE(seek_shared, FILE_SEEK)
+ON_FILE(sync, FILE_SYNC)
+FILE_ACCESS(read, FILE_READ)
+FILE_ACCESS(write, FILE_WRITE)
+
+WITH_LARGE(Win_create, record_window_create, WIN_CREATE, 0, "__c_mY")
+WITH_LARGE(Win_allocate, record_window_create, WIN_CREATE, 0, "_c_m_Y")
+WITH_LARGE(Win_allocate_shared, record_window_create, WIN_CREATE, 0, "_c_m_Y")
+WRAP(MPI_Win_create_dynamic, record_window_create, WIN_CREATE, 0, "_mY")
+WRAP(MPI_Win_fence, record_window_collective, FENCE, 0, "_y")
+WRAP(MPI_Win_set_info, record_window_collective, CONFIGURE, 0, "y_")
+WRAP(MPI_Win_free, record_window_free, WIN_FREE, 0, "Y")
+WRAP(MPI_Win_lock, record_lock, WIN_LOCK, 0, "lp_y")
+WRAP(MPI_Win_lock_all, record_lock, WIN_LOCK, 0, "_y")
+WRAP(MPI_Win_unlock, record_unlock, WIN_UNLOCK, 0, "py")
+WRAP(MPI_Win_unlock_all, record_unlock, WIN_UNLOCK, 0, "y")
+WRAP(MPI_Win_post, record_post, WIN_POST, 0, "x_y")
+WRAP(MPI_Win_start, record_epoch_start, WIN_START, 0, "x_y")
+WRAP(MPI_Win_complete, record_complete, WIN_COMPLETE, 0, "y")
+WRAP(MPI_Win_wait, record_window_collective, WIN_WAIT, 0, "y")
+WRAP(MPI_Win_test, watch_epoch_test, WIN_WAIT, 0, "y_")
+WINDOW_ACCESS(Put, Rput, "_c_p_C_y")
+WINDOW_ACCESS(Get, Rget, "_c_p_C_y")
+WINDOW_ACCESS(Accumulate, Raccumulate, "_c_p_C__y")
+WINDOW_ACCESS(Get_accumulate, Rget_accumulate, "_c__C_p_a__y") /* a: a third count */
+WRAP(MPI_Fetch_and_op, watch_access, WIN_ACCESS, 0, "___p__y")
+WRAP(MPI_Compare_and_swap, watch_access, WIN_ACCESS, 0, "____p_y")
+WRAP(MPI_Win_flush, watch_access, WIN_ACCESS, 0, "py")
+WRAP(MPI_Win_flush_local, watch_access, WIN_ACCESS, 0, "py")
+WRAP(MPI_Win_flush_all, watch_access, WIN_ACCESS, 0, "y")
+WRAP(MPI_Win_flush_local_all, watch_access, WIN_ACCESS, 0, "y")
+
+WATCHED(MPI_Win_sync)
+WATCHED(MPI_Iprobe)
+WATCHED(MPI_Parrived)
+WATCHED(MPI_Buffer_detach)
+WATCHED(MPI_Buffer_flush)
+WATCHED(MPI_Unpublish_name)
+WATCHED(MPI_Comm_detach_buffer)
+WATCHED(MPI_Comm_flush_buffer)
+WATCHED(MPI_Session_detach_buffer)
+WATCHED(MPI_Session_flush_buffer)
+WATCHED(MPI_Session_finalize)
+WATCHED(MPI_Comm_join)
+WATCHED(MPI_Lookup_name)
+WATCHED(MPI_Publish_name)
+WATCHED(MPI_File_delete)
+WATCHED(MPI_File_get_size)
+WATCHED(MPI_File_get_position_shared)
+WATCHED(MPIX_Comm_agree)
+WATCHED(MPIX_Comm_shrink)
 GIVES_REQUEST(MPI_Grequest_start, "____q")
 GIVES_REQUEST(MPI_Buffer_iflush, "q")
 GIVES_REQUEST(MPI_Comm_iflush_buffer, "_q")

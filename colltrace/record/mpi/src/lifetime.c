@@ -5,12 +5,21 @@
 #include "calls.h"
 #include "config.h"
 #include "ending.h"
+#include "lasting.h"
 #include "process.h"
 #include "recorders.h"
 #include "repeats.h"
 #include "warning.h"
+#include "windows.h"
 
 bool has_sessions;
+
+static void tick(void) {
+    if (!journal.open || finalized)
+        return;
+    write_windows();
+    write_lasting_calls();
+}
 
 static void join_world(void) {
     int rank = 0, size = 0, found = false, *limit;
@@ -42,7 +51,7 @@ bool open_journal(void) {
     static bool begun;
     if (begun || (begun = true, !begin_recording()))
         return false;
-    watch_process(NULL);
+    watch_process(tick);
     comms_begin(launch.size);
     return true;
 }
@@ -71,6 +80,7 @@ int record_finalize(Call *call) {
     Refusal refusal = {""};
     if (finalized)
         refuse(&refusal, "it was called a second time");
+    write_windows();
     int result = perform(call, &signature, 1, &refusal);
     finalized |= result == SUCCESS;
     forget_repeats();

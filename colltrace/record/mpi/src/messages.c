@@ -4,6 +4,7 @@
 
 #include "calls.h"
 #include "recorders.h"
+#include "watched.h"
 
 /* A message that a probe has matched, and that no receive has taken yet. */
 typedef struct {
@@ -99,7 +100,7 @@ static void remember_match(const Call *call, Comm *comm, word probe, bool raced)
 /* A probe that does not block is a call only if it finds a message. */
 static int probe(Call *call, Comm *comm, Refusal *refusal, word *index) {
     bool blocks = !HAS(call, 'f');
-    int result = blocks ? SUCCESS : pass(call);
+    int result = blocks ? SUCCESS : pass_watched(call);
     if (!blocks && (result != SUCCESS || !*(const int *)ARGUMENT(call, 'f')))
         return result;
     Signature signature = signature_for(call, comm);
@@ -117,7 +118,7 @@ int record_probe(Call *call) {
     Refusal refusal;
     int own_status[MAX_STATUS_INTS];
     if (INT(call, 'P') == abi.proc_null || !find_comm(call, &comm, &refusal))
-        return pass(call);
+        return pass_watched(call);
     if (ARGUMENT(call, 's') == abi.ignored_status)
         ARGUMENT(call, 's') = AT(own_status);
     bool claims = HAS(call, 'M');

@@ -7,6 +7,7 @@
 #include "journal.h"
 #include "recorders.h"
 #include "sites.h"
+#include "watched.h"
 
 enum { MAX_LIVE = 1 << 18, MAX_REPORTS = 1000, GRAVES = 1 << 12 };
 
@@ -149,11 +150,16 @@ void request_retire(Request *request, bool freed) {
     }
 }
 
-static int pass_with_request(Call *call, bool persistent) {
-    int result = pass(call);
-    Request *request = result == SUCCESS && ARGUMENT(call, 'q') ? add_request(call) : NULL;
+void request_unrecorded(const Call *call, bool persistent) {
+    Request *request = ARGUMENT(call, 'q') ? add_request(call) : NULL;
     if (request)
         request->persistent = persistent;
+}
+
+static int pass_with_request(Call *call, bool persistent) {
+    int result = pass_watched(call);
+    if (result == SUCCESS)
+        request_unrecorded(call, persistent);
     return result;
 }
 

@@ -30,6 +30,7 @@ typedef struct Request {
 
 void request_issued(const Call *call, const Issued *calls, int count, Comm *comm, word time_ns);
 void request_prepared(const Call *call, const Signature *signature); /* takes over what it owns */
+void request_unrecorded(const Call *call, bool persistent); /* if the call has given one */
 void request_begin(const Call *call, Request *request, word address, word time_ns);
 void request_release(Request *request, int how);
 void request_settle(Request *request); /* it is complete, and its handle lives on */

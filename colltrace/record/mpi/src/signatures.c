@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "callers.h"
 #include "journal.h"
 #include "sites.h"
 
@@ -18,14 +19,24 @@ static const char *const OP_NAMES[] = {
     [NEIGHBOR_GATHER] = "neighbor_exchange", [NEIGHBOR_ALL_TO_ALL] = "neighbor_exchange",
     [SPLIT_GROUP] = "split_group", [INIT] = "init", [NEW_GROUP] = "new_group", [SEND] = "send",
     [RECV] = "recv", [PROBE] = "probe", [DESTROY] = "destroy", [FINALIZE] = "finalize",
-    [ABORT] = "abort",
+    [ABORT] = "abort", [FILE_OPEN] = "file_open", [FILE_READ] = "file_read",
+    [FILE_WRITE] = "file_write", [FILE_END] = "file_end", [FILE_VIEW] = "file_view",
+    [FILE_SEEK] = "file_seek", [FILE_RESIZE] = "file_resize", [FILE_SYNC] = "file_sync",
+    [FILE_CLOSE] = "file_close", [WIN_CREATE] = "win_create", [FENCE] = "fence",
+    [WIN_FREE] = "win_free", [CONFIGURE] = "configure", [CONNECT] = "connect",
+    [DISCONNECT] = "disconnect", [WIN_LOCK] = "win_lock", [WIN_UNLOCK] = "win_unlock",
+    [WIN_ACCESS] = "win_access", [WIN_POST] = "win_post", [WIN_START] = "win_start",
+    [WIN_COMPLETE] = "win_complete", [WIN_WAIT] = "win_wait", [OTHER] = "other",
 };
 
 static Table known; /* a ref, and above it the last segment that defined it */
 static uint32_t last_ref;
 
-static void name_thread(void) {
+void name_thread(void) {
     static int count;
+    if (thread.named)
+        return;
+    this_caller();
     if (syscall(SYS_gettid) != getpid()) {
         Text text = {thread.name, 0, sizeof thread.name, true, false};
         text_print(&text, "thread %d", ++count);
@@ -60,7 +71,7 @@ static word hash_side(word hash, const Side *side, const Comm *comm) {
 
 /* Four short chains, which the processor runs side by side. */
 static word hash_signature(const Signature *s) {
-    word flags = s->op | s->immediate << 8 | s->in_place << 9 | s->batched << 10;
+    word flags = s->op | s->immediate << 8 | s->in_place << 9 | s->batched << 10 | s->polling << 15;
     word place = mix(mix(thread.name_hash, pair(s->stack, s->comm ? s->comm->ref : 0)),
                      pair(s->peer, s->tag));
     word action = mix(mix(mix(0, (word)s->api), (word)s->reduce_op), pair(s->root, flags));
@@ -117,7 +128,7 @@ static void write_signature(const Signature *s, uint32_t ref) {
     field_number(&text, "stack", stack);
     field_string(&text, "api", name_of(s->api));
     field_string(&text, "thread", thread.name);
-    field_string(&text, "mode", s->immediate ? "handle" : NULL);
+    field_string(&text, "mode", s->immediate ? "handle" : s->polling ? "polling" : NULL);
     add_side(&text, &s->in, s->comm, (const char *[]){"dtype", "nbytes", "in_splits"});
     add_side(&text, &s->out, s->comm, (const char *[]){"out_dtype", "out_nbytes", "out_splits"});
     add_dtypes(&text, &s->in, s->comm, "in_dtypes");
@@ -139,8 +150,7 @@ static void write_signature(const Signature *s, uint32_t ref) {
 }
 
 uint32_t signature_define(const Signature *signature) {
-    if (!thread.named)
-        name_thread();
+    name_thread();
     word key = hash_signature(signature), found = table_get(&known, key);
     if (found >> 32 == journal.segment)
         return found;

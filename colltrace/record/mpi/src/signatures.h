@@ -25,9 +25,10 @@ typedef struct {
     Op op;
     uint32_t stack;
     int root, peer, tag; /* or NONE */
-    bool immediate, uneven, in_place, batched;
+    bool immediate, uneven, in_place, batched, polling;
 } Signature;
 
 Signature signature_for(Call *call, Comm *comm); /* may let go of the lock meanwhile */
+void name_thread(void);                          /* unless it has a name */
 void signature_free(Signature *signature);
 uint32_t signature_define(const Signature *signature); /* in this segment; gives its ref */

@@ -6,8 +6,16 @@
 #include "error_codes.h"
 #include "recorders.h"
 #include "sites.h"
+#include "watched.h"
 
 static bool is_pending(const Request *request) { return request && request->call_count; }
+
+static bool any_is_pending(const Claims *claims) {
+    for (int at = 0; at < claims->count; at++)
+        if (is_pending(claims->requests[at]))
+            return true;
+    return false;
+}
 
 static int *status_at(const Call *call, int index) {
     word statuses = ARGUMENT(call, 's');
@@ -112,7 +120,7 @@ static void finish_after_error(const Call *call, Claims *claims, int result, wor
 /* Returns whether anything completed. */
 static bool pass_and_finish(Call *call, Claims *claims, int *result, word *time_ns) {
     int *own_statuses = provide_statuses(call, claims);
-    *result = pass(call);
+    *result = any_is_pending(claims) ? pass(call) : pass_watched(call);
     *time_ns = now_ns();
     const int *index = (const int *)ARGUMENT(call, 'i'), *flag = (const int *)ARGUMENT(call, 'f');
     const int *indices = (const int *)ARGUMENT(call, 'j');
