@@ -81,6 +81,7 @@ class Process:
     capabilities: Capabilities | None = None  # None: implied by `framework`; read it as `shows`
     may_be_moving: bool = False  # a snapshot with no date, and no sign that the job stood still
     scheduler_host: str = ""  # the host's name for Slurm, as `sbatch --exclude` takes it
+    scheduler_job: str = ""  # Slurm's id and count of requeues: "4711" or "4711-requeue2"
     pid_namespace: int = 0  # the inode of /proc/self/ns/pid
     memory_limit: int | None = None  # bytes: its control group's limit, else its host's memory
     # What tells runs apart; trace/runs.py says how.

@@ -80,7 +80,19 @@ def _port(rendezvous: str, environ: Mapping[str, str]) -> str:
 def job_id(rendezvous: str = "", environ: Mapping[str, str] = os.environ) -> str:
     """The name of this launch, for people: "4711.0", "n1:29500" or "n1:29500-restart2"."""
     job = environ.get("COLLTRACE_RUN") or _launcher_id(environ) or _address(rendezvous, environ)
-    return job + restart_suffix(environ)
+    return job + _requeue_suffix(environ) + restart_suffix(environ)
+
+
+def scheduler_job(environ: Mapping[str, str] = os.environ) -> str:
+    """Slurm's name for this attempt of a job, or "". A launcher's may be new at each attempt."""
+    job = environ.get("SLURM_JOB_ID", "")
+    return job and job + _requeue_suffix(environ)
+
+
+def _requeue_suffix(environ: Mapping[str, str]) -> str:
+    """What a job's id gains when Slurm has requeued it, whoever gave the id."""
+    requeues = environ.get("SLURM_RESTART_COUNT", "0")
+    return "" if requeues in ("0", "") else f"-requeue{requeues}"
 
 
 def restart_suffix(environ: Mapping[str, str] = os.environ) -> str:
@@ -101,9 +113,6 @@ def _launcher_id(environ: Mapping[str, str]) -> str:
         return ""
     if step := environ.get("SLURM_STEP_ID"):
         job += f".{step}"
-    requeues = environ.get("SLURM_RESTART_COUNT", "0")
-    if requeues != "0":
-        job += f"-requeue{requeues}"
     return job
 
 

@@ -53,6 +53,7 @@ def new_process(config: Config, job: str, name_rank: int, **fields: Any) -> Proc
         started_ns=time.monotonic_ns(),
         host=socket.gethostname(),
         scheduler_host=os.environ.get("SLURMD_NODENAME", ""),
+        scheduler_job=identity.scheduler_job(),
         clock=environment.clock_id(),
         pid_namespace=environment.pid_namespace(),
         memory_limit=environment.memory_limit(),

@@ -23,12 +23,18 @@ def _was_started_again(earlier: Run, later: Run) -> bool:
     before, after = (next(iter(run.sources.values())).process for run in (earlier, later))
     if before.framework != after.framework:
         return False
-    is_counted = before.job != after.job and bool(_AGAIN.search(after.job))
-    if is_counted and _AGAIN.sub("", before.job) == _AGAIN.sub("", after.job):
+    if _counts_on(before.job, after.job) or _counts_on(before.scheduler_job, after.scheduler_job):
         return True
     # On several nodes the job's id does not count restarts, but the launchers live on.
     old, new = _launches(earlier), _launches(later)
     return any(old[launcher] != new[launcher] for launcher in old.keys() & new.keys())
+
+
+def _counts_on(before: str, after: str) -> bool:
+    """Whether the second id is the first with another count of restarts or requeues."""
+    if before == after or not _AGAIN.search(after):
+        return False
+    return _AGAIN.sub("", before) == _AGAIN.sub("", after)
 
 
 def _launches(run: Run) -> dict[tuple[str, str], str]:

@@ -9,6 +9,7 @@ import pytest
 import colltrace
 from colltrace.format.journal import Done, Kind, Pending
 from colltrace.format.records import End, Reaped
+from colltrace.record import identity
 from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.runs import find_runs
 from colltrace.trace.trace import Trace
@@ -129,6 +130,18 @@ def test_a_host_that_fails_repeatedly_is_named(tmp_path):
         ((3,), ("b",), 40, 700),
         ((0,), ("a",), 40, 700),
     ]
+
+
+@pytest.mark.parametrize(("second_job", "attempts"), [("7", ["id0"]), ("8", [])])
+def test_a_requeued_job_is_known_although_its_launcher_has_a_new_id(second_job, attempts):
+    environs = [{"SLURM_JOB_ID": "7"}, {"SLURM_JOB_ID": second_job, "SLURM_RESTART_COUNT": "1"}]
+    sources = []
+    for number, environ in enumerate(environs):
+        job = identity.job_id(environ=environ | {"TORCHELASTIC_RUN_ID": f"id{number}"})
+        fields = {"job": job, "run": job, "scheduler_job": identity.scheduler_job(environ)}
+        sources.append(p.builder_for(0, 1, started_wall_ns=number * SECOND, **fields).source())
+    runs = find_runs(sources)
+    assert [run.name for run in earlier_attempts(runs[-1], runs)] == attempts
 
 
 @pytest.mark.job

@@ -67,8 +67,10 @@ def test_two_launches_whose_ranks_start_in_turns_are_two_runs(variables_of, tmp_
 
 def test_a_rank_knows_its_place_on_its_host_as_the_python_recorder_does(tmp_path):
     program = build("cc", "stand_ins.c", "-DUSES_LONE_MPI", stand_in("LONE_MPI"))
-    run_alone([program], tmp_path, STAND_IN_RANK="0", SLURMD_NODENAME="gpu-7")
+    slurm = {"SLURMD_NODENAME": "gpu-7", "SLURM_JOB_ID": "70", "SLURM_RESTART_COUNT": "2"}
+    run_alone([program], tmp_path, STAND_IN_RANK="0", **slurm)
     process = colltrace.load(tmp_path).processes[0]
     assert (process.scheduler_host, process.pid_namespace) == ("gpu-7", environment.pid_namespace())
+    assert process.scheduler_job == identity.scheduler_job(slurm) == "70-requeue2"
     assert process.lineage[0].startswith(f"{process.pid}.")
     assert process.lineage[1] == identity.ancestry(os.getpid())[0].id

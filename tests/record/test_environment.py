@@ -25,6 +25,7 @@ def test_a_variable_of_no_communication_library_is_left_out():
 
 
 ADDRESS = {"MASTER_ADDR": "n1", "MASTER_PORT": "29500"}
+REQUEUED = {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": "1"}
 RESTARTED = {"TORCHELASTIC_RUN_ID": "x", "TORCHELASTIC_RESTART_COUNT": "2"}
 
 
@@ -35,6 +36,10 @@ RESTARTED = {"TORCHELASTIC_RUN_ID": "x", "TORCHELASTIC_RESTART_COUNT": "2"}
         ("", ADDRESS | {"TORCHELASTIC_RUN_ID": "none"}, "n1:29500"),
         ("", ADDRESS | {"TORCHELASTIC_RUN_ID": "none", "SLURM_JOB_ID": "7"}, "7"),
         ("", ADDRESS | {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "2"}, "7.2"),
+        ("", ADDRESS | REQUEUED | {"SLURM_STEP_ID": "2"}, "7.2-requeue1"),
+        ("", REQUEUED | {"TORCHELASTIC_RUN_ID": "x"}, "x-requeue1"),
+        ("", REQUEUED | {"COLLTRACE_RUN": "mine"}, "mine-requeue1"),
+        ("", REQUEUED | RESTARTED, "x-requeue1-restart2"),
         ("", RESTARTED, "x-restart2"),
         ("", RESTARTED | {"GROUP_WORLD_SIZE": "4"}, "x"),
         ("tcp://user:word@n2:80?rank=3", ADDRESS, "n2:80"),

@@ -62,6 +62,13 @@ static void add_requeues(Id id) {
         snprintf(id + strlen(id), sizeof(Id) - strlen(id), "-requeue%d", requeues);
 }
 
+void name_scheduler_job(Id id) {
+    *id = 0;
+    add_to_id(id, FIRST_SET("SLURM_JOB_ID"));
+    if (*id)
+        add_requeues(id);
+}
+
 /* All parts of a heterogeneous step are given the first part's job id. */
 static void identify_slurm_step(Id id) {
     const char *job = FIRST_SET("SLURM_JOB_ID"), *step = FIRST_SET("SLURM_STEP_ID");

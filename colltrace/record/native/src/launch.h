@@ -14,3 +14,6 @@ typedef struct {
 
 Launch read_launch(void);
 int number_in(const char *name); /* a variable that holds a rank or a size; else -1 */
+
+/* Slurm's name for this attempt of a job; "" outside one. */
+void name_scheduler_job(Id id);

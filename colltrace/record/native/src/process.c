@@ -49,6 +49,9 @@ static void describe_identity(void) {
     field_string(&identity, "clock", clock);
     unique = hash_bytes(0, identity.data, identity.size) >> 16;
     field_string(&identity, "scheduler_host", getenv("SLURMD_NODENAME"));
+    Id scheduler_job;
+    name_scheduler_job(scheduler_job);
+    field_string(&identity, "scheduler_job", scheduler_job);
     add_pid_namespace(&identity);
     add_lineage(&identity);
     field_string(&identity, "capture", framework.capture);
