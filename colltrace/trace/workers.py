@@ -63,6 +63,15 @@ def _inherit(fold: Fold[T], chunks: list[Sequence[Source]]) -> None:
     """In a forked child: note its work, which it has from its parent's memory without a copy."""
     gc.freeze()  # a collection would write to every page that it shares with the parent
     _inherited.extend(partial(fold_sources, fold, chunk) for chunk in chunks)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """In a forked child: end when the parent does. A pool's workers would wait for ever."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 def _fold_inherited(number: int) -> Any:

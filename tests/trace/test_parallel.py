@@ -44,6 +44,29 @@ def cluster():
         yield cluster
 
 
+def test_workers_end_with_a_parent_that_is_killed(tmp_path):
+    source = """
+        import os, threading
+        from colltrace.trace import workers
+
+        class Stuck:
+            def read(self):
+                print(os.getpid(), flush=True)
+                threading.Event().wait(100)
+
+        class Fold:
+            map = merge = None
+
+        workers.worker_count = lambda: 2
+        workers.fold_on_cores(Fold(), [Stuck(), Stuck()])
+    """
+    command = [sys.executable, write_script(tmp_path, source)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        parent.kill()
+        parent.communicate(timeout=30)  # each worker holds the pipe open for as long as it lives
+
+
 @pytest.mark.parametrize("threads", [0, 1])
 def test_all_cores(folder, tmp_path, threads):
     """A script that has no `__main__` guard runs once, and its threads cost it no cores."""
