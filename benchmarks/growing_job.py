@@ -17,6 +17,7 @@ from colltrace.format.journal import Done, Kind, Pending
 from colltrace.format.lines import to_line
 from colltrace.format.paths import SegmentPaths, claim_path
 from colltrace.format.records import Frame, Group, Process, Sample, Signature, Stack
+from colltrace.live import rereading
 
 SECOND = 1_000_000_000
 RANKS_PER_HOST = 8
@@ -26,7 +27,7 @@ LOSS, WRONG_CALL, LOADER = 50, 51, 52  # lines of the program, which are their s
 HEARTBEAT_NS = 460_000_000
 FIRST_SAMPLE_NS = SECOND
 JOURNAL_BYTES = 1 << 25
-KEPT_S = 120  # older slots become holes, or ten minutes would take 20 GB
+KEPT_S = 120  # where no monitor reads them again, older slots become holes: they would take 20 GB
 PUNCH_HOLE = 3  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 TURNS = 64  # one in so many files gets its hole at each write
 
@@ -213,6 +214,10 @@ class GrowingJob:
         for rank, file in enumerate(self._files):
             slots = odd if rank == self.odd_rank else usual
             self._ends[rank] += os.pwrite(file, slots, self._ends[rank])
+        if len(self._files) > rereading.MAX_RANKS:
+            self._punch_holes()
+
+    def _punch_holes(self) -> None:
         self._writes += 1
         for rank in range(self._writes % TURNS, len(self._files), TURNS):
             old_bytes = self._ends[rank] - self._starts[rank] - self._kept_bytes

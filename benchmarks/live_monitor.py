@@ -1,8 +1,9 @@
 """One monitor on a large job: what each minute costs, and how soon faults are named.
 
 The monitor is `colltrace watch --json`, in a process of its own and in real time. Only the ranks
-are simulated: this process writes their journals twice a second. After the healthy minutes one rank
-is stuck until it has been named, and once the job runs again it makes a wrong call.
+are simulated: this process writes their journals twice a second. The job's last healthy minute is
+compared with the first after the monitor has caught up. Then one rank is stuck until it has been
+named, and once the job runs again it makes a wrong call.
 """
 
 import argparse
@@ -21,9 +22,10 @@ from table import Row, print_rows
 
 TICK_S = 0.5
 STALL_LIMIT_S = 10
-SETTLING_S = 15  # of health, before the first minute and between the faults
+CAUGHT_UP_S = 8  # a look's own time, and a pause
 GIVE_UP_S = 180
 TARGET_S = 15
+LEFT_TO_ANALYZE = "`colltrace analyze`"  # in the lines of `unchecked` that stay
 FLAT = 1.2  # minutes differ by this much on a quiet machine
 
 
@@ -59,16 +61,25 @@ class Watched:
             self.job.grow_until(int(self.job_s() * SECOND))
             self._observe()
 
+    def lag_s(self, report: dict) -> float:
+        """How far behind the job a report was, if the job has not hung since."""
+        hung_s = self.job_s() - self.job.program.calls / self.job.rate
+        return self.job_s(report["time"]) - hung_s - report["calls"] / self._calls_per_s
+
+    def has_caught_up(self) -> bool:
+        """Whether the last report is of a healthy job, and recent."""
+        last = self.reports[-1]
+        return not _alarms(last) and self.lag_s(last) < CAUGHT_UP_S
+
     def run_healthy(self, seconds: float) -> tuple[float, float]:
         """Gives the monitor's CPU seconds a minute, and the most that its reports were behind."""
         began_s, cpu_s, first = self.job_s(), self.cpu_s(), len(self.reports)
-        behind = self.job_s() - self.job.program.calls / self.job.rate  # for the time that it hung
         self.run_until("time", lambda: self.job_s() > began_s + seconds, seconds + 1)
         lags = [0.0]
         for report in self.reports[first:]:
             if report["status"] != "ok":
                 raise SystemExit(f"a false alarm: {str(report)[:2000]}")
-            lags.append(self.job_s(report["time"]) - behind - report["calls"] / self._calls_per_s)
+            lags.append(self.lag_s(report))
         return (self.cpu_s() - cpu_s) * 60 / (self.job_s() - began_s), max(lags)
 
     def run_fault(self, fault: str, kind: str, decidable_s: float = 0) -> tuple[float, float]:
@@ -85,9 +96,9 @@ class Watched:
         return self.job_s(told[0]["time"]) - since_s, self.job_s(told[-1]["time"]) - since_s
 
     def has_whole_verdict(self) -> bool:
-        """Whether the last report has an alarm, and leaves out no ranks and no calls."""
+        """Whether the last report has an alarm, and promises no closer look."""
         report = self.reports[-1]
-        gaps = [line for line in report["unchecked"] if not line.startswith("stragglers")]
+        gaps = [line for line in report["unchecked"] if LEFT_TO_ANALYZE not in line]
         return bool(_alarms(report)) and not gaps
 
     def _observe(self) -> None:
@@ -103,20 +114,23 @@ class Watched:
 def _rows(watched: Watched, minutes: float, what: str) -> list[Row]:
     watched.run_until("the first report", lambda: watched.reports)
     start_s = watched.job_s()
-    watched.run_healthy(SETTLING_S)
-    whole_minutes = max(1, int(minutes))
-    spans = [watched.run_healthy(60 * minutes / whole_minutes) for _ in range(whole_minutes)]
-    (first, *_), (last, *_), lag_s = spans[0], spans[-1], max(lag for _, lag in spans)
+    watched.run_until("a recent report", watched.has_caught_up)
+    span_s = 60 * min(1, minutes / 2)
+    spans = [watched.run_healthy(span_s)]
+    if (between_s := 60 * minutes - span_s - watched.job_s()) > 0:
+        spans.append(watched.run_healthy(between_s))
+    spans.append(watched.run_healthy(span_s))
+    (first, _), (last, _), lag_s = spans[0], spans[-1], max(lag for _, lag in spans)
+    last_minute = round(watched.job_s() / 60)
     stuck_s, all_stuck_s = watched.run_fault("stuck", "rank_stuck", STALL_LIMIT_S)
     watched.job.program.release(int(watched.job_s() * SECOND))
-    watched.run_until("the all-clear", lambda: not _alarms(watched.reports[-1]))
-    watched.run_healthy(SETTLING_S)
+    watched.run_until("the all-clear", watched.has_caught_up)
     desync_s, all_desync_s = watched.run_fault("desync", "order_mismatch")
     peak_mib = watched.peak_bytes / (1 << 20)
     return [
         Row(
             f"{what}: work",
-            f"{last:.1f} CPU s in minute {whole_minutes}",
+            f"{last:.1f} CPU s in minute {last_minute}",
             f"{first:.1f} in the first",
             "the same",
             last <= FLAT * first,
