@@ -143,6 +143,7 @@ def channel_ends(log: RankLog) -> list[ChannelEnd]:
     releases = log.events_of(Kind.RELEASE)
     cancelled = log.column(releases, releases.call, releases.detail == Release.CANCELLED) != ABSENT
     turns, unreceived = _claims(log)
+    unnumbered = _groups_with_unnumbered_takers(log)
     ends = []
     for (channel, lane), posted in _positions_by_channel(log, peers, unreceived).items():
         positions = posted[~cancelled[posted] & (tags[posted] != ANY)]
@@ -150,8 +151,9 @@ def channel_ends(log: RankLog) -> list[ChannelEnd]:
             positions = positions[np.argsort(turns[positions], kind="stable")]
         if log.complete:
             ordinals = _count_earlier_equals(tags[positions])
-        elif cancelled[posted].any():
-            # A cancelled call uses up a `seq`, and those in the dropped history cannot be counted.
+        elif cancelled[posted].any() or (lane is Lane.RECV and channel.group in unnumbered):
+            # A cancelled call uses up a `seq`, and a wildcard or a probe takes a message without
+            # one. Those in the dropped history cannot be counted.
             ordinals = np.full(len(positions), ABSENT)
         else:
             ordinals = np.sort(log.seq[positions])
@@ -160,6 +162,17 @@ def channel_ends(log: RankLog) -> list[ChannelEnd]:
             positions, ordinals = positions[is_call], ordinals[is_call]
         ends.append(ChannelEnd(channel, lane, positions, tags[positions], ordinals))
     return ends
+
+
+def takes_unnumbered(signature: Signature) -> bool:
+    """Whether a call takes a message out of a channel, and has no `seq` in that channel."""
+    return signature.claims or (signature.op == "recv" and signature.peer == ANY)
+
+
+def _groups_with_unnumbered_takers(log: RankLog) -> set[str]:
+    """The ids of the groups on which a rank makes such calls."""
+    refs = {signature.group for signature in log.signatures if takes_unnumbered(signature)}
+    return {log.groups[ref].id for ref in refs & log.groups.keys()}
 
 
 def _claims(log: RankLog) -> tuple[Ints | None, Ints]:

@@ -1,4 +1,4 @@
-"""The groups, stacks and signatures of a followed process.
+"""The groups, stacks, signatures and other definitions of a followed process.
 
 A large job has millions of them, nearly all alike. So ranks share the lines, and what a look needs
 of a signature lies in a table that is searched for many calls at once.
@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.divergence.splits import OPS_WITH_SHARES, balance
+from colltrace.analyzers.model.messages import takes_unnumbered
 from colltrace.analyzers.model.signatures import aspect_codes, site_code, thread_code
 from colltrace.format.ops import ANY, Lane, lane_of
-from colltrace.format.records import Group, Signature, Stack
+from colltrace.format.records import Group, Record, Signature, Stack
 from colltrace.format.segment import Ints, parse_line
 from colltrace.live.lanes import NO_LANE, Lanes
 
-Definition = Group | Stack | Signature
 Traits = NDArray[Any]
 TRAITS = np.dtype(
     [
@@ -32,6 +32,7 @@ TRAITS = np.dtype(
         ("by_sizes", bool),  # the numbers in each call's SIZES slots must be equal too
         ("queued", bool),
         ("creates_group", bool),
+        ("takes_unnumbered", bool),  # then `seq` does not match its rank's other receives
     ]
 )
 _MAX_REF = 0xFFFFFFFF  # that a slot can hold
@@ -47,6 +48,7 @@ class Definitions:
     # A line and a row of TRAITS for each signature, by rising ref. Row 0 stands for lost ones.
     signatures: Sequence[bytes] = (b"",)
     table: bytes = bytes(TRAITS.itemsize)
+    others: tuple[bytes, ...] = ()  # of any other type, which are few and all stay
 
     @property
     def traits(self) -> Traits:
@@ -58,19 +60,27 @@ class Definitions:
         traits = self.traits
         return traits.take(rows_among(traits["ref"], refs))
 
+    def lacks_site_of(self, new: Iterable[Record]) -> bool:
+        """Whether one of these is the signature of a call from a stack that is not yet known."""
+        sites = {record.stack for record in new if isinstance(record, Signature)}
+        return bool(sites - self.stacks.keys() - {0})
+
     def with_new(
-        self, new: Iterable[tuple[Definition, bytes]], rank: int, lanes: Lanes
+        self, new: Iterable[tuple[Record, bytes]], rank: int, lanes: Lanes
     ) -> "Definitions":
         """These definitions and some more, each given with its line."""
         groups, stacks, signatures = dict(self.groups), dict(self.stacks), []
+        others = dict.fromkeys(self.others)
         for record, line in new:
             if isinstance(record, Group):
                 groups[record.ref] = _shared(line)
             elif isinstance(record, Stack):
                 stacks[record.ref] = _shared(line)
+            elif not isinstance(record, Signature):
+                others[_shared(line)] = None
             elif 0 < record.ref <= _MAX_REF:
                 signatures.append((record, _shared(line)))
-        known = replace(self, groups=groups, stacks=stacks)
+        known = replace(self, groups=groups, stacks=stacks, others=tuple(others))
         if not signatures:
             return known
         rows = [known._traits(signature, line, rank, lanes) for signature, line in signatures]
@@ -83,7 +93,7 @@ class Definitions:
     def lines_for(self, refs: Ints) -> list[bytes]:
         """The lines that explain calls with these refs."""
         used = compress(self.signatures, self._used(refs).tolist())
-        return [*self.groups.values(), *self.stacks.values(), *filter(None, used)]
+        return [*self.groups.values(), *self.stacks.values(), *self.others, *filter(None, used)]
 
     def only_for(self, refs: Ints, stacks: set[int]) -> "Definitions":
         """The definitions that calls with these refs need, and these stacks."""
@@ -91,11 +101,11 @@ class Definitions:
         signatures = tuple(compress(self.signatures, used.tolist()))
         needed = stacks | {getattr(parse_line(line), "stack", 0) for line in signatures[1:]}
         kept = {ref: line for ref, line in self.stacks.items() if ref in needed}
-        return Definitions(self.groups, kept, signatures, self.traits[used].tobytes())
+        return replace(self, stacks=kept, signatures=signatures, table=self.traits[used].tobytes())
 
     def _used(self, refs: Ints) -> NDArray[np.bool_]:
-        """The rows of these refs, and the newest of each thread and device that made calls."""
-        used = np.zeros(len(self.signatures), bool)
+        """The rows of these refs, the unnumbered takers, and each thread's and device's newest."""
+        used: NDArray[np.bool_] = self.traits["takes_unnumbered"].copy()
         used[rows_among(self.traits["ref"], refs)] = True
         origins = self.traits["origin"].tolist()
         used[[0, *dict(zip(origins, range(len(origins)), strict=True)).values()]] = True
@@ -113,7 +123,12 @@ class Definitions:
             if signature.op in OPS_WITH_SHARES and not signature.layout:
                 share = balance(signature, group, rank)
         origin = hash((signature.thread, signature.device)) & 0xFFFF
-        flags = not signature.uneven, signature.queued, kind is Lane.CREATION
+        flags = (
+            not signature.uneven,
+            signature.queued,
+            kind is Lane.CREATION,
+            takes_unnumbered(signature),
+        )
         return share or 0, signature.ref, lane, token, origin, *flags
 
 

@@ -24,7 +24,7 @@ from colltrace.trace.workers import fold_on_cores, worker_count
 CALLS_IN_ALL_WINDOWS = 1 << 20
 MIN_WINDOW, MAX_WINDOW = 64, 8192
 MAX_HELD_BYTES = 3 << 28  # beyond this, calls are dropped although the checks have not seen them
-BYTES_IN_A_ROUND = 3 << 27  # that all ranks together give at once; a backlog takes several rounds
+BYTES_IN_A_ROUND = 1 << 28  # that all ranks together give at once; a backlog takes several rounds
 _MIN_BYTES_IN_A_ROUND = 1 << 14  # for each rank, or the rounds would never catch up
 _BATCH_BYTES = 1 << 21  # of new slots that are compared at once
 _TAILS_AT_ONCE = 64  # whose kept slots are about as many
@@ -75,6 +75,11 @@ class FollowedJob:
     def has_silent_host(self) -> bool:
         """Whether some host did not answer the last look."""
         return any(self._silences.values())
+
+    @property
+    def has_dropped_calls(self) -> bool:
+        """Whether the windows hold less than the whole logs."""
+        return any(tail.dropped_calls for tail in self.tails.values())
 
     def look(self) -> bool:
         """Read what is new. True if that calls for the checks. Raises NoTraceError before any."""

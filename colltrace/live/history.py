@@ -8,7 +8,6 @@ from colltrace.live.following import FollowedJob
 from colltrace.live.tail import Tail
 
 _MAX_FINDINGS = 64  # far more than a report shows
-# These say what ranks did. The others say where ranks are, and are found anew at each look.
 _OF_THE_PAST = (Precedence.INVALID, Precedence.GROUPS, Precedence.DIVERGENCE, Precedence.LEAK)
 
 
@@ -39,18 +38,22 @@ class FindingHistory:
 
     def begin(self, found: list[Finding]) -> list[Finding]:
         """The findings in whole logs. They last from the start, as their calls may not be kept."""
-        self._lasting = [one for one in found if one.precedence in _OF_THE_PAST]
+        self._lasting = [one for one in found if _is_of_the_past(one)]
         return self.complete(found)
 
     def complete(self, found: list[Finding]) -> list[Finding]:
         """The lasting findings, and those of this look that do not repeat one of them."""
         tails = self._job.tails
+        # Where all still hold their calls, this look may know more: a rank may have come since.
+        held = {_place(one) for one in found if one.lane_key and not self._is_dropped(one)}
         for entry in self._last:
+            if _place(entry.finding) in held:
+                continue
             if entry.is_outlived(tails) or self._is_half_dropped(entry.finding):
                 self._lasting.append(entry.finding)
         del self._lasting[_MAX_FINDINGS:]
         new = self._new(found)
-        self._last = [_entry(one, tails) for one in new if one.precedence in _OF_THE_PAST]
+        self._last = [_entry(one, tails) for one in new if _is_of_the_past(one)]
         return self._lasting + new
 
     def preview(self, found: list[Finding]) -> list[Finding]:
@@ -63,28 +66,44 @@ class FindingHistory:
 
     def _is_half_dropped(self, finding: Finding) -> bool:
         """Whether a fault that all got through is at a place that only some ranks still hold."""
-        if finding.precedence not in _OF_THE_PAST or finding.can_stop_a_job:
+        if not _is_of_the_past(finding) or finding.can_stop_a_job:
             return False
+        return self._is_dropped(finding)
+
+    def _is_dropped(self, finding: Finding) -> bool:
+        """Whether some rank has dropped its call at a finding's place."""
         if finding.group is None or finding.seq is None:
             return False
         return self._job.lanes.is_dropped((finding.group, finding.lane), finding.seq)
 
     def _repeats(self, finding: Finding) -> bool:
         """Whether a finding is at the place of a lasting one, or is the same fault once more."""
-        if finding.precedence not in _OF_THE_PAST:
+        if not _is_of_the_past(finding):
             return False
         for old in self._lasting:
-            if finding.lane_key and (finding.lane_key, finding.seq) == (old.lane_key, old.seq):
+            if finding.lane_key and _place(finding) == _place(old):
                 return True
             if _fault(finding) == _fault(old):
                 return True
         return False
 
 
+def _is_of_the_past(finding: Finding) -> bool:
+    """Whether a finding says what ranks did. The others say how they are, and are found anew."""
+    if finding.precedence is Precedence.ADVICE:
+        return finding.severity != "note" and finding.kind != "straggler"
+    return finding.precedence in _OF_THE_PAST
+
+
 def _entry(finding: Finding, tails: Mapping[int, Tail]) -> _Entry:
     """A finding with its parties' present counts."""
     parties = finding.parties & tails.keys()
     return _Entry(finding, {n: (tails[n].calls, tails[n].dropped_calls) for n in parties})
+
+
+def _place(finding: Finding) -> tuple[object, ...]:
+    """The lane of a finding, and its position there."""
+    return finding.lane_key, finding.seq
 
 
 def _fault(finding: Finding) -> tuple[object, ...]:

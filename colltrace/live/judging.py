@@ -12,6 +12,7 @@ from colltrace.analyzers.options import Options
 from colltrace.analyzers.stragglers import find as stragglers
 from colltrace.live.following import FollowedJob
 from colltrace.live.history import FindingHistory
+from colltrace.live.rereading import Rereading
 from colltrace.live.sampling import RankSample
 
 # On more ranks, the checks that give only advice would delay a hang's verdict by many seconds.
@@ -25,7 +26,13 @@ class RunJudge:
     def __init__(self, job: FollowedJob, options: Options) -> None:
         self._job, self._options = job, options
         self._history = FindingHistory(job)
+        self._rereading = Rereading(job.whole)
         self._covered_calls: int | None = None  # of those skipped, by a reading of whole logs
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether the last report has promised a closer look."""
+        return self._rereading.is_owed
 
     def judge(self) -> tuple[Evidence, Report]:
         """The evidence and the report. A monitor that came too late to keep up reads all once."""
@@ -38,7 +45,10 @@ class RunJudge:
             evidence.unchecked.append(f"{skipped:,} calls came faster than they could be checked")
         report = self._report(evidence, self._history.begin if is_whole else self._history.complete)
         job.note_judged()
-        return evidence, self._without_own_gaps(report)
+        report = self._without_own_gaps(report)
+        if is_whole or not job.has_dropped_calls:
+            return evidence, report
+        return self._rereading.corrected(evidence, report)
 
     def judge_sample(self, sample: RankSample) -> tuple[Evidence, Report]:
         """The evidence and the report on some of the ranks."""

@@ -23,6 +23,7 @@ from colltrace.live.news import Cursor
 
 _FOLLOWED_WITHIN_S = 30  # a monitor that has not asked for so long has probably gone
 _LAST_LOOK_S = 5  # for which an ended job waits for its monitor to see the end
+_QUIET_S = 1  # after which a monitor that has seen the end is taken to want no whole logs
 _SHUTDOWN_S = 5  # for answers that are under way
 
 
@@ -70,7 +71,10 @@ class HostServer(flight.FlightServerBase):  # type: ignore[misc]
         """Serve until a monitor has seen the job's end, and for a while until it is gathered."""
         self.is_launching = False
         if self._asked_s is not None and time.monotonic() - self._asked_s < _FOLLOWED_WITHIN_S:
+            deadline_s = time.monotonic() + _LAST_LOOK_S
             self._end_was_seen.wait(_LAST_LOOK_S)
+            while (left_s := min(self._asked_s + _QUIET_S, deadline_s) - time.monotonic()) > 0:
+                time.sleep(left_s)
         self._gathered.wait(linger_s)
 
     def stop(self) -> None:

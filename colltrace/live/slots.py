@@ -1,6 +1,7 @@
 """A journal's slots as plain bytes, which cost little for the few that one look brings."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,11 +58,13 @@ def _up_to_zeros(path: Path, offset: int, limit: int) -> bytes:
 
 
 def _read(path: Path, offset: int, limit: int) -> bytes:
-    """`read_slots`, in three system calls where a plain file's header has been read before."""
+    """`read_slots`, in four system calls where a plain file's header has been read before."""
     if offset:
         with suppress(OSError):
             file = os.open(path, os.O_RDONLY)
             try:
+                if sys.platform == "linux":  # reading ahead would fetch the zeros that follow
+                    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
                 data = os.pread(file, limit, journal.HEADER.size + offset)
             finally:
                 os.close(file)

@@ -1,14 +1,15 @@
 """The little that a monitor keeps of one process, advanced from its new records alone."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
 from colltrace.format.journal import SLOT_SIZE, TEXT_SIZE, Kind, Release
-from colltrace.format.records import Process, Sample
+from colltrace.format.records import Note, Process
 from colltrace.format.segment import SLOT, parse_line
-from colltrace.live import trimming
-from colltrace.live.definitions import Definition, Definitions, Traits
+from colltrace.live import events, trimming
+from colltrace.live.definitions import Definitions, Traits
 from colltrace.live.lanes import Lanes
 from colltrace.live.news import Cursor, News
 from colltrace.live.notes import Notes
@@ -16,11 +17,11 @@ from colltrace.live.slots import kinds_of
 from colltrace.live.window import UNREACHED, Chunk, Window, slots_in
 
 _PROGRESS = (int(Kind.CALL), int(Kind.DONE), int(Kind.STEP))
-_CALL, _FAILED, _RELEASE = int(Kind.CALL), int(Kind.FAILED), int(Kind.RELEASE)
+_CALL, _RELEASE = int(Kind.CALL), int(Kind.RELEASE)
 _HEARTBEAT = (int(Kind.HEARTBEAT),)
 _CLOSE, _SIZES, _TEXT = int(Kind.CLOSE), int(Kind.SIZES), int(Kind.TEXT)
 _CALL_BYTE, _PENDING = bytes([Kind.CALL]), int(Kind.PENDING)
-_UNTELLING = bytes([Kind.DONE, Kind.MEMORY, Kind.PAUSE])  # of where a rank stands
+_UNTELLING = bytes([Kind.DONE, Kind.MEMORY, Kind.PAUSE, Kind.DIGEST])  # of where a rank stands
 MIN_GROWTH_BYTES = 1 << 15  # between trimmings, each of which costs as much as reading that
 _TURNS = 16
 _TIME_BYTES = 8
@@ -58,6 +59,7 @@ class Tail:
         self._gapless_from = 0  # the index of the call since which none has been dropped
         self._has_dropped_handle = False
         self._kinds_since_call: frozenset[int] = frozenset()
+        self._signs_of_fault = 0  # among all its slots and notes
         self._pending = b""  # what its device was last found to be at
 
     def advance(self, news: News) -> bool:
@@ -90,17 +92,16 @@ class Tail:
     @property
     def standing(self) -> Hashable:
         """What it has in common with the ranks that are where it is, and as well as it is."""
-        return self.calls, self._kinds_since_call, self._pending, self.vitals, self._notes.unusual
+        return self.calls, self._kinds_since_call, self._pending, self.vitals, self._signs_of_fault
 
     def slots(self) -> bytes:
         """The slots that are kept."""
         return slots_in(self._chunks)
 
     def is_due_for_trimming(self, window: int) -> bool:
-        """Whether it has grown enough. Ranks take turns, so that no look trims them all."""
+        """Whether it has grown enough. Ranks differ in that, so that no look trims them all."""
         growth = max(window * _SLOTS_PER_CALL * SLOT_SIZE, MIN_GROWTH_BYTES)
-        if not self._trimmed_size:
-            growth = growth * ((self.process.rank or 0) % _TURNS + 1) // _TURNS
+        growth -= growth * ((self.process.rank or 0) % _TURNS) // (2 * _TURNS)
         return self.size > self._trimmed_size + growth
 
     def trim(self, window: int) -> None:
@@ -152,17 +153,19 @@ class Tail:
             self._drop_unused_definitions()
         kinds = kinds_of(slots)
         calls, texts = kinds.count(_CALL), kinds.count(_TEXT)
-        events = len(kinds) - calls - texts - kinds.count(_SIZES)
+        others = len(kinds) - calls - texts - kinds.count(_SIZES)
         lines = self._whole_lines(slots) if texts else []
         segment, offset, *counts = self.cursor
-        counts = [counts[0] + calls, counts[1] + events, counts[2] + len(lines)]
+        counts = [counts[0] + calls, counts[1] + others, counts[2] + len(lines)]
         self.cursor = Cursor(segment, offset + len(slots), *counts)
         self.calls += calls
         self._closed = _CLOSE in kinds
         self._progress_ns = max(self._progress_ns, _newest_ns(slots, kinds, _PROGRESS))
         self._heard_ns = _newest_ns(slots, kinds, _HEARTBEAT) or self._heard_ns
         self._note_standing(slots, kinds)
-        is_unusual = _FAILED in kinds
+        is_unusual = bool(events.unusual(kinds))
+        if is_unusual:
+            self._signs_of_fault += events.count_signs_of_fault(kinds)
         if _RELEASE in kinds:
             is_unusual |= self._drops_first_handle(slots)
         if texts:
@@ -185,7 +188,7 @@ class Tail:
             self._pending = slots[start + _TIME_BYTES : start + TEXT_SIZE]
 
     def _take_lines(self, lines: list[bytes]) -> bool:
-        """Keep some records. True if one is of an unusual type."""
+        """Keep some records. True if one may show a fault, or a call comes from a new place."""
         definitions, is_unusual = [], False
         for line in lines:
             try:
@@ -193,22 +196,27 @@ class Tail:
             except ValueError:
                 self._has_bad_lines = is_unusual = True
                 continue
-            if isinstance(record, Definition):
-                definitions.append((record, line))
-            elif isinstance(record, Process):
-                self._restate(record)
+            if isinstance(record, Process):
+                is_unusual |= self._restate(record)
+            elif isinstance(record, Note):
+                is_sign = self._notes.add(record, line)
+                self._signs_of_fault += is_sign
+                is_unusual |= is_sign
             elif record is not None:
-                self._notes.add(record, line)
-                is_unusual |= not isinstance(record, Sample)
+                definitions.append((record, line))
         if definitions:
+            is_unusual |= self.definitions.lacks_site_of(record for record, _ in definitions)
             rank = self.process.rank or 0
             self.definitions = self.definitions.with_new(definitions, rank, self._lanes)
         return is_unusual
 
-    def _restate(self, process: Process) -> None:
-        """Take in a later record of the process."""
-        if process.rank == self.process.rank:
-            self._restated = None if process == self.process else process
+    def _restate(self, process: Process) -> bool:
+        """Take in a later record of the process. True if it tells more than the step."""
+        if process.rank != self.process.rank:
+            return False
+        before = self._restated or self.process
+        self._restated = None if process == self.process else process
+        return process != before and replace(process, step=before.step) != before
 
     def _whole_lines(self, slots: bytes) -> list[bytes]:
         """The lines that end in these slots."""

@@ -8,28 +8,16 @@ from numpy.typing import NDArray
 from colltrace.format.journal import Done, Kind, Release
 from colltrace.format.segment import Ints, Mask
 from colltrace.live.definitions import Traits
+from colltrace.live.events import IS_MARK, IS_OF_A_CALL, IS_REPEATING, IS_SIGN_OF_FAULT
 from colltrace.live.lanes import Lanes
 
 Slots = NDArray[Any]
 
 _CALLS_PER_LANE = 8  # that stay of a lane which is seldom used, to show its habit
 MAX_OPEN_CALLS = 1 << 10  # of those older than the window
-
-
-def _any_of(*kinds: Kind) -> Mask:
-    """A table that says for each value of a byte whether it is one of these kinds."""
-    return np.isin(np.arange(256), kinds)
-
-
-_OF_A_CALL = _any_of(
-    *(Kind.CALL, Kind.WAIT, Kind.DONE, Kind.FAILED, Kind.POLL),
-    *(Kind.RELEASE, Kind.REQUEST, Kind.DEVICE_START, Kind.PENDING, Kind.SIZES),
-)
-# These go on coming while a process makes no call.
-_REPEATING = _any_of(Kind.HEARTBEAT, Kind.PENDING, Kind.POLL, Kind.MEMORY, Kind.PAUSE)
-_MARKS = _any_of(Kind.STEP, Kind.FORWARD, Kind.BACKWARD)
-_CALL, _FAILED, _STEP = int(Kind.CALL), int(Kind.FAILED), int(Kind.STEP)
-_SIZES = int(Kind.SIZES)
+_MAX_SIGNS = 512  # the first and the newest so many slots that may show a fault
+_CALL, _SIZES, _STEP = int(Kind.CALL), int(Kind.SIZES), int(Kind.STEP)
+_CANCELLED = Kind.RELEASE << 8 | Release.CANCELLED
 _ENDS = np.zeros(1 << 16, bool)  # by a slot's kind and detail, as the two bytes of one number
 _ENDS[[Kind.DONE << 8 | how for how in Done if how != Done.ENQUEUED]] = True
 _ENDS[[Kind.RELEASE << 8 | how for how in Release if how != Release.HANDED_OVER]] = True
@@ -38,9 +26,9 @@ _ENDS[[Kind.RELEASE << 8 | how for how in Release if how != Release.HANDED_OVER]
 def needed(slots: Slots, window: int, traits: Traits, lanes: Lanes) -> Mask:
     """Which slots stay: those since the newest `window` calls, and older calls that matter.
 
-    An older call matters if it is open or has failed, if a partner has yet to make it, or if it is
-    one of its lane's last. Its events and the step around it stay with it. `traits` has a row for
-    each call.
+    An older call matters if it is open or shows a fault, if a partner has yet to make it, or if it
+    is one of its lane's last. Its events and the step around it stay with it. `traits` has a row
+    for each call.
     """
     kinds = slots["kind"].astype(np.intp)
     at = (kinds == _CALL).nonzero()[0]
@@ -49,16 +37,27 @@ def needed(slots: Slots, window: int, traits: Traits, lanes: Lanes) -> Mask:
         owners = _owners(slots, kinds, at)
         has_ended = _have_ended(slots, kinds, owners, len(at))
         matters = _matter(slots["value"][at] - 1, traits, lanes, has_ended)
-        matters[owners[kinds == _FAILED][:MAX_OPEN_CALLS]] = True
+        signs = _signs_of_fault(slots, kinds)
+        matters[owners[signs]] = True
         matters[-window - 1 : -1] = True
         matters[-1] = False
         keep = matters[owners]
         start = at[-window]
-        keep[start:] |= ~_OF_A_CALL[kinds[start:]]
+        keep[start:] |= ~IS_OF_A_CALL[kinds[start:]]
+        keep[signs] = True
         keep[_steps_around(kinds, at[:-window][matters[: -window - 1]])] = True
-    for repeating in (_REPEATING, _MARKS):
+    for repeating in (IS_REPEATING, IS_MARK):
         keep[_surplus(repeating[kinds], at, window)] = False
     return keep
+
+
+def _signs_of_fault(slots: Slots, kinds: Ints) -> Ints:
+    """Where the first and the newest slots lie that may show a fault, or shift a lane's numbers."""
+    is_cancellation = (kinds << 8 | slots["detail"]) == _CANCELLED
+    at: Ints = (IS_SIGN_OF_FAULT[kinds] | is_cancellation).nonzero()[0]
+    if len(at) <= 2 * _MAX_SIGNS:
+        return at
+    return np.concatenate((at[:_MAX_SIGNS], at[-_MAX_SIGNS:]))
 
 
 def _owners(slots: Slots, kinds: Ints, at: Ints) -> Ints:
@@ -67,7 +66,7 @@ def _owners(slots: Slots, kinds: Ints, at: Ints) -> Ints:
     order = indices[at].argsort(kind="stable")  # threads may write calls out of order
     rising = indices[at[order]]
     found = rising.searchsorted(indices)
-    is_known = (rising.take(found, mode="clip") == indices) & _OF_A_CALL[kinds]
+    is_known = (rising.take(found, mode="clip") == indices) & IS_OF_A_CALL[kinds]
     return np.where(is_known, order.take(found, mode="clip"), len(at))
 
 

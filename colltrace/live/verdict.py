@@ -27,7 +27,7 @@ class RunVerdict:
     def __init__(self, job: FollowedJob, options: Options, clock: Callable[[], float]) -> None:
         self._job, self._clock = job, clock
         self._judge = RunJudge(job, options)
-        self._is_provisional = False  # the report is of a sample of the ranks
+        self._is_provisional = False  # the report promises a closer look
         self.generation = job.generation
         self.is_suspicious = False  # the tails hold something that the checks have yet to see
         self.snapshot, run = self._run_checks(self._is_stalled(cost_s=0))
@@ -44,7 +44,7 @@ class RunVerdict:
                 return
         self.snapshot, run = self._run_checks(is_stalled)
         self._schedule.note(run)
-        self.is_suspicious = self._is_provisional = False
+        self.is_suspicious = False
 
     def _is_stalled(self, cost_s: float) -> bool:
         """Whether some rank makes no progress, or cannot be seen to."""
@@ -78,8 +78,9 @@ class RunVerdict:
         """Judge what all tails hold."""
         started_s = self._clock()
         evidence, report = self._judge.judge()
+        self._is_provisional = self._judge.is_provisional
         whole = evidence
-        if any(tail.dropped_calls for tail in self._job.tails.values()):
+        if self._job.has_dropped_calls:
             whole = evidence.over(self._job.whole(), kept=[RankStates, wait_graph])
         run = CheckRun(started_s, self._clock(), is_stalled, started_s + _next_limit_s(evidence))
         return Snapshot(evidence, report, whole), run

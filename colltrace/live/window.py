@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from colltrace.format.journal import SLOT_SIZE
 from colltrace.format.records import End, Process
 from colltrace.format.segment import decode
 from colltrace.format.sharing import share_signatures
@@ -17,11 +19,11 @@ from colltrace.trace.log import RankLog
 from colltrace.trace.sources import add_liveness, add_sigterm, has_ended_well, has_exited_with_0
 
 UNREACHED = Vitals(Probe(LockState.UNAVAILABLE, is_gone=False))
-_CODEC = pa.Codec("lz4_raw")  # halves a large job's memory, for a tenth of a look's time
+_CODEC = pa.Codec("lz4_raw")  # a quarter of the memory, for a tenth of a look's time
 
 
 class Chunk(NamedTuple):
-    """Some slots, compressed."""
+    """Some slots, compressed: their first bytes, then their second, since those are most alike."""
 
     data: bytes
     size: int
@@ -29,12 +31,19 @@ class Chunk(NamedTuple):
     @classmethod
     def of(cls, slots: bytes) -> "Chunk":
         """The chunk that holds these slots."""
-        return cls(_CODEC.compress(slots, asbytes=True), len(slots))
+        columns = np.frombuffer(slots, np.uint8).reshape(-1, SLOT_SIZE).tobytes("F")
+        # A copy of the right size: the codec's own bytes are shrunk, and leave holes in the heap.
+        return cls(bytes(memoryview(_CODEC.compress(columns, asbytes=True))), len(slots))
+
+    def slots(self) -> bytes:
+        """The slots that it holds."""
+        columns = _CODEC.decompress(self.data, self.size, asbytes=True)
+        return np.frombuffer(columns, np.uint8).reshape(SLOT_SIZE, -1).tobytes("F")
 
 
 def slots_in(chunks: Iterable[Chunk]) -> bytes:
     """The slots of these chunks, end to end."""
-    return b"".join([_CODEC.decompress(*chunk, asbytes=True) for chunk in chunks])
+    return b"".join(map(Chunk.slots, chunks))
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,18 @@ import colltrace
 from colltrace.analyzers.options import Options
 from colltrace.format import journal
 from colltrace.format.journal import Kind
+from colltrace.format.lines import from_line, to_line
+from colltrace.format.ops import ANY
 from colltrace.format.paths import SegmentPaths
+from colltrace.format.records import ParameterNames, WindowLock, WindowSync
 from colltrace.format.seal import seal_segment
-from colltrace.live import folder, following, judging, schedule, tail
+from colltrace.live import folder, following, judging, rereading, schedule, tail
 from colltrace.live.monitor import Monitor
+from colltrace.live.notes import Notes
 from support import programs as p
+from support.cli import SAMPLES
 from support.growing import GrowingTrace
+from support.replaying import followed
 
 WINDOW, STEPS = 16, 60
 OPTIONS = {"stall_limit": 5, "ignore": ["straggler"]}
@@ -22,12 +28,13 @@ OPTIONS = {"stall_limit": 5, "ignore": ["straggler"]}
 
 @pytest.fixture(autouse=True)
 def _small_windows_and_no_routine(monkeypatch):
-    """The checks then run only when the tails call for them."""
+    """The checks then run only when the tails call for them, and only on what those hold."""
     monkeypatch.setattr(following, "MIN_WINDOW", WINDOW)
     monkeypatch.setattr(following, "MAX_WINDOW", WINDOW)
     monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
     monkeypatch.setattr(folder, "_ALWAYS_PROBED", 4)
     monkeypatch.setattr(schedule, "MAX_ROUTINE_S", 0)
+    monkeypatch.setattr(rereading, "MAX_CALLS", 0)
 
 
 def one_step(rank):
@@ -68,6 +75,10 @@ def verdict(report):
     return report.status, report.action, report.calls, told
 
 
+def is_true_gap(line):
+    return not line.startswith(rereading.OLD_CALLS)
+
+
 def follow(trace, chance, **options):
     """The last snapshot of a monitor that looks each time the trace has grown a little."""
     watcher = Monitor(trace.folder, Options(**OPTIONS | options), clock=lambda: 0)
@@ -84,9 +95,86 @@ def test_the_verdict_is_that_of_analyze(tmp_path, fault, queued, seed):
     snapshot = follow(GrowingTrace(tmp_path, played(fault, chance, queued)), chance)
     whole = colltrace.analyze(tmp_path, **OPTIONS)
     assert verdict(snapshot.report) == verdict(whole)
-    assert snapshot.report.unchecked == whole.unchecked
+    assert [*filter(is_true_gap, snapshot.report.unchecked)] == whole.unchecked
     assert whole.alarms[0].kind != "standstill" or fault == "none"
     assert len(snapshot.evidence.trace.log(0)) < len(snapshot.whole.trace.log(0))
+
+
+def with_an_early_skip():
+    """Rank 1 skips one of many like calls, which shows only when the job hangs at its end."""
+    programs = [[p.STEP, p.all_reduce(10), p.all_reduce(10)] * STEPS for _ in range(3)]
+    del programs[1][31]
+    return p.play([[*ops, p.barrier(20)] for ops in programs], ending=20)
+
+
+@pytest.mark.parametrize("at_once", [0, 1000], ids=["afterwards", "at once"])
+def test_a_fault_that_began_in_dropped_calls_is_traced_back(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(rereading, "MAX_CALLS", 1000)
+    monkeypatch.setattr(rereading, "MAX_CALLS_AT_ONCE", at_once)
+    report = follow(GrowingTrace(tmp_path, with_an_early_skip()), random.Random(0)).report
+    assert verdict(report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
+    assert not any(line.startswith(rereading.OLD_CALLS) for line in report.unchecked)
+    assert p.only_alarm(report).culprits == (1,)
+
+
+def test_a_job_too_long_to_read_again_says_so(tmp_path):
+    report = follow(GrowingTrace(tmp_path, with_an_early_skip()), random.Random(0)).report
+    assert p.only_alarm(report).culprits == (1,)
+    assert "`colltrace analyze` reads them all" in report.unchecked[-1]
+
+
+def test_a_kind_that_no_table_names_is_judged_at_once_and_kept_with_its_call(tmp_path):
+    builders = p.play([[*[p.all_reduce(10)] * 200, p.stuck(30)]] * 2, ending=0.1)
+    builders[1].event(200, 30 * p.MS, 25, value=7)
+    trace, judged = GrowingTrace(tmp_path, builders), []
+    watcher = Monitor(tmp_path, Options(), clock=lambda: 0)
+    while trace.grow(10 * p.MS):
+        judged.append(watcher.snapshot().evidence)
+    log = watcher._job.windows().log(1)
+    assert len(set(map(id, judged))) == 2
+    assert log.events.value[log.events.kind == 200].tolist() == [7]
+    assert {24, 25, 26} & set(log.calls.call.tolist()) == {25}
+
+
+def test_definitions_of_any_type_outlast_their_segment(tmp_path):
+    builders = p.play([[p.all_reduce(10)] * 100])
+    names = ParameterNames(1, "model", ("weight", "bias"))
+    builders[0].note(names)
+    trace, watcher = GrowingTrace(tmp_path, builders), Monitor(tmp_path, Options())
+    while trace.grow(30 * p.MS):
+        trace.rotate(0)
+        watcher.snapshot()
+    assert watcher._job.windows().log(0).parameter_names == {1: names}
+
+
+def test_a_wildcard_among_dropped_calls_does_not_shift_the_matching(tmp_path):
+    builders = [p.builder_for(rank, 2) for rank in range(2)]
+    for number in range(200):
+        size, at_ns = 4 + number % 2, (number + 1) * p.MS
+        for builder, op, peer in zip(builders, ("send", "recv"), (1, 0), strict=True):
+            peer = ANY if (op, number) == ("recv", 0) else peer
+            fields = {"peer": peer, "tag": 0, "dtype": "uint8", "nbytes": size}
+            signature = builder.signature(op, group=builder.group("default", (0, 1)), **fields)
+            builder.event(Kind.DONE, at_ns + 1, builder.call(signature, at_ns), value=peer == ANY)
+    builders[0].event(Kind.HEARTBEAT, 3 * p.SECOND)
+    report = follow(GrowingTrace(tmp_path, builders), random.Random(0)).report
+    assert report.alarms == colltrace.analyze(tmp_path, **OPTIONS).alarms == []
+
+
+def test_the_newest_state_of_each_window_stays_with_its_stacks():
+    notes = Notes()
+    held = [WindowSync(at, group, (WindowLock(0, stack=at),)) for at, group in [(1, 1), (2, 2)]]
+    for note in [*held, *(WindowSync(at, 2) for at in range(3, 99))]:
+        assert not notes.add(note, to_line(note))
+    notes.drop_old(1)
+    assert list(map(from_line, notes.lines())) == [held[0], WindowSync(98, 2)]
+    assert notes.stacks() - {0} == {1}
+
+
+@pytest.mark.parametrize("sample", ["even_odd", "mpi_weights", "stuck_rank", "two_models"])
+def test_a_real_job_s_trace_gives_the_verdict_of_analyze(sample):
+    report = followed(SAMPLES / sample, Options(**OPTIONS))
+    assert verdict(report) == verdict(colltrace.analyze(SAMPLES / sample, **OPTIONS))
 
 
 def test_a_healthy_job_is_judged_once_and_takes_no_more_memory_with_age(tmp_path, monkeypatch):
