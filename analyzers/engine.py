@@ -23,6 +23,7 @@ from colltrace.analyzers.hangs import (
 )
 from colltrace.analyzers.messages import mismatched, skipped, unmatched
 from colltrace.analyzers.model.rank_state import RankStates, all_groups
+from colltrace.analyzers.model.timing.survey import TimingSurvey
 from colltrace.analyzers.mpi import (
     buffering,
     collective_types,
@@ -33,6 +34,7 @@ from colltrace.analyzers.mpi import (
     unreleased,
 )
 from colltrace.analyzers.options import Options
+from colltrace.analyzers.queries.step_time import step_time
 from colltrace.analyzers.requests import find as requests
 from colltrace.analyzers.settings import find as settings
 from colltrace.analyzers.stragglers import find as stragglers
@@ -114,4 +116,5 @@ def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Repo
         silenced=len(found) - len(heard),
         action=action.decide(evidence, findings, attempts),
         attempts=tuple(attempts),
+        step_time=step_time(evidence) if evidence.has(TimingSurvey) else None,
     )

@@ -39,7 +39,7 @@ class Side:
 
     def to_dict(self) -> dict[str, Any]:
         """The side as it stands in the JSON."""
-        stack = list(map(_frame_to_dict, self.stack))
+        stack = list(map(frame_to_dict, self.stack))
         return {"ranks": list(self.ranks), "what": self.what, "stack": stack}
 
 
@@ -144,6 +144,17 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class StepTime:
+    """How long the job's steps take, without its start-up."""
+
+    mean_ns: int  # the two longest steps count only as much as the third
+    median_ns: int
+    steps: int  # that were measured
+    marked: bool  # False: a step is one repeat of the calls
+    basis: str  # "host", "device", or "enqueue" where nothing shows when calls ended
+
+
+@dataclass(frozen=True)
 class Report:
     """The result of an analysis."""
 
@@ -158,6 +169,7 @@ class Report:
     silenced: int = 0
     action: Action = Action("none")
     attempts: tuple[Attempt, ...] = ()  # those before this run, oldest first
+    step_time: StepTime | None = None
 
     @property
     def alarms(self) -> list[Finding]:
@@ -189,10 +201,11 @@ class Report:
             "status": self.status,
             "action": _plain(self.action),
             "attempts": list(map(_plain, self.attempts)),
+            "step_time": self.step_time and asdict(self.step_time),
         }
 
 
-def _frame_to_dict(frame: Frame) -> dict[str, Any]:
+def frame_to_dict(frame: Frame) -> dict[str, Any]:
     """A frame as it stands in the JSON. A native one without symbols shows module and offset."""
     function = frame.function
     if frame.module and not function:

@@ -39,5 +39,6 @@ KINDS = {
     "interrupted": FindingKind(only_alone=True),
     "restarted": FindingKind(),
     "straggler": FindingKind(view="stragglers"),
+    "slowdown": FindingKind(view="steps"),
     "config_mismatch": FindingKind("program", view="settings"),
 }

@@ -18,7 +18,16 @@ from colltrace.dashboard import export
 from support.dashboard import Visitor, launch_chromium, serving
 from support.mesh import Job, Slow, simulate
 
-_VIEWS = ["Alignment", "Waits", "Timeline", "Stragglers", "Calls", "Groups and settings", "Verdict"]
+_VIEWS = [
+    "Alignment",
+    "Waits",
+    "Timeline",
+    "Steps",
+    "Stragglers",
+    "Calls",
+    "Groups and settings",
+    "Verdict",
+]
 _ROUNDS = 3
 _LIMIT_S, _LIMIT_BYTES = 2.0, 2_000_000
 _SLOW_RANK, _ODD_RANK, _ODD_AMONG_MANY = 777, 421, 12_345

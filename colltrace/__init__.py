@@ -7,18 +7,20 @@ import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow the start of every recorded process
 if TYPE_CHECKING:
+    from colltrace.analyzers.diff.runs import diff
     from colltrace.analyzers.engine import analyze
     from colltrace.errors import ColltraceError
     from colltrace.trace.loading import load
     from colltrace.trace.writer import TraceWriter
 
 __version__ = "0.1.0"
-__all__ = ["ColltraceError", "TraceWriter", "analyze", "load", "step"]
+__all__ = ["ColltraceError", "TraceWriter", "analyze", "diff", "load", "step"]
 
 _HOMES = {
     "ColltraceError": "colltrace.errors",
     "TraceWriter": "colltrace.trace.writer",
     "analyze": "colltrace.analyzers.engine",
+    "diff": "colltrace.analyzers.diff.runs",
     "load": "colltrace.trace.loading",
 }
 

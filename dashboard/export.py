@@ -25,7 +25,7 @@ from colltrace.dashboard.parts.blocks import (
     span,
     spell_out,
 )
-from colltrace.dashboard.tabs import alignment, calls, settings, stragglers, verdict, waits
+from colltrace.dashboard.tabs import alignment, calls, settings, steps, stragglers, verdict, waits
 from colltrace.dashboard.tabs.verdict.findings import MAX_FINDINGS, evidence_tab, job_state, size_of
 from colltrace.report.text import plain
 
@@ -104,7 +104,7 @@ def _finding_sections(evidence: Evidence, report: Report) -> dict[str, Node]:
 def _own_panels(evidence: Evidence, report: Report, finding: Finding) -> list[Node]:
     """The panels that are about one finding, its tab's first. Some tabs are the same for all."""
     tab = evidence_tab(finding)
-    if tab in ("stragglers", "settings"):
+    if tab in ("steps", "stragglers", "settings"):
         return []
     panels = [alignment.finding_panels(evidence, report, finding)]
     if tab == "calls":
@@ -122,7 +122,8 @@ def _shared_sections(evidence: Evidence, report: Report) -> dict[str, Node]:
         sections["waits"] = waits.graph_panel(evidence, report, None, _no_link)
     if report.status != "ok":
         sections["stacks"] = waits.stacks_panel(evidence, report)
-    if "stragglers" in tabs or report.status != "fault":
+    if tabs & {"steps", "stragglers"} or report.status != "fault":
+        sections["steps"] = steps.step_panels(evidence, report, _no_link)
         sections["stragglers"] = stragglers.straggler_panels(evidence, report, _no_link)
     if "settings" in tabs:
         sections["settings"] = settings.settings_panel(evidence)

@@ -58,6 +58,13 @@ _MAY_DIFFER = (
     "OMPI_MCA_num_procs OMPI_MCA_mpi_oversubscribe OMPI_MCA_mpi_yield_when_idle",
     "I_MPI_INFO_* I_MPI_HYDRA_*",
 )
+# These name one launch or one process, so that two runs of one job differ in them.
+_OF_A_LAUNCH = (
+    "*_RANK *_FD *_URI* *_ID *_PID *JOBID* *_UUID *_PORT *_ADDR *HOSTNAME *_KEY *_MAGIC *_DIR",
+    "*DEBUG*_FILE* *DUMP*_FILE* *_TEMP_FILE *_PIPE_FILE *_LOG_FILE",
+    "OMPI_MCA_orte_* OMPI_MCA_ess* OMPI_MCA_pmix* OMPI_MCA_prte_* OMPI_MCA_initial_wdir",
+    "OMPI_MCA_num_procs I_MPI_HYDRA_*",
+)
 # Values, in lower case, with which a variable acts on the calls as if it were not set.
 _AS_IF_UNSET = {
     "NCCL_IB_DISABLE": ("0",),
@@ -82,6 +89,11 @@ def rule_for(name: str, must_agree: Sequence[str] = ()) -> Rule:
     if _matches(name, " ".join(_MAY_DIFFER).split()):
         return Rule.MAY_DIFFER
     return Rule.UNLISTED
+
+
+def names_a_launch(name: str) -> bool:
+    """Whether a variable says which launch or process this is, and not how it should run."""
+    return _matches(name, " ".join(_OF_A_LAUNCH).split())
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -36,7 +36,7 @@ def differing_settings(evidence: Evidence) -> list[Setting]:
     alike = defaultdict(list)
     for rank, state in evidence.survey(RankStates).items():
         if state.process.initialized:
-            alike[_settings_of(state.process)].append(rank)
+            alike[settings_of(state.process)].append(rank)
     variants = [(dict(items), ranks) for items, ranks in alike.items()]
     names: set[str] = set()
     for variant, _ in variants:
@@ -62,7 +62,7 @@ def _values_of(name: str, variants: list[tuple[dict[str, str], list[int]]]) -> _
     return values
 
 
-def _settings_of(process: Process) -> tuple[tuple[str, str], ...]:
+def settings_of(process: Process) -> tuple[tuple[str, str], ...]:
     """A process's variables, versions and libraries, as names and values."""
     settings = dict(process.settings)
     for name, version in process.versions.items():

@@ -13,6 +13,7 @@ from colltrace.analyzers.model.timing.delays import Delays, delays
 from colltrace.analyzers.model.timing.gains import gains
 from colltrace.analyzers.model.timing.survey import Plan, plan
 from colltrace.analyzers.queries.statistics import statistics
+from colltrace.analyzers.queries.step_parts import step_parts
 from colltrace.format.segment import Ints
 
 Obstacle = Literal["enqueue_only", "too_few_steps"]
@@ -155,5 +156,5 @@ def sampled_steps(evidence: Evidence) -> SampledSteps:
 
 def precompute_timing(evidence: Evidence) -> None:
     """Work out delays, costs and latencies now, so that asking for them later is quick."""
-    for query in (delays, gains, statistics):
+    for query in (delays, gains, statistics, step_parts):
         evidence.derive(query)

@@ -16,6 +16,7 @@ from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.stragglers.no_culprit import imbalance, pause, slow_transfer
 from colltrace.analyzers.stragglers.slow_ranks import slow_ranks
+from colltrace.analyzers.stragglers.slowdown import slowdown
 from colltrace.analyzers.stragglers.wording import straggler_finding
 from colltrace.analyzers.text import duration, plural, verb
 
@@ -25,7 +26,14 @@ _LATE_ENQUEUE = 5  # times `--min-delay`: hosts that run ahead of their devices 
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    """The findings about slowness, as far as the trace's times and steps allow any."""
+    """The findings about slowness: of some ranks beside the others, and of the whole job."""
+    between_ranks = list(_compare_ranks(evidence))
+    yield from between_ranks
+    yield from slowdown(evidence, between_ranks)
+
+
+def _compare_ranks(evidence: Evidence) -> Iterator[Finding]:
+    """The findings about stragglers, as far as the trace's times and steps allow any."""
     found, thresholds = evidence.derive(delays), Thresholds.of(evidence.options)
     if len(found.ranks) < 2:
         return

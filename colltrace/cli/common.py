@@ -38,9 +38,12 @@ def _stored(context: click.Context, _: click.Parameter, path: Path) -> Path:
     return copy
 
 
-path_argument = click.argument(
-    "path", type=click.Path(path_type=Path, allow_dash=True), callback=_stored
-)
+def trace_argument(name: str) -> Callable[[_F], _F]:
+    """An argument that names a trace, or anything else that can be read as one."""
+    return click.argument(name, type=click.Path(path_type=Path, allow_dash=True), callback=_stored)
+
+
+path_argument = trace_argument("path")
 run_option = click.option("--run", metavar="NAME", help="This run, in place of the newest.")
 
 # One for each field of analyzers.options.Options, and named as it is.

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -24,10 +25,10 @@ _COLUMN_GAP = 2
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
-def as_json(rows: Sequence[LatencyRow], steps: SampledSteps) -> str:
-    """All rows in one JSON object, with the size of the sample."""
+def as_json(rows: Sequence[LatencyRow], steps: SampledSteps, step: dict[str, Any] | None) -> str:
+    """All rows in one JSON object, with the size of the sample and the parts of a step."""
     head = {"schema": SCHEMA, "steps": steps.total, "sampled_steps": steps.sampled}
-    return json.dumps({**head, "rows": list(map(vars, rows))})
+    return json.dumps({**head, "step": step, "rows": list(map(vars, rows))})
 
 
 def as_csv(rows: Sequence[LatencyRow]) -> str:

@@ -12,9 +12,10 @@ from rich.text import Text
 
 from colltrace.analyzers.finding import Finding, Report, Side
 from colltrace.analyzers.queries.findings import main_sides
-from colltrace.analyzers.queries.stacks import ShownFrame, shown_frames
+from colltrace.analyzers.queries.stacks import Frames, ShownFrame, shown_frames
 from colltrace.analyzers.rank_names import RankNamer
 from colltrace.analyzers.text import plural, verb
+from colltrace.analyzers.wording.step_time import step_time_in_words
 from colltrace.format.columns import location
 from colltrace.report.text import plain
 from colltrace.report.verdict import CHECKS_IN_WORDS, headline, restart_advice
@@ -125,6 +126,11 @@ def _stack_lines(side: Side, sides: Sequence[Side], everything: bool) -> list[Te
     return list(map(_frame_line, shown_frames(side.stack, others, _MAX_FRAMES)))
 
 
+def user_lines(stack: Frames, count: int) -> list[Text]:
+    """A line for each of the user's innermost frames in a stack."""
+    return list(map(_frame_line, shown_frames(stack, [], count)))
+
+
 def _frame_line(shown: ShownFrame) -> Text:
     """A frame's place and source. Its function is named where there is no source, or sides part."""
     frame = shown.frame
@@ -154,6 +160,8 @@ def _footer(report: Report, everything: bool) -> Iterator[Text]:
     if report.running:
         parts.append("the job is still running")
     yield line("; ".join(parts) + ".")
+    if report.step_time:
+        yield line(f"{step_time_in_words(report.step_time)}.")
     advice = restart_advice(report)
     if advice:
         words, command = advice

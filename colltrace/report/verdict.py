@@ -20,6 +20,8 @@ def headline(report: Report) -> str:
         text += " of the last attempt" if report.unchecked else " in the last attempt"
     if report.running:
         text += " so far"
+    if any(finding.kind == "slowdown" for finding in report.findings):
+        text += ", but the job has slowed down"
     return text
 
 

@@ -70,7 +70,7 @@ def test_text_from_the_trace_stays_text(tmp_path):
 
 def test_a_narrow_terminal_loses_numbers_before_names_are_folded(tmp_path):
     table = stats(write(tmp_path, "all_reduce", file="train_model.py"), width=80)
-    assert table.splitlines()[1].split()[:3] == ["g", "all_reduce", "train_model.py:7"]
+    assert ["g", "all_reduce", "train_model.py:7"] in [row.split()[:3] for row in table.split("\n")]
     assert "also gives: bytes" in table
 
 

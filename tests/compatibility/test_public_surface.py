@@ -19,6 +19,7 @@ FLAGS = {
     "gather": "--hosts",
     "dashboard": f"--hosts --port --host --public-url --run {ANALYSIS}",
     "stats": "--csv --json --run",
+    "diff": "--json --all --max-slowdown --min-slowdown --min-delay --good-run --bad-run",
     "export": f"--format -o --output --run {ANALYSIS}",
     "seal": "--ended",
     "convert": "",
@@ -31,6 +32,7 @@ FLAGS = {
 PARAMETERS = {
     "load": "path run",
     "analyze": "trace scheduler options",
+    "diff": "good bad max_slowdown min_slowdown min_delay",
     "step": "",
     "TraceWriter": "folder world_size run hosts",
     "TraceWriter.add_group": "self name ranks",
@@ -40,7 +42,7 @@ PARAMETERS = {
 }
 REPORT = (
     "schema world_size calls unchecked findings consequences run runs running silenced status "
-    "action attempts"
+    "action attempts step_time"
 )
 FRAME = "file line function source library replays"
 FINDING = "kind severity summary hint culprits sides blocked details group seq step"

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -100,6 +101,7 @@ CASES = {name: lambda _, name=name: load(SAMPLES / name) for name in SAMPLE_NAME
     "slow from a step on": meshed(4, steps=200, slow=[Slow([1], 3.0, range(160, 200))]),
     "slow host": meshed(16, steps=12, ranks_per_host=4, slow=[Slow(range(4, 8), 3.0)]),
     "slow now and then": meshed(4, steps=40, slow=[Slow([2], 5.0, range(3, 40, 5))]),
+    "all slow from a step on": meshed(4, steps=40, slow=[Slow(range(4), 3.0, range(25, 40))]),
     "odd rank among many": meshed(8, 2, 2, steps=3, odd_rank=21),
 }
 
@@ -116,6 +118,7 @@ KINDS_OF_CASES = {
     "slow host": {"straggler"},
     "slow from a step on": {"straggler"},
     "slow now and then": {"straggler"},
+    "all slow from a step on": {"slowdown"},
 }
 
 
@@ -148,7 +151,7 @@ def test_every_tab_agrees_on_generated_faults(place, fault, queued, ending):
 
 
 def check_all_tabs(analysis):
-    checks = verdict, ranks, waits, alignment, timeline, stragglers, grid, groups, exported
+    checks = verdict, ranks, waits, alignment, timeline, steps, stragglers, grid, groups, exported
     for check in checks:
         check(analysis, analysis.report)
 
@@ -257,6 +260,21 @@ def timeline(analysis, report):
             assert f"step {finding.step:,}" in steps
 
 
+def steps(analysis, report):
+    page = tab(analysis, "steps")
+    chart = figure(page, "step-chart")
+    assert (chart is None) == (report.step_time is None)
+    if chart is None:
+        return
+    assert f"A step takes {duration(report.step_time.mean_ns)}" in text(page)
+    onsets = [found for found in report.findings if found.step and found.extra.get("step_ns")]
+    assert [line["x0"] + 0.5 for line in chart["layout"]["shapes"]] == [f.step for f in onsets]
+    heights = np.sum([bars["y"] for bars in chart["data"]], axis=0) * 1e9
+    for finding in onsets:
+        slow = heights[np.array(chart["data"][0]["x"]) >= finding.step]
+        assert np.median(slow) == pytest.approx(finding.extra["step_ns"], rel=0.1)
+
+
 def stragglers(analysis, report):
     page = tab(analysis, "stragglers")
     stated = [finding for finding in report.findings if finding.extra.get("step_ns")]
@@ -310,6 +328,6 @@ def exported(analysis, report):
         for button in having(card, "primary"):
             section = sections[button.href[1:]]
             banners = [text(banner.children[1]) for banner in having(section, "banner")]
-            assert button.href in ("#stragglers", "#settings") or banners[0] in summary
+            assert button.href in ("#steps", "#stragglers", "#settings") or banners[0] in summary
     if report.alarms:
         assert having(having(page, "finding")[0], "primary")

@@ -5,7 +5,7 @@ from pathlib import Path
 from colltrace.format.journal import Failure, Kind
 from colltrace.format.records import End, Error, Frame, Process
 from colltrace.trace.builder import SegmentBuilder
-from support.cli import write_journals, write_sealed
+from support.cli import SAMPLES, write_journals, write_sealed
 
 # An escape sequence, a bell, a C1 control, a line break, and two marks that reverse text.
 CONTROLS = "a\x1b[2J\x07\x9b\n\u202e\u2067z"
@@ -21,6 +21,7 @@ COMMANDS = {
     "listing": ["show", "--op", "all_reduce"],
     "watch": ["watch"],
     "stats": ["stats"],
+    "diff": ["diff", SAMPLES / "healthy"],
     "csv": ["stats", "--csv"],
     "html": ["export", "-o", "-"],
     "perfetto": ["export", "--format", "perfetto", "-o", "-"],
@@ -48,13 +49,14 @@ def _call(builder, op, frames, time_ns, *, done=True, group="default", **fields)
 
 
 def _failed_mismatch(name: str, source: str, message: str, value: str) -> list[SegmentBuilder]:
-    """Two ranks agree on a call, differ in the next, and fail. Their settings differ too."""
+    """Two ranks agree on some calls, differ in the next, and fail. Their settings differ too."""
     frames = (Frame(f"{name}.py", 7, name, source),)
     builders = []
     for number, op in enumerate(["all_reduce", "broadcast"]):
         settings = {"NCCL_ALGO": f"{value}{number}", "NCCL_SOCKET_MAGIC": value}
         builder = _rank(number, host=name, run=name, job=name, settings=settings)
-        _call(builder, name, frames, _SECOND, group=name, owner=name)
+        for step in range(6):
+            _call(builder, name, frames, _SECOND + step * 100 * _US, group=name, owner=name)
         last = _call(builder, op, frames, 2 * _SECOND, done=False, group=name, owner=name)
         builder.event(Kind.FAILED, 60 * _SECOND, last, detail=Failure.TIMEOUT)
         builder.note(Error(60 * _SECOND, last, message))

@@ -40,7 +40,8 @@ def markup_everywhere(folder: Path) -> None:
         odd = number == 99
         rank = _Rank(number, 100, host=MARKUP, settings={"NCCL_ALGO": MARKUP * odd})
         fields = {"group": rank.builder.group("g", range(100), name=MARKUP), "owner": MARKUP}
-        rank.call(MARKUP, frame, **fields)
+        for _ in range(6):  # enough to show steps
+            rank.call(MARKUP, frame, **fields)
         rank.call("broadcast" if odd else "all_reduce", frame, done=False, **fields)
         rank.hang(folder)
 

@@ -18,6 +18,11 @@ def numbered(keys: NDArray[Any]) -> tuple[Ints, int]:
     return groups, len(distinct)
 
 
+def group_sum(groups: Ints, values: NDArray[Any], count: int) -> Floats:
+    """The sum of each group's values."""
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
 def group_max(groups: Ints, values: NDArray[Any], count: int) -> Floats:
     """The largest value of each group; minus infinity for an empty one."""
     result = np.full(count, -np.inf)

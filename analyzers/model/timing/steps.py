@@ -185,8 +185,17 @@ def _turn_starts(codes: Ints) -> Ints:
         repeats = np.flatnonzero(codes == code)
         if 2 * (repeats[-1] - repeats[0] + 1) >= len(codes):
             repeats = repeats[:: _repeats_per_step(np.diff(repeats))]
-            return repeats - _offset_in_turn(codes, int(repeats[0]), int(repeats[1]))
+            if not _joins_late(codes, int(repeats[0]), int(repeats[1])):
+                return repeats - _offset_in_turn(codes, int(repeats[0]), int(repeats[1]))
     return np.arange(0)
+
+
+def _joins_late(codes: Ints, first: int, second: int) -> bool:
+    """Whether the loop had run many turns without the call that comes at `first` and `second`."""
+    in_turn = np.bincount(codes[first + 1 : second])
+    others = np.flatnonzero(in_turn)
+    earlier = np.bincount(codes[:first], minlength=len(in_turn))
+    return bool(len(others) and (earlier[others] > MIN_JUDGED * in_turn[others]).all())
 
 
 def _offset_in_turn(codes: Ints, first: int, second: int) -> int:

@@ -43,6 +43,14 @@ class Thresholds:
         enough: Mask = in_long_delays | (lost_ns >= _LOST_IN_SHORT_DELAYS * self.delay_ns)
         return enough
 
+    def lost_steadily(self, lost_ns: float) -> bool:
+        """Whether this much time is enough to tell, if it was lost in step after step."""
+        return lost_ns >= _LOST_STEADILY * self.delay_ns
+
+    def adds_up(self, lost_ns: float) -> bool:
+        """Whether this much time is enough to tell, however short the delays that make it up."""
+        return lost_ns >= _LOST_IN_SHORT_DELAYS * self.delay_ns
+
     def worth_a_note(self, lost_ns: float, steps: float) -> bool:
         """Whether this much time, lost in so many steps, is worth telling without a culprit."""
         return lost_ns >= max(steps, _LOST_FOR_NOTE) * self.delay_ns

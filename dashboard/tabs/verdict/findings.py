@@ -13,6 +13,7 @@ from colltrace.analyzers.queries.findings import findings_by_key, main_sides
 from colltrace.analyzers.queries.stacks import shown_frames
 from colltrace.analyzers.rank_names import RankNamer, compact
 from colltrace.analyzers.text import plural, verb
+from colltrace.analyzers.wording.step_time import step_time_in_words
 from colltrace.dashboard.address import Link
 from colltrace.dashboard.parts.blocks import (
     Node,
@@ -37,13 +38,14 @@ _BUTTONS = {
     "alignment": "See the calls side by side →",
     "waits": "See who waits for whom →",
     "timeline": "See the calls in time →",
+    "steps": "See where a step's time goes →",
     "stragglers": "See the delay by rank and step →",
     "settings": "See the settings →",
     "calls": "See the calls →",
 }
 # For each status without an alarm: the card's style, and its buttons.
 _STATUS_CARDS = {
-    "ok": ("clear", {"timeline": _BUTTONS["timeline"], "stragglers": "See where time goes →"}),
+    "ok": ("clear", {"timeline": _BUTTONS["timeline"], "steps": _BUTTONS["steps"]}),
     "undecided": ("undecided", {"waits": "See where the ranks are →"}),
 }
 
@@ -115,6 +117,8 @@ def _status_card(report: Report, link: Link) -> Node:
         html.H2(sentence(headline(report))),
         html.P(f"{checked}.", className="detail"),
     ]
+    if report.step_time:
+        parts.append(_detail_line(f"{step_time_in_words(report.step_time)}."))
     style, buttons = _STATUS_CARDS[report.status]
     for tab, text in buttons.items():
         href = link(view=tab)
@@ -140,7 +144,7 @@ def _step_button(finding: Finding, key: str, link: Link) -> Node:
     steps = [finding.step] if finding.step else finding.extra.get("slow_steps")
     if not steps:
         return None
-    is_of_delays = evidence_tab(finding) == "stragglers"
+    is_of_delays = evidence_tab(finding) in ("steps", "stragglers")
     href = link(view="timeline", finding=key, step=str(steps[0]), delays=int(is_of_delays))
     if href is None:
         return None

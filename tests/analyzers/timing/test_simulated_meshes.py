@@ -22,9 +22,11 @@ STAGE = range(8, 16)
 
 
 def verdict(job, *slow):
-    """The one finding, and the true slowdown."""
+    """The one finding, and the true slowdown. A note may add the step from which a link is slow."""
     run = simulate(replace(job, slow=slow))
-    [finding] = slowness_in(run.trace())
+    finding, *notes = slowness_in(run.trace())
+    onsets = [one.steps[0] for one in slow if one.link and one.steps]
+    assert [(note.kind, note.step) for note in notes] == [("slowdown", step) for step in onsets]
     return finding, run.step_ns / simulate(job).step_ns
 
 

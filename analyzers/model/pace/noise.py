@@ -1,0 +1,118 @@
+"""Whether two series of times differ by more than chance and a busy machine explain.
+
+A busy machine adds a scheduler's time slices to some steps and not to others, and most of all to
+calls, whose threads must be woken. A changed program or a slow device adds about the same to each.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from colltrace.analyzers.model.timing.arrays import Floats
+from colltrace.analyzers.model.timing.delays import STANDS_OUT, without_outliers
+from colltrace.analyzers.model.timing.thresholds import Thresholds
+
+_BATCHES = 8  # of neighbouring steps, since those are slow together; their means vary freely
+# Standard errors that chance seldom gives: this many, and more where few batches show the variance.
+_STANDARD_ERRORS, _FOR_FEW_BATCHES = 3, 12  # about Student's t for a chance of:
+_SELDOM = 1 / 500
+_IF_SEARCHED = 1.5  # times as many, for the likeliest of all the ways to cut a run in two
+_TAIL = 0.1  # of a series at either end: all jobs have some odd steps
+_STEADY = 0.6  # of a difference must lie between the two series without their tails
+_STEADILY_TIMES = 2  # as long: a busy machine does not do that to nearly every step
+_WORK_TIMES = 4  # as long: nor that to a rank's own work, even at times
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A figure's values in the steps of two runs, or of two parts of one run."""
+
+    before: Floats
+    after: Floats
+    steps: int  # in which the difference would add up
+
+    @classmethod
+    def of_steps(cls, before_ns: Floats, after_ns: Floats, steps: int) -> "Contrast":
+        """The contrast in the time of a step. Outliers are those of both series together."""
+        both = without_outliers(np.append(before_ns, after_ns))
+        return cls(both[: len(before_ns)], both[len(before_ns) :], steps)
+
+    @cached_property
+    def change(self) -> float:
+        """By how much the mean has grown."""
+        return float(self.after.mean() - self.before.mean())
+
+    @property
+    def is_significant(self) -> bool:
+        """Whether the change is more than the series' own variation could give."""
+        variance = sum(_variance(values) / len(values) for values in (self.before, self.after))
+        return bool(abs(self.change) > self._standard_errors * np.sqrt(variance))
+
+    @property
+    def is_significant_if_searched(self) -> bool:
+        """As `is_significant`, for two parts of a run that were chosen for differing.
+
+        One of them may also be calm by luck, so the larger variance is taken for both.
+        """
+        share = len(self.after) / (len(self.before) + len(self.after))
+        if share**self.pauses < _SELDOM:  # the chance that all of them would come after
+            return True
+        variance = max(_variance(self.before), _variance(self.after))
+        variance *= 1 / len(self.before) + 1 / len(self.after)
+        return bool(abs(self.change) > _IF_SEARCHED * self._standard_errors * np.sqrt(variance))
+
+    @property
+    def pauses(self) -> int:
+        """How many values of the higher series are far beyond all of the other's."""
+        low, high = self._in_order
+        far_beyond = high > low.max() + STANDS_OUT * max(np.ptp(low), low.mean())
+        return int(far_beyond.sum())
+
+    def beats_a_busy_machine(
+        self, thresholds: Thresholds, step_ns: float, *, is_work: bool = False
+    ) -> bool:
+        """Whether other processes hardly cause such a change. `step_ns` is the shorter step."""
+        if self.is_large(thresholds, step_ns) or self._is_steady(thresholds):
+            return True
+        low, high = self._in_order
+        if not is_work or high.mean() < _WORK_TIMES * low.mean():
+            return False
+        return thresholds.worth_a_note(abs(self.change) * self.steps, self.steps)
+
+    def is_large(self, thresholds: Thresholds, step_ns: float) -> bool:
+        """Whether the change is more than a busy machine causes, in one step or in all."""
+        change = abs(self.change)
+        if thresholds.adds_up(change * self.steps):
+            return True
+        return thresholds.beyond_noise(change, 1 + change / max(step_ns, 1))
+
+    def _is_steady(self, thresholds: Thresholds) -> bool:
+        """Whether nearly all steps have changed alike, and by enough."""
+        low, high = self._in_order
+        ceiling, floor = np.quantile(low, 1 - _TAIL), np.quantile(high, _TAIL)
+        change = abs(self.change)
+        if floor - ceiling < _STEADY * change or not thresholds.lost_steadily(change * self.steps):
+            return False
+        return bool(change >= thresholds.delay_ns or floor >= _STEADILY_TIMES * ceiling)
+
+    @property
+    def _standard_errors(self) -> float:
+        """How many of them chance may give."""
+        freedom = min(len(self.before), _BATCHES) + min(len(self.after), _BATCHES) - 2
+        return _STANDARD_ERRORS + _FOR_FEW_BATCHES / max(freedom, 1)
+
+    @property
+    def _in_order(self) -> tuple[Floats, Floats]:
+        """The two series, the one with the lower mean first."""
+        if self.change < 0:
+            return self.after, self.before
+        return self.before, self.after
+
+
+def _variance(values: Floats) -> float:
+    """The variance of a series' mean, times its length; 0 for a single value."""
+    means = [batch.mean() for batch in np.array_split(values, min(len(values), _BATCHES))]
+    if len(means) < 2:
+        return 0.0
+    return float(np.var(means, ddof=1)) * len(values) / len(means)
