@@ -187,9 +187,13 @@ def _news_of(key: str, files: _Files, cursor: Cursor, limit: int) -> Iterator[Ne
     numbers = [number for number in files.segments if number >= cursor.segment]
     if not numbers:
         yield blank
+    given = 0
     for number in numbers:
         start = cursor if number == cursor.segment else Cursor(number)
         news = _read(files, start, limit, blank._replace(segment=number))
+        given += len(news.slots)
+        if news.sealed and given >= limit and number != numbers[-1]:
+            news = news._replace(is_cut=True)
         yield news
         # The next segment may be there a moment before this one is closed; a further one not.
         may_grow = not vitals.probe.is_gone and number + 2 not in files.segments

@@ -108,13 +108,22 @@ class _RemoteSource:
     is_silent: Callable[[], bool]
 
     def read(self) -> RankLog:
-        """The log; an empty one that says so, if the host does not answer."""
-        tail = Tail(self.process, Lanes())
+        """The log; as much as came, which says so, if the host does not answer."""
+        tail, unheard_ns = Tail(self.process, Lanes()), 1
         if not self.is_silent():
             with suppress(WrongTokenError, *wire.ERRORS):
-                for news in self.connection.news({self.key: Cursor()}, MAX_FILE_BYTES)[1]:
-                    tail.advance(news)
-        return tail.window().read()
+                self._fetch_into(tail)
+                unheard_ns = 0
+        return tail.window(unheard_ns).read()
+
+    def _fetch_into(self, tail: Tail) -> None:
+        """Advance a tail to the log's end."""
+        is_behind = True
+        while is_behind:
+            _, answers = self.connection.news({self.key: tail.cursor}, MAX_FILE_BYTES)
+            for news in answers:
+                tail.advance(news)
+            is_behind = any(news.is_cut for news in answers)
 
 
 class _Host:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import IO
 
 import psutil
@@ -108,6 +109,15 @@ def end_recorded(recorded: Iterable[Process]) -> int:
         time.sleep(_POLL_S)
     _send(signal.SIGKILL, processes)
     return len(processes)
+
+
+def has_living_launcher(recorded: Process) -> bool:
+    """Whether a process was started by a torchrun that still runs here."""
+    if not recorded.launch or len(recorded.lineage) < 2:
+        return False
+    pid = recorded.lineage[1].partition(".")[0]
+    launcher = _find(replace(recorded, pid=int(pid[:9]))) if pid.isdecimal() else None
+    return launcher is not None and _runs(launcher)
 
 
 def _find(recorded: Process) -> psutil.Process | None:

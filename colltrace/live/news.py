@@ -66,7 +66,7 @@ class Feed(Protocol):
     def news(self, cursors: Mapping[str, Cursor], limit: int) -> Iterator[News]:
         """What these processes have recorded since; at least one item for each that was reached.
 
-        A journal gives at most `limit` bytes.
+        A journal gives at most `limit` bytes, and no segment follows a sealed one beyond that.
         """
 
     def whole(self, key: str) -> Source:

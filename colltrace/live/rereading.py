@@ -29,10 +29,11 @@ class Rereading:
         """This verdict on windows that lack old calls, or that on whole logs if it differs."""
         self.is_owed = False
         if report.running and not _is_stopped(report):
+            self._told, self._settled = None, (None, None)
             return evidence, report
         if report.calls > MAX_CALLS or report.world_size > MAX_RANKS:
             return evidence, _with_gap(report, _NEVER)
-        verdict = report.calls, _essence(report)
+        verdict = _essence(report)
         if verdict == self._settled[0]:
             return evidence, _with_gap(report, self._settled[1])
         is_new, self._told = verdict != self._told, verdict
@@ -44,7 +45,7 @@ class Rereading:
         if whole_report.calls < report.calls:  # a host has left, or the disk cap has dropped calls
             self._settled = verdict, _NEVER
             return evidence, _with_gap(report, _NEVER)
-        if report.running and _essence(whole_report) == _essence(report):
+        if report.running and _essence(whole_report) == verdict:
             self._settled = verdict, None
         return whole, whole_report
 

@@ -14,8 +14,8 @@ from colltrace.trace.attempts import earlier_attempts
 from colltrace.trace.runs import find_runs
 from colltrace.trace.trace import Trace
 from support import programs as p
-from support.cli import SAMPLES
-from support.launch import job_environment, write_script
+from support.cli import SAMPLES, started
+from support.launch import DEADLINE_S, job_environment, write_script
 from support.programs import MS, SECOND
 
 ECC = "CUDA error: uncorrectable ECC error encountered"
@@ -166,7 +166,11 @@ def test_a_job_that_crashed_and_recovered_has_a_history(tmp_path, cli):
         f"--master-port={env['MASTER_PORT']}",
     ]
     command.append(write_script(tmp_path, source))
-    subprocess.run(command, env=env, cwd=tmp_path, check=True, timeout=200, capture_output=True)
+    (tmp_path / "trace").mkdir()
+    with started("watch", tmp_path / "trace", "--json", "--ignore=straggler") as watch:
+        subprocess.run(command, env=env, cwd=tmp_path, check=True, timeout=200, capture_output=True)
+        last = json.loads(watch.communicate(timeout=DEADLINE_S)[0].splitlines()[-1])
+    assert (watch.returncode, len(last["attempts"])) == (0, 1)
     report = colltrace.analyze(tmp_path / "trace")
     [attempt] = report.attempts
     assert (attempt.kind, attempt.cause, attempt.culprits) == ("rank_failed", "program", (1,))

@@ -16,6 +16,7 @@ from colltrace.format.records import ParameterNames, WindowLock, WindowSync
 from colltrace.format.seal import seal_segment
 from colltrace.live import folder, following, judging, rereading, schedule, tail
 from colltrace.live.monitor import Monitor
+from colltrace.live.news import Cursor
 from colltrace.live.notes import Notes
 from support import programs as p
 from support.cli import SAMPLES
@@ -224,6 +225,20 @@ def test_segments_that_are_sealed_between_two_looks_lose_and_repeat_nothing(tmp_
         else:
             watcher.snapshot()
     assert verdict(watcher.snapshot().report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
+
+
+def test_a_backlog_of_sealed_segments_comes_a_segment_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "BYTES_IN_A_ROUND", 0)
+    monkeypatch.setattr(following, "_MIN_BYTES_IN_A_ROUND", 1024)
+    trace = GrowingTrace(tmp_path, played("another size", random.Random(0)))
+    while trace.grow(30 * p.MS) and len(list(tmp_path.glob("calls/*"))) < 3:
+        seal_segment(trace.rotate(0), ended=False)
+    trace.grow(60 * p.SECOND)
+    feed = folder.FolderFeed(tmp_path)
+    [news] = feed.news({min(feed.roster().processes): Cursor()}, limit=1024)
+    assert (news.sealed, news.is_cut) == (True, True)
+    report = Monitor(tmp_path, Options(**OPTIONS)).snapshot().report
+    assert verdict(report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
 
 
 def test_calls_that_share_a_signature_are_compared_by_their_own_sizes(tmp_path):
