@@ -6,7 +6,7 @@ from colltrace.analyzers.model.pace.sites import CallSite
 from colltrace.analyzers.rank_names import RankNamer
 from colltrace.analyzers.text import duration, plural, size
 from colltrace.analyzers.wording.calls import payload
-from colltrace.analyzers.wording.places import PARTS, PlaceNamer
+from colltrace.analyzers.wording.places import PARTS, PlaceNamer, samples_in_words
 from colltrace.format.records import Frame
 
 _SOME_GARBAGE = 0.2  # of a change: less is not worth naming
@@ -58,9 +58,7 @@ class ChangeWords:
         if garbage >= _SOME_GARBAGE:
             reasons.append(f"{min(garbage, 1):.0%} of that is garbage collection")
         if change.line is not None:
-            hits, total = change.line.hits, change.line.total
-            found = "find it" if change.change_ns > 0 else "found it"
-            reasons.append(f"{hits:,} of {plural(total, 'stack sample')} there {found} at:")
+            reasons.append(f"{samples_in_words(change.line)}:")
         elif change.part == "work" and change.slow_part != "device":
             reasons.append("no stack samples show at which line")
         return reasons

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from colltrace.analyzers.model.pace.samples import SampledLine
 from colltrace.analyzers.model.pace.sites import CallSite, Stretch
+from colltrace.analyzers.text import plural
 from colltrace.analyzers.wording.calls import payload
 from colltrace.format.columns import location, site_of, user_frames
 
@@ -48,6 +50,14 @@ class PlaceNamer:
         if not after_wait and first.example.mode != "blocking":
             after = f"the start of {after}"
         return f"between {after} and {before}"
+
+
+def samples_in_words(line: SampledLine) -> str:
+    """Such as "7 of 9 stack samples", with the library's function if that tells more."""
+    text = f"{line.hits:,} of {plural(line.total, 'stack sample')}"
+    if line.inside is not None:
+        text += f", in {line.inside.function} ({location(line.inside)})"
+    return text
 
 
 def _plain_name(site: CallSite) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 from colltrace.analyzers.finding import frame_to_dict
 from colltrace.analyzers.queries.step_parts import NO_STEPS, StepParts, StepPeriod, StepPlace
 from colltrace.analyzers.text import duration
-from colltrace.analyzers.wording.places import PARTS
+from colltrace.analyzers.wording.places import PARTS, samples_in_words
 from colltrace.analyzers.wording.step_time import step_time_in_words
 from colltrace.report.terminal import Trimmed, line, user_lines
 
@@ -107,7 +107,7 @@ def _place_table(parts: StepParts) -> Table:
         text = "; ".join([f"{PARTS[place.part]} {place.where}", *remarks_on(place)])
         table.add_row(duration(place.time_ns), share(place.time_ns, parts), line(text))
         for sampled in place.lines:
-            count = Text(f"  {sampled.hits:,} of {sampled.total:,} samples: ")
+            count = line(f"  {samples_in_words(sampled)}: ")
             table.add_row("", "", count + user_lines(sampled.frames, 1)[0])
     rest = parts.places[len(shown) :]
     if rest:
@@ -160,8 +160,9 @@ def _times(parts: Mapping[str, float]) -> dict[str, int | None]:
 def _place_to_dict(place: StepPlace) -> dict[str, Any]:
     """A place as it stands in the JSON."""
     lines = []
-    for frames, hits, total in place.lines:
-        lines.append({"hits": hits, "samples": total, "stack": list(map(frame_to_dict, frames))})
+    for frames, inside, hits, total in place.lines:
+        where = {"stack": list(map(frame_to_dict, frames)), "inside": inside and inside.function}
+        lines.append({"hits": hits, "samples": total} | where)
     slowest = None
     if place.slowest is not None:
         slowest = {"rank": place.slowest[0], "time_ns": round(place.slowest[1])}

@@ -16,7 +16,7 @@ from colltrace.analyzers.queries.step_parts import (
     step_periods,
 )
 from colltrace.analyzers.text import duration, plural
-from colltrace.analyzers.wording.places import PARTS
+from colltrace.analyzers.wording.places import PARTS, samples_in_words
 from colltrace.dashboard.address import Address, Link
 from colltrace.dashboard.parts.blocks import Node, anchor, box, card, empty, sentence, span, table
 from colltrace.dashboard.parts.plots import BLUE, GREEN, GREY, ORANGE, VERMILION, axis, plot
@@ -134,7 +134,7 @@ def _place_row(place: StepPlace, parts: StepParts) -> list[Node]:
     meter = span("meter", style={"width": width, "background": _COLOURS[place.part]})
     what = [box("", html.B(sentence(PARTS[place.part])), f" {place.where}")]
     what += [box("detail", sentence(remark)) for remark in words.remarks_on(place)]
-    for frames, hits, total in place.lines:
-        count = span("detail", f"{hits:,} of {plural(total, 'sample')}")
-        what.append(box("sampled", count, frame_line(user_frames(frames)[0])))
+    for line in place.lines:
+        count = span("detail", samples_in_words(line))
+        what.append(box("sampled", count, frame_line(user_frames(line.frames)[0])))
     return [duration(place.time_ns), [meter, words.share(place.time_ns, parts)], what]

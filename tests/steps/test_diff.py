@@ -5,7 +5,7 @@ import json
 import pytest
 
 import colltrace
-from colltrace.format.records import Frame
+from colltrace.format.records import Frame, Sample
 from support import programs as p
 from support.cli import SAMPLES, write_sealed
 from support.device_loops import DeviceLoop
@@ -109,12 +109,33 @@ def test_lines_that_moved_are_the_same_calls():
             for offset, source in enumerate(["all_reduce(gradients)", "all_reduce(loss)"]):
                 loop.work(work if offset else 10)
                 frame = Frame(f"{folder}/job.py", first_line + offset, "main", source)
-                loop.meet(frame=frame)
+                loop.meet(frames=(frame,))
         return loop
 
     [work] = compared(edited(21, "/new", 90), edited(20, "/old", 10)).differences
     assert (work.kind, work.change_ns) == ("work", about(80))
     assert "between all_reduce at job.py:21 and all_reduce at job.py:22" in work.summary
+
+
+def test_where_a_library_runs_the_loop_its_function_is_named():
+    def inside(function, loop_line):
+        loop = Frame("trainer.py", loop_line, "train", library=True)
+        called = Frame("trainer.py", 500, function, library=True)
+        return called, loop, Frame("job.py", 9, "<module>", "trainer.train()")
+
+    def trainer(load):
+        loop = Loop(2)
+        for _ in loop.steps(20):
+            for function, line, work in (("get_batch", 20, load), ("training_step", 30, 300)):
+                for builder in loop.builders * (work // 100):
+                    stack = builder.stack(inside(function, line))
+                    builder.note(Sample(loop.ns(0) + 40 * MS, "", stack))
+                loop.work(work)
+            loop.meet(frames=inside("training_step", 30))
+        return loop
+
+    [work] = compared(trainer(200), trainer(5)).differences
+    assert "stack samples, in get_batch (trainer.py:500)" in work.details[0]
 
 
 def test_across_world_sizes():

@@ -28,10 +28,10 @@ class Loop:
         for rank in self.ranks:
             self.now[rank] += by_rank.get(f"r{rank}", usual)
 
-    def issue(self, rank, op, line, frame=None, **fields):
+    def issue(self, rank, op, line, frames=None, **fields):
         builder = self.builders[rank]
         group = builder.group("default", self.ranks)
-        stack = builder.stack((frame or Frame("job.py", line, "main"),))
+        stack = builder.stack(frames or (Frame("job.py", line, "main"),))
         fields = {"nbytes": None if op == "barrier" else 4096} | fields
         return builder.call(
             builder.signature(op, group=group, stack=stack, **fields), self.ns(rank)

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from colltrace.analyzers.model.pace.sites import SourceLine
+from colltrace.analyzers.model.pace.sites import Sighting, SourceLine
 from colltrace.analyzers.model.pace.tally import StretchTally
 from colltrace.format.columns import user_frames
 from colltrace.format.records import Frame
-from colltrace.trace.symbols import resolve_frames
 
 _UNSEEN_NS = 30_000_000  # the watchdog takes no sample this soon after a call
 # A sample may as well catch a stretch's ordinary work. So this many must agree,
@@ -21,6 +20,7 @@ class SampledLine(NamedTuple):
     """A line of the user's at which samples found a rank."""
 
     frames: tuple[Frame, ...]
+    inside: Frame | None  # as in `Sighting`
     hits: int
     total: int  # of all samples in the stretch
 
@@ -28,15 +28,16 @@ class SampledLine(NamedTuple):
 def sampled_lines(tallies: Iterable[StretchTally]) -> dict[tuple[str, ...], SampledLine]:
     """The lines that the samples of a stretch found, by their text. The commonest comes first."""
     hits = Counter[tuple[str, ...]]()
-    stacks: dict[tuple[str, ...], tuple[Frame, ...]] = {}
+    examples: dict[tuple[str, ...], Sighting] = {}
     for tally in tallies:
-        for frames, count in tally.samples.most_common():
-            resolved = resolve_frames(frames)
-            line = SourceLine.of(user_frames(resolved)[0])
-            text = (*line.text, "" if line.source else str(line.number))
+        for seen, count in tally.samples.most_common():
+            line = SourceLine.of(user_frames(seen.frames)[0])
+            text: tuple[str, ...] = (*line.text, "" if line.source else str(line.number))
+            if seen.inside is not None:
+                text += SourceLine.of(seen.inside).text
             hits[text] += count
-            stacks.setdefault(text, resolved)
-    return {text: SampledLine(stacks[text], n, hits.total()) for text, n in hits.most_common()}
+            examples.setdefault(text, seen)
+    return {text: SampledLine(*examples[text], n, hits.total()) for text, n in hits.most_common()}
 
 
 def slower_line(

@@ -61,6 +61,29 @@ class Stretch(NamedTuple):
     before: CallPoint
 
 
+class Sighting(NamedTuple):
+    """Where a stack sample found a rank."""
+
+    frames: tuple[Frame, ...]
+    inside: Frame | None  # the library's function, where the user's line does not tell
+
+
+def sighting(frames: tuple[Frame, ...], next_call: tuple[Frame, ...]) -> Sighting:
+    """A sample, placed by the stack of the call that followed it.
+
+    Under `trainer.train()`, the user's line is that of all samples and all calls. The function that
+    the library's loop has called, such as `get_batch_samples`, then tells them apart.
+    """
+    for depth, (own, other) in enumerate(zip(frames[::-1], next_call[::-1], strict=False)):
+        if own != other:
+            rest = frames[: len(frames) - depth]
+            is_in_a_loop = (own.file, own.function) == (other.file, other.function)
+            if is_in_a_loop and all(frame.library for frame in rest):
+                return Sighting(frames, rest[-2:][0])
+            break
+    return Sighting(frames, None)
+
+
 def group_size(log: RankLog, signature: Signature) -> int:
     """How many members a call's group has; 0 if that is not known."""
     if signature.group not in log.groups:

@@ -8,13 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.model.pace.points import Points, collections, points_of, stack_samples
-from colltrace.analyzers.model.pace.sites import CallPoint, CallSite, Stretch, call_site, group_size
+from colltrace.analyzers.model.pace.sites import (
+    CallPoint,
+    CallSite,
+    Sighting,
+    Stretch,
+    call_site,
+    group_size,
+    sighting,
+)
 from colltrace.analyzers.model.timing.arrays import Floats, GroupIndex, group_sum, ratio
 from colltrace.analyzers.model.timing.survey import Plan, lacks_times, pace_setting_times
 from colltrace.analyzers.model.timing.times import Times, host_times, times_of
-from colltrace.format.records import Frame, Signature
+from colltrace.format.records import Signature
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
+from colltrace.trace.symbols import resolve_frames
 
 # A site's calls may take this many times as long in all steps as in the sampled ones, and still be
 # split as those were. Beyond that, the sample has missed something, such as a checkpoint.
@@ -67,7 +76,7 @@ class StretchTally:
     work_ns: Floats
     busy_ns: Floats  # on a device: the part in which the stretch's end was already enqueued
     collecting_ns: Floats
-    samples: Counter[tuple[Frame, ...]] = field(default_factory=Counter)
+    samples: Counter[Sighting] = field(default_factory=Counter)
 
     def __add__(self, other: "StretchTally") -> "StretchTally":
         """The tally of both stretches as one."""
@@ -259,7 +268,8 @@ class _RankReading:
         for (point, stack), hits in stack_samples(self._log, times, points).items():
             frames = self._log.frames(stack)
             if frames and self._block[calls[point]] != ABSENT and codes[point] in tallies:
-                tallies[codes[point]].samples[frames] += hits
+                next_call = self._sites[self._site[points.position[point]]].frames
+                tallies[codes[point]].samples[sighting(resolve_frames(frames), next_call)] += hits
         distinct, stretch = np.unique(codes, return_inverse=True)
         collecting = self._a_step(stretch, len(distinct), calls, collections(self._log, points))
         for code, times_ns in zip(distinct.tolist(), collecting, strict=True):
