@@ -14,7 +14,7 @@ from colltrace.live.copying import write_rows
 from colltrace.live.hosts import Hosts, HostsFeed, WrongTokenError, gather
 from colltrace.live.monitor import Monitor
 from colltrace.live.server import HostServer
-from colltrace.live.wire import Endpoint
+from colltrace.live.wire import Endpoint, to_batches
 from support import programs as p
 from support.growing import GrowingTrace
 from support.launch import wait_until
@@ -43,6 +43,7 @@ class Cluster:
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(following, "_SILENT_AFTER_S", 0.01)
+    list(to_batches([({}, b"")]))  # Arrow's first batch imports pandas, which may outlast a look
     cluster = Cluster(tmp_path / "disks")
     yield cluster
     for server in cluster.servers:
