@@ -21,6 +21,7 @@ from colltrace.analyzers.hangs import (
     stalled_call,
     standstill,
 )
+from colltrace.analyzers.kinds import CHECKS
 from colltrace.analyzers.messages import mismatched, skipped, unmatched
 from colltrace.analyzers.model.rank_state import RankStates, all_groups
 from colltrace.analyzers.model.timing.survey import TimingSurvey
@@ -38,6 +39,7 @@ from colltrace.analyzers.queries.step_time import step_time
 from colltrace.analyzers.requests import find as requests
 from colltrace.analyzers.settings import find as settings
 from colltrace.analyzers.stragglers import find as stragglers
+from colltrace.analyzers.values import find as values
 from colltrace.trace.loading import load
 from colltrace.trace.trace import Trace
 
@@ -53,6 +55,7 @@ ANALYZERS: list[Analyzer] = [
     skipped.ANALYZER,
     left_out.ANALYZER,
     unreleased.ANALYZER,
+    values.ANALYZER,
     device.ANALYZER,
     crossed_order.ANALYZER,
     lost_host.ANALYZER,
@@ -104,6 +107,7 @@ def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Repo
     heard = [finding for finding in found if not is_silenced(finding, evidence.options.ignore)]
     findings, consequences = order_by_cause(heard, evidence)
     states, trace = evidence.survey(RankStates).values(), evidence.trace
+    has_values = any(state.process.checks_values for state in states)
     return Report(
         world_size=trace.world_size,
         calls=sum(state.calls for state in states),
@@ -117,4 +121,5 @@ def judge(evidence: Evidence, analyzers: Sequence[Analyzer] = ANALYZERS) -> Repo
         action=action.decide(evidence, findings, attempts),
         attempts=tuple(attempts),
         step_time=step_time(evidence) if evidence.has(TimingSurvey) else None,
+        checks=(*CHECKS, "values") if has_values else CHECKS,
     )

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
-from colltrace.analyzers.kinds import KINDS, Cause
+from colltrace.analyzers.kinds import CHECKS, KINDS, Cause
 from colltrace.format.ops import Lane
 from colltrace.format.records import Frame
 from colltrace.trace.log import LaneKey
@@ -170,6 +170,7 @@ class Report:
     action: Action = Action("none")
     attempts: tuple[Attempt, ...] = ()  # those before this run, oldest first
     step_time: StepTime | None = None
+    checks: tuple[str, ...] = CHECKS  # what was looked for
 
     @property
     def alarms(self) -> list[Finding]:
@@ -199,6 +200,7 @@ class Report:
             "running": self.running,
             "silenced": self.silenced,
             "status": self.status,
+            "checks": list(self.checks),
             "action": _plain(self.action),
             "attempts": list(map(_plain, self.attempts)),
             "step_time": self.step_time and asdict(self.step_time),

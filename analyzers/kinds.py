@@ -40,5 +40,8 @@ KINDS = {
     "restarted": FindingKind(),
     "straggler": FindingKind(view="stragglers"),
     "slowdown": FindingKind(view="steps"),
+    "not_finite": FindingKind(view="calls"),
+    "replica_drift": FindingKind("program", view="calls"),
+    "result_mismatch": FindingKind(view="calls"),
     "config_mismatch": FindingKind("program", view="settings"),
 }

@@ -8,6 +8,7 @@ from table import print_rows
 BENCHMARKS = [
     "record_cost",
     "record_memory",
+    "value_checks",
     "mpi_latency",
     "command_start",
     "against_torchfrtrace",

@@ -16,7 +16,8 @@ class Job:
 
     "untraced" and its "twin" are alike. "flight recorder" has that on, and "pass-through" a Python
     kernel that does nothing. "native" has only COLLTRACE_DIR set. "python" keeps to the Python
-    path, and "earlier" to that of the checkout which EARLIER_CHECKOUT names.
+    path, and "earlier" to that of the checkout which EARLIER_CHECKOUT names. "native with values"
+    and "python with values" have COLLTRACE_VALUES on.
     """
 
     def __init__(self, setup, folder, ranks, *flags):
@@ -27,6 +28,8 @@ class Job:
         env["TORCH_FR_BUFFER_SIZE"] = "2000" if setup == "flight recorder" else "0"
         # Or the allocator's own trimming would differ from one process to the next.
         env |= dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 25))
+        if setup.endswith(" with values"):
+            setup, env["COLLTRACE_VALUES"] = setup.removesuffix(" with values"), "1"
         if setup in ("python", "earlier", "native"):
             env["COLLTRACE_DIR"] = str(self.trace)
         if setup in ("python", "earlier"):
@@ -53,8 +56,9 @@ def started(setups, folder, *flags, ranks=1):
     """The jobs by their setups, once the native one is on the native path."""
     jobs = {setup: Job(setup, folder, ranks, *flags) for setup in setups}
     try:
-        if "native" in jobs:
-            jobs["native"].ask("until_native")
+        for setup in jobs:
+            if setup.startswith("native"):
+                jobs[setup].ask("until_native")
         yield jobs
     finally:
         processes = [process for job in jobs.values() for process in job.processes]

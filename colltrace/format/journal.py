@@ -40,10 +40,10 @@ class Kind(IntEnum):
     BUFFER = 24  # something is wrong with the memory of `call`. detail: BufferFault
     CLAIM = 25  # the message that the probe `call` claimed is taken by the call with index `value`
     # `call` had such an input. detail: NotFinite; ref: its bucket's ParameterNames, or 0;
-    # value: which of a GradScaler's passes it is in, from 1, or 0
+    # value: the GradScaler's update that comes next, from 1, or 0 where none has been used
     NOT_FINITE = 26
     DIGEST = 27  # taken at `call`. detail: Digested; ref: the parameter; value: see DIGEST_BITS
-    HEALTH = 28  # what was seen in step `value`. detail: Health
+    HEALTH = 28  # what was seen after `call`. detail: Health; value: as for NOT_FINITE
     TEXT = 255  # a piece of a line of JSON
 
 
@@ -114,9 +114,8 @@ class Digested(IntEnum):
     """What a digest is of."""
 
     RESULT = 0  # the call's, which is an all-reduce
-    PARAMETER = 1  # a piece of one of the parameters whose gradients the call begins to reduce
-    RATES = 2  # the learning rates of the last optimizer steps
-    NEW_RATES = 3  # the same, where they are not those of the model's last digest
+    PARAMETER = 1  # one of which all members of the call's group hold a copy
+    RATES = 2  # the learning rates with which an optimizer then updates such parameters
 
 
 class Health(IntEnum):
@@ -125,6 +124,8 @@ class Health(IntEnum):
     FINITE_PARAMETERS = 0  # after the optimizer step that followed a NOT_FINITE
     BROKEN_PARAMETERS = 1  # the same, and some are not finite
     BROKEN_LOSS = 2  # the loss that a GradScaler was given is not finite
+    SKIPPED = 3  # a GradScaler's update: it had found an overflow, and skipped the step
+    STEPPED = 4  # a GradScaler's update: it had found none
 
 
 def header() -> bytes:

@@ -27,7 +27,7 @@ def meet(recording: Recording, store: Any) -> None:
     if recording.source.world_size == 1:
         answer: str | None = proposal
     else:
-        answer = _first_proposal(store, proposal)
+        answer = first_proposal(store, _KEY, proposal)
     if not answer:
         return
     meeting, _, job = answer.partition(" ")
@@ -38,7 +38,7 @@ def meet(recording: Recording, store: Any) -> None:
         recording.set_meeting(meeting, job + suffix)
 
 
-def _first_proposal(store: Any, own: str) -> str | None:
+def first_proposal(store: Any, key: str, own: str) -> str | None:
     """The proposal that reached the store first, or None if the store does not answer in time."""
     if not _is_plain(store):
         return None
@@ -46,7 +46,7 @@ def _first_proposal(store: Any, own: str) -> str | None:
 
     def ask() -> None:
         with contextlib.suppress(Exception):
-            answers.append(store.compare_set(_KEY, "", own).decode(errors="replace"))
+            answers.append(store.compare_set(key, "", own).decode(errors="replace"))
 
     HiddenThread(ask).join(_DEADLINE_S)
     return next(iter(answers), None)

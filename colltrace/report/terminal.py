@@ -18,7 +18,7 @@ from colltrace.analyzers.text import plural, verb
 from colltrace.analyzers.wording.step_time import step_time_in_words
 from colltrace.format.columns import location
 from colltrace.report.text import plain
-from colltrace.report.verdict import CHECKS_IN_WORDS, headline, restart_advice
+from colltrace.report.verdict import checks_in_words, headline, restart_advice
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 _STATUS_STYLES = {"ok": "bold green", "undecided": "bold blue"}
@@ -151,7 +151,7 @@ def _footer(report: Report, everything: bool) -> Iterator[Text]:
     """What was checked and what was not, and which run this is."""
     checked = f"{plural(report.world_size, 'rank')}, {plural(report.calls, 'call')} checked"
     if report.status != "fault" and not report.unchecked:
-        checked += f" for {CHECKS_IN_WORDS}"
+        checked += f" for {checks_in_words(report)}"
     parts = [checked]
     if not everything:
         parts += _left_out(report)

@@ -1,10 +1,12 @@
 """The words for a report as a whole, which the terminal and the pages share."""
 
 from colltrace.analyzers.finding import Report
-from colltrace.analyzers.kinds import CHECKS
 from colltrace.analyzers.text import verb
 
-CHECKS_IN_WORDS = f"{', '.join(CHECKS[:-1])} and {CHECKS[-1]}"
+
+def checks_in_words(report: Report) -> str:
+    """What a report has looked for, such as "order, arguments and waits"."""
+    return f"{', '.join(report.checks[:-1])} and {report.checks[-1]}"
 
 
 def headline(report: Report) -> str:

@@ -42,7 +42,7 @@ PARAMETERS = {
 }
 REPORT = (
     "schema world_size calls unchecked findings consequences run runs running silenced status "
-    "action attempts step_time"
+    "action attempts step_time checks"
 )
 FRAME = "file line function source library replays"
 FINDING = "kind severity summary hint culprits sides blocked details group seq step"

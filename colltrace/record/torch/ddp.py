@@ -52,6 +52,12 @@ def install() -> None:
     patch_with_scope(DistributedDataParallel, "_sync_buffers", _buffers_scope)
 
 
+def name_of(model: Any) -> str:
+    """A model's name for people."""
+    known = _models.get(model)
+    return known.name if known else type(model.module).__name__
+
+
 def reducing(op: str, from_python: bool) -> Scope | None:
     """The model whose gradients this thread reduces, if it does."""
     if torch._C._current_graph_task_id() == -1:

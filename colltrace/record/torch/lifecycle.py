@@ -12,7 +12,7 @@ from torch.distributed import distributed_c10d as c10d
 from colltrace.format.journal import Failure
 from colltrace.format.ranks import to_ranges
 from colltrace.format.records import Group
-from colltrace.record.config import read_config
+from colltrace.record.config import is_on, read_config
 from colltrace.record.guard import ignoring
 from colltrace.record.identity import job_id
 from colltrace.record.meeting import meet
@@ -137,6 +137,10 @@ def _init(
         begun.session.groups.adopt(c10d._world.default_pg, begun.group, c10d.get_backend_config())
         meet(begun.session.recording, c10d._get_default_store())
         begun.session.recording.look_at_libraries()
+        if is_on("COLLTRACE_VALUES"):
+            from colltrace.record.torch.values import hooks  # no other job pays for the import
+
+            hooks.start(begun.session, c10d._get_default_store())
 
 
 def _group_helper(session: Session, *args: Any, **_: Any) -> Observation:

@@ -28,7 +28,7 @@ from colltrace.dashboard.parts.blocks import (
     span,
 )
 from colltrace.dashboard.parts.stacks import frame_line, stack_lines
-from colltrace.report.verdict import CHECKS_IN_WORDS, headline, restart_advice
+from colltrace.report.verdict import checks_in_words, headline, restart_advice
 
 MAX_SIDES = 6
 MAX_FINDINGS = 12
@@ -107,7 +107,7 @@ def finding_cards(report: Report, names: RankNamer, link: Link) -> list[Node]:
 def _status_card(report: Report, link: Link) -> Node:
     """The card of a report without an alarm, in the terminal's words, with what was checked."""
     checked = f"{plural(report.calls, 'call')} of {plural(report.world_size, 'rank')} checked"
-    checked += f" for {CHECKS_IN_WORDS}"
+    checked += f" for {checks_in_words(report)}"
     if report.unchecked:
         checked += ", within the limits below"
     if report.silenced:

@@ -1,0 +1,1 @@
+"""The checks of COLLTRACE_VALUES=1: the only code that reads tensors. See docs/values.md."""

@@ -1,0 +1,69 @@
+"""Parameters of which several ranks hold a copy, and when to take their digests."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from colltrace.record.torch.values.ledger import Ledger, Names
+
+EARLY_ROUNDS = 64  # all are compared in full: most drift begins at once, and trial runs are short
+_SAMPLE_ELEMENTS = 1 << 12  # so few cost no more to read than the call itself
+_ROUNDS_TO_AVERAGE = 2  # local SGD averages right before or after it reduces gradients again
+
+
+class Replicas:
+    """One set of parameters that must be equal on all members of a group.
+
+    A *round* is one reduction of their gradients, and its first call is the `anchor` at which
+    ranks' digests meet. Every so many rounds all parameters are read. In the others only the last
+    small one is, which dates a drift of the whole model to the step.
+    """
+
+    def __init__(self, key: str, names: Names, parameters: Sequence[Any], every: int) -> None:
+        self.anchor: int | None = None  # a call's index
+        self.rounds = 0
+        self._key, self._names, self._every = key, names, every
+        self._parameters = list(parameters)
+        sizes = [parameter.numel() for parameter in parameters]
+        self._sizes = {*sizes, sum(sizes)} - {1}  # one element is far more often a loss
+        self._sample = min(reversed(range(len(sizes))), key=lambda at: _cost(sizes[at]))
+        self._stepped_at: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
+        self._steps_since_anchor = 0
+        self._resumes_at: int | None = None  # a round; set once a step was taken without one
+        self._is_local_sgd = False
+
+    def begin_round(self, ledger: Ledger, anchor: int) -> None:
+        """Take the digests that are due."""
+        self.anchor, self._steps_since_anchor = anchor, 0
+        number, self.rounds = self.rounds, self.rounds + 1
+        if self._is_local_sgd or number < (self._resumes_at or 0):
+            return
+        if number < EARLY_ROUNDS or number % self._every == 0:
+            ledger.digest_parameters(anchor, self._key, self._names, self._parameters)
+        else:
+            sample = self._parameters[self._sample : self._sample + 1]
+            ledger.digest_parameters(anchor, self._key, self._names, sample, self._sample)
+
+    def note_step(self, ledger: Ledger, optimizer: Any, rates: tuple[float, ...]) -> None:
+        """Note that an optimizer has updated some of the parameters."""
+        if self.anchor is None or self._stepped_at.get(optimizer) == self.anchor:
+            if self._resumes_at is None:
+                self._resumes_at = self.rounds + _ROUNDS_TO_AVERAGE
+            return
+        self._stepped_at[optimizer] = self.anchor
+        ledger.digest_rates(self.anchor, self._steps_since_anchor, rates)
+        self._steps_since_anchor += 1
+
+    @property
+    def may_be_local_sgd(self) -> bool:
+        """Whether ranks have stepped on gradients of their own, and it is not yet known why."""
+        return self._resumes_at is not None and not self._is_local_sgd
+
+    def note_exchange(self, elements: int) -> None:
+        """Note a sum or broadcast after such a step. One of the parameters' size averages them."""
+        self._is_local_sgd |= elements in self._sizes
+
+
+def _cost(elements: int) -> int:
+    """A sort key under which all small parameters are alike, and empty ones come last."""
+    return max(elements, _SAMPLE_ELEMENTS) if elements else 1 << 62
