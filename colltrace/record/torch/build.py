@@ -180,6 +180,8 @@ def _arguments() -> list[str]:
         "-DNDEBUG",  # torch's headers lay out the dispatcher otherwise without it
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
         *(f"-isystem{folder}" for folder in includes),
+        # conda's torch only links to its headers, and has pybind11's beside those.
+        f"-idirafter{(_TORCH / 'include' / 'torch').resolve().parent}",
         f"-L{_TORCH / 'lib'}",
         *("-lc10", "-ltorch_cpu", "-ltorch_python"),
     ]
