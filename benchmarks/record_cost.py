@@ -97,7 +97,7 @@ def batch_rows(job):
     """The size of a batch that makes a step last about 25 ms."""
     rows = 64
     for _ in range(6):
-        took = min(job.ask("steps", rows) for _ in range(3))
+        took = min(job.ask("step", rows) for _ in range(3))
         rows = max(1, round(rows * _STEP_S / took))
     return rows
 
@@ -112,7 +112,7 @@ def step_shares(jobs, paths):
     for _ in range(_MODELS):
         for job in jobs.values():
             job.ask("new_model")
-        for setup, own in take_turns(jobs, 24, "steps", rows, warm_up=3).items():
+        for setup, own in take_turns(jobs, 8, "steps", rows, warm_up=1).items():
             figures[setup] += own
     step = median(figures["untraced"])
     shares = {setup: added(figures, setup) / step for setup in jobs}
@@ -143,7 +143,7 @@ def step_rows(folder, what, paths, flag, ranks, launches=_LAUNCHES):
 def size_row(folder):
     with started(("python",), folder, "--ddp") as ranks:
         for _ in range(1500):
-            ranks["python"].ask("steps", 1)
+            ranks["python"].ask("step", 1)
     trace = ranks["python"].trace
     calls = len(colltrace.load(trace).calls())
     size = sum(file.stat().st_size for file in trace.rglob("*.parquet")) / calls

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 STACK_DEPTH = 8
 LAYERS, WIDTH = 8, 512
+STEPS_IN_A_TURN = 3
 BUILD_DEADLINE_S = 900
 TENSOR = torch.ones(16)
 functional = torch.ops._c10d_functional
@@ -80,6 +81,12 @@ def until_native(_):
 
 
 def steps(rows):
+    """CPU seconds a step, after one that brings back what other jobs have put out of the caches."""
+    step(rows)
+    return sum(step(rows) for _ in range(STEPS_IN_A_TURN)) / STEPS_IN_A_TURN
+
+
+def step(rows):
     """CPU seconds for a training step."""
     batch, start = torch.ones(rows, WIDTH), time.process_time()
     optimizer.zero_grad()
@@ -131,6 +138,7 @@ TASKS = {
     "new-shape": functools.partial(calls, blocking, new_shapes),
     "until_native": until_native,
     "new_model": new_model,
+    "step": step,
     "steps": steps,
     "own_threads": own_threads,
     "resident": resident,

@@ -137,9 +137,9 @@ class PythonKernels:
     def set_origin(self, token: int) -> None:
         """Do nothing: the kernels read the origin itself."""
 
-    def stack_key(self) -> Hashable:
+    def stack_key(self, frame: FrameType | None = None) -> Hashable:
         """A cheap key for this thread's stack."""
-        return stack_key(sys._getframe())
+        return stack_key(frame or sys._getframe())
 
 
 class _Operator:
@@ -259,7 +259,7 @@ def _follow_up(session: Session, site: Site, call_id: int, args: Any, result: An
     if site.awaiter:
         session.kernels.add_awaited(site.awaiter, call_id)
     if call_id & FUNCTIONAL:
-        functional.note_tensors(call_id, args[0])
+        functional.note_tensors(session, call_id, args[0])
 
 
 def _work_in(result: Any) -> Any:
@@ -291,18 +291,19 @@ def _wait_tensor_kernel() -> Callable[..., Any]:
 
     def kernel(keys: Any, tensor: Any) -> Any:
         route = _routes.get(keys.raw_repr()) or _new_route(keys)
-        call_id = None
-        if route.is_real and live.session:
-            call_id = attempt(functional.begin_wait_for, tensor)
+        session = live.session
+        if session is None or not route.is_real:
+            return redispatch(route.later_keys, tensor)
+        call_id = attempt_shallow(functional.begin_wait_for, session, tensor, sys._getframe())
         if not call_id:
             return redispatch(route.later_keys, tensor)
         try:
             result = redispatch(route.later_keys, tensor)
         except Exception as error:
-            attempt(functional.end_wait, call_id, error)
+            attempt(functional.wait_failed, call_id, error)
             raise
-        attempt_shallow(functional.end_wait, call_id, None)
-        if live.session and (takeover := live.session.takeover):
+        attempt_shallow(session.waited, call_id)
+        if takeover := session.takeover:
             attempt(takeover, sys._getframe().f_back)
         return result
 

@@ -95,7 +95,7 @@ class Callbacks:
 
     def tensor_wait_raised(self, call_id: int, message: str) -> None:
         """Record a `wait_tensor` that ended in an error."""
-        attempt(functional.end_wait, call_id, RuntimeError(message))
+        attempt(functional.wait_failed, call_id, RuntimeError(message))
 
     def give_up(self, message: str) -> None:
         """Stop recording, because of an error in the native code."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from time import monotonic_ns
@@ -91,8 +91,8 @@ class Kernels(Protocol):
     def set_origin(self, token: int, /) -> None:
         """Tell the kernels for which origin torch's own threads work."""
 
-    def stack_key(self) -> Hashable:
-        """A cheap key for this thread's stack."""
+    def stack_key(self, frame: FrameType | None = None, /) -> Hashable:
+        """A cheap key for this thread's stack. The frames within `frame` need not count."""
 
 
 class NativeKernels(Kernels, Protocol):
@@ -101,7 +101,7 @@ class NativeKernels(Kernels, Protocol):
     def writer(self, make_room: MakeRoom, lock: Any, /) -> SuccessorWriter:
         """Make the writer that the kernels will use."""
 
-    def add_outputs(self, call_id: int, storages: list[int], /) -> None:
+    def add_outputs(self, call_id: int, storages: tuple[int, ...], /) -> None:
         """Remember the functional collective that fills the storages at these addresses."""
 
 
@@ -137,7 +137,8 @@ class Session:
         self.blocking: dict[int, int] = {}  # blocking calls' ids, by the id of their Work
         self.handles: dict[int, Any] = {}  # by the id of their Work
         self.lost_handles: deque[Any] = deque()  # those whose Work has died
-        self.unawaited: dict[int, int] = {}  # functional collectives' ids, by their storage
+        # Functional collectives' ids and all the storages that they fill, by each of those.
+        self.unawaited: dict[int, tuple[int, tuple[int, ...]]] = {}
         self.subjects: dict[int, SubjectSignatures] = {}  # by the ref of a site's signature
         self.interned: dict[Hashable, Any] = {}  # what patches build from refs, forgotten with them
         # Set while a native build waits to be taken up. A patch calls it with its caller's frame.
@@ -165,11 +166,8 @@ class Session:
         self.monitor.replace_markers(kernels.markers)
         self.kernels, self.markers = kernels, kernels.markers
         self.set_origin(self.origin)
-        storages = defaultdict(list)
-        for storage, call_id in self.unawaited.items():
-            storages[call_id].append(storage)
-        for call_id, own in storages.items():
-            kernels.add_outputs(call_id, own)
+        for call_id, storages in sorted(set(self.unawaited.values())):
+            kernels.add_outputs(call_id, storages)
 
     def _closed(self) -> None:
         """Stop for good: the journal was closed by a failure, or at the process's end."""
@@ -245,9 +243,9 @@ class Session:
             return self.origin.thread
         return "callback"
 
-    def stack_here(self) -> int:
-        """The ref of this thread's stack."""
-        return self.stacks.recall(sys._getframe(), self.kernels.stack_key())[0]
+    def stack_of(self, frame: FrameType) -> int:
+        """The ref of this thread's stack, from the frame of a patch."""
+        return self.stacks.recall(frame, self.kernels.stack_key(frame))[0]
 
     def origin_here(self) -> Origin:
         """This thread and its stack, as the origin of what torch's own threads do next."""
@@ -277,9 +275,9 @@ class Session:
             name = self.thread_name()
         return hash((purpose, name)) or 1
 
-    def begin_wait(self, call_id: int) -> None:
+    def begin_wait(self, call_id: int, frame: FrameType) -> None:
         """Record that this thread starts to wait for an asynchronous call."""
-        self.mark(_WAIT, call_id >> INDEX_SHIFT, 0, self.stack_here())
+        self.mark(_WAIT, call_id >> INDEX_SHIFT, 0, self.stack_of(frame))
         if call_id & TIMED:
             self.markers.leave(Point.BEFORE_WAIT, call_id)
 

@@ -4,13 +4,14 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch.distributed import ProcessGroup, Work
 
 from colltrace.format.journal import Done, Kind, Release
+from colltrace.format.records import Group
 from colltrace.record.torch import refusals
 from colltrace.record.torch.context import thread
 from colltrace.record.torch.failures import failure_to_complete, is_about_the_call
@@ -35,6 +36,10 @@ class Handle(weakref.ref[Any]):
     there. It only puts the handle among the session's lost ones.
     """
 
+    _group: Group | None = None  # of a receive from any source
+    _is_done = _is_handed_over = False
+    _polls = _polled_ns = 0
+
     def __new__(cls, session: Session, work: Any, *_: Any) -> "Handle":
         return super().__new__(cls, work, session.lost_handles.append)
 
@@ -42,30 +47,33 @@ class Handle(weakref.ref[Any]):
         self.key = id(work)
         self.is_owed = bool(call_ids[0] & HANDLE) and not _graphs_may_wait()  # a wait, by the user
         self._session, self._call_ids = session, call_ids
-        self._group = session.groups.find(pg) if call_ids[0] & ANY_SOURCE else None
-        self._is_done = self._is_handed_over = False
-        self._polls = self._polled_ns = 0
+        if call_ids[0] & ANY_SOURCE:
+            self._group = session.groups.find(pg)
+        session.blocking.pop(self.key, None)  # a dead Work's, for which torch never waited
         with session.journal.lock:
-            session.release_lost_handles()
+            if session.lost_handles:
+                session.release_lost_handles()
             session.handles[self.key] = self
 
-    def begin_wait(self) -> None:
+    def begin_wait(self, frame: FrameType) -> None:
         """Record that a thread starts to wait, unless that is part of the call itself."""
         self.is_owed = False
         if self._is_done or self._call_ids[0] & BLOCKING:
             return
-        self._write_polls()
+        if self._polls:
+            self._write_polls()
         for call_id in self._call_ids:
-            self._session.begin_wait(call_id)
+            self._session.begin_wait(call_id, frame)
 
     def end_wait(self, work: Any) -> None:
         """Record that a wait has returned."""
         if self._is_done:
             return
-        self._is_done = True
         source = self._group.ranks[work._source_rank()] if self._group else -1
         for call_id in self._call_ids:
             self._session.waited(call_id, source)
+        self._is_done = True
+        self._session.handles.pop(self.key, None)
 
     def wait_raised(self, work: Any, error: BaseException) -> None:
         """Record that a wait ended in an exception."""
@@ -108,7 +116,7 @@ class Handle(weakref.ref[Any]):
     def _write_polls(self) -> None:
         """Write the count of the polls that have found nothing since the last time."""
         if self._polls:
-            self.mark(Kind.POLL, self._polls, self._session.stack_here())
+            self.mark(Kind.POLL, self._polls, self._session.stack_of(sys._getframe()))
             self._polls, self._polled_ns = 0, monotonic_ns()
 
 
@@ -169,7 +177,7 @@ def _issuing(original: Method) -> Method:
         if call_id & (BLOCKING | ANY_SOURCE) == BLOCKING and work is not None:
             session.blocking[id(work)] = call_id  # torch waits at once, so no Handle is needed
         elif call_id:
-            attempt(follow, session, work, call_id, self)
+            attempt_shallow(follow, session, work, call_id, self)
         return work
 
     return method
@@ -266,10 +274,11 @@ def _waiting(original: Method) -> Method:
         session = live.session
         if session is None:
             return original(self, *args, **kwargs)
-        if handle := handle_of(self):
-            return _wait_for_handle(handle, original, self, args, kwargs)
         call_id = session.blocking.pop(id(self), 0)
         if not call_id:
+            if handle := handle_of(self):
+                attempt_shallow(handle.begin_wait, sys._getframe())
+                return _wait_for_handle(handle, original, self, args, kwargs)
             return original(self, *args, **kwargs)
         try:
             completed = original(self, *args, **kwargs)
@@ -283,15 +292,14 @@ def _waiting(original: Method) -> Method:
 
 
 def _wait_for_handle(handle: Handle, wait: Method, work: Any, args: Any, kwargs: Any) -> Any:
-    """Wait for a Work that has a handle, and record the wait."""
-    attempt(handle.begin_wait)
+    """Wait for a Work that has a handle, and record how the wait ends."""
     try:
         completed = wait(work, *args, **kwargs)
     except BaseException as error:
         attempt(handle.wait_raised, work, error)
         raise
     if completed:
-        attempt(handle.end_wait, work)
+        attempt_shallow(handle.end_wait, work)
     return completed
 
 

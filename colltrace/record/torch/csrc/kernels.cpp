@@ -373,7 +373,7 @@ PYBIND11_MODULE(colltrace_native, module) {
   define_quick<Kernels, end_awaited>("end_awaited");
   define_quick<Kernels, set_scope>("set_scope");
   define_quick<Kernels, set_origin>("set_origin");
-  define_quick<Kernels, stack_key>("stack_key");
+  define_quick<Kernels, stack_key, 0>("stack_key");
 }
 
 }  // namespace colltrace

@@ -1,6 +1,7 @@
 // The asynchronous calls that nobody has waited for yet, by their Work or by their outputs.
 #pragma once
 
+#include "brief_lock.h"
 #include "flags.h"
 
 #include <c10/util/ArrayRef.h>
@@ -124,7 +125,7 @@ class Awaited {
     uint64_t id;
   };
 
-  std::mutex mutex_;
+  BriefLock mutex_;
   std::vector<Call> calls_;
 };
 
@@ -167,7 +168,7 @@ class Outputs {
     shrink(calls_);
   }
 
-  std::mutex mutex_;
+  BriefLock mutex_;
   ska::flat_hash_map<uintptr_t, Call> calls_;
 };
 

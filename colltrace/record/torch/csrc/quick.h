@@ -13,10 +13,10 @@ namespace py = pybind11;
 
 using Numbers = std::array<uint64_t, 5>;  // the arguments; those that are left out are 0
 
-template <typename T, uint64_t (*function)(T&, const Numbers&)>
+template <typename T, uint64_t (*function)(T&, const Numbers&), size_t kRead>
 PyObject* call_quickly(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   Numbers numbers{};
-  for (size_t at = 0; at < std::min<size_t>(count, numbers.size()); at++) {
+  for (size_t at = 0; at < std::min<size_t>(count, kRead); at++) {
     numbers[at] = PyLong_AsUnsignedLongLongMask(args[at]);
     if (numbers[at] == UINT64_MAX && PyErr_Occurred()) return nullptr;
   }
@@ -33,11 +33,12 @@ PyObject* call_quickly(PyObject* self, PyObject* const* args, Py_ssize_t count) 
   return nullptr;
 }
 
-// Gives the class of a T a method that takes whole numbers, and returns one.
-template <typename T, uint64_t (*function)(T&, const Numbers&)>
+// Gives the class of a T a method that takes whole numbers, and returns one. It reads at most
+// `kRead` arguments.
+template <typename T, uint64_t (*function)(T&, const Numbers&), size_t kRead = Numbers().size()>
 void define_quick(const char* name) {
   py::object type = py::type::of<T>();
-  auto method = reinterpret_cast<PyCFunction>(&call_quickly<T, function>);
+  auto method = reinterpret_cast<PyCFunction>(&call_quickly<T, function, kRead>);
   auto* definition = new PyMethodDef{name, method, METH_FASTCALL};
   auto* descriptor = PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), definition);
   type.attr(name) = py::reinterpret_steal<py::object>(descriptor);

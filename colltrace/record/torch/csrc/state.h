@@ -1,6 +1,7 @@
 // What the native kernels remember. The interface is `Kernels` in session.py.
 #pragma once
 
+#include "brief_lock.h"
 #include "finite.h"
 #include "flags.h"
 #include "markers.h"
@@ -70,7 +71,7 @@ struct Kernels {
   py::list pinned;    // the code objects whose addresses are in the digests of `sites` and `stacks`
   SlotWriter* writer = nullptr;
   std::atomic<int64_t> origin{0};
-  std::mutex mutex;
+  BriefLock mutex;
   ska::flat_hash_map<uint64_t, Site> sites;
   ska::flat_hash_map<uint64_t, size_t> shapes;    // how many sites each form has had
   ska::flat_hash_map<uint64_t, uint32_t> stacks;  // the refs of those that have waited
