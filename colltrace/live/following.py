@@ -7,6 +7,7 @@ from pathlib import Path
 
 from colltrace.format.records import Process
 from colltrace.format.segment import process_identity
+from colltrace.live import sampling
 from colltrace.live.agreement import MAX_LEAD, Agreement
 from colltrace.live.lanes import Lanes
 from colltrace.live.news import Feed, Roster
@@ -84,6 +85,7 @@ class FollowedJob:
     def look(self) -> bool:
         """Read what is new. True if that calls for the checks. Raises NoTraceError before any."""
         is_suspicious = self._update_roster()
+        sites = self._new_sites()
         while True:
             is_unusual, is_behind = self._read_round()
             is_suspicious |= is_unusual
@@ -94,7 +96,8 @@ class FollowedJob:
             if not is_suspicious:
                 self.trim()
         self._silences = self._feed.silences()
-        return is_suspicious
+        # Every job has new sites at its start, so they must not keep a backlog from being trimmed.
+        return is_suspicious or self._new_sites() != sites
 
     def trim(self) -> None:
         """Drop the old calls of the ranks that have gathered enough of them."""
@@ -137,6 +140,12 @@ class FollowedJob:
         if self._choice is None:
             raise NoTraceError(f"no recorded process was found: {self._path}. Is the job running?")
         return self._choice
+
+    def _new_sites(self) -> int:
+        """A count that rises when some rank calls from a new place, unless the job is large."""
+        if len(self.tails) > sampling.MIN_RANKS:  # a fault there would have to wait for the checks
+            return 0
+        return sum(tail.new_sites for tail in self.tails.values())
 
     def _read_round(self) -> tuple[bool, bool]:
         """Read one round. Gives whether it shows anything unusual, and whether more is waiting."""

@@ -38,6 +38,7 @@ class Tail:
         self.process = process
         self.cursor = Cursor()
         self.calls = 0  # all that it has made
+        self.new_sites = 0  # how often its news held a call from a stack that was not known
         self.dropped_calls = 0
         self.dropped_pause_ns = 0  # the longest time between two calls, up to the last trimming
         self.lacks_calls = False  # some segment was gone, or unreadable, before its end was read
@@ -188,7 +189,7 @@ class Tail:
             self._pending = slots[start + _TIME_BYTES : start + TEXT_SIZE]
 
     def _take_lines(self, lines: list[bytes]) -> bool:
-        """Keep some records. True if one may show a fault, or a call comes from a new place."""
+        """Keep some records. True if one may show a fault."""
         definitions, is_unusual = [], False
         for line in lines:
             try:
@@ -205,7 +206,7 @@ class Tail:
             elif record is not None:
                 definitions.append((record, line))
         if definitions:
-            is_unusual |= self.definitions.lacks_site_of(record for record, _ in definitions)
+            self.new_sites += self.definitions.lacks_site_of(record for record, _ in definitions)
             rank = self.process.rank or 0
             self.definitions = self.definitions.with_new(definitions, rank, self._lanes)
         return is_unusual

@@ -227,6 +227,16 @@ def test_segments_that_are_sealed_between_two_looks_lose_and_repeat_nothing(tmp_
     assert verdict(watcher.snapshot().report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
 
 
+def test_a_healthy_backlog_is_trimmed_as_it_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "BYTES_IN_A_ROUND", 0)
+    monkeypatch.setattr(following, "_MIN_BYTES_IN_A_ROUND", 4096)
+    monkeypatch.setattr(following, "MAX_HELD_BYTES", 1 << 16)
+    GrowingTrace(tmp_path, p.play([one_step(rank) * 300 for rank in range(4)])).grow(p.SECOND)
+    watcher = Monitor(tmp_path, Options())
+    assert watcher.snapshot().report.calls > 3900
+    assert watcher._job.skipped_calls == 0
+
+
 def test_a_backlog_of_sealed_segments_comes_a_segment_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(following, "BYTES_IN_A_ROUND", 0)
     monkeypatch.setattr(following, "_MIN_BYTES_IN_A_ROUND", 1024)

@@ -9,7 +9,7 @@ import colltrace
 from colltrace.analyzers.options import Options
 from colltrace.dashboard.traces import RunKey, TraceCache
 from colltrace.errors import ColltraceError
-from colltrace.live import following, tail
+from colltrace.live import following, rereading, tail
 from colltrace.live.copying import write_rows
 from colltrace.live.hosts import Hosts, HostsFeed, WrongTokenError, gather
 from colltrace.live.monitor import Monitor
@@ -78,13 +78,30 @@ def test_the_dashboard_reads_the_hosts(cluster):
     assert p.only_alarm(followed.analysis().report).culprits == (0,)
 
 
+def test_hosts_are_asked_for_whole_logs_once_the_job_hangs(cluster, monkeypatch):
+    monkeypatch.setattr(following, "MAX_WINDOW", 4)
+    monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
+    steps = [[p.STEP, p.all_reduce(10), p.all_reduce(10)] * 30 + [p.barrier(20)] for _ in HOSTS]
+    del steps[1][31]
+    trace, monitor = cluster.play(steps), Monitor(cluster.hosts, Options())
+    while trace.grow(10 * p.MS):
+        monitor.snapshot()
+    whole = colltrace.analyze(cluster.folder)
+    report = report_with(monitor, lambda one: one.alarms)
+    assert monitor._job.has_dropped_calls
+    assert p.only_alarm(report).step == p.only_alarm(whole).step
+
+
 def test_whole_logs_are_fetched_on_demand(cluster, monkeypatch):
     monkeypatch.setattr(following, "MAX_WINDOW", 4)
     monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
+    monkeypatch.setattr(rereading, "MAX_CALLS", 0)
     trace, monitor = cluster.play([[*LOOP, p.stuck(30)]] * 3), Monitor(cluster.hosts, Options())
     while trace.grow(10 * p.MS):
         monitor.snapshot()
-    snapshot = wait_until(lambda: (one := monitor.snapshot()).whole is not one.evidence and one)
+    snapshot = wait_until(
+        lambda: (one := monitor.snapshot()).evidence.trace.log(1).dropped_calls and one
+    )
     assert len(snapshot.evidence.trace.log(1)) < len(snapshot.whole.trace.log(1)) == len(LOOP)
 
 
