@@ -9,6 +9,7 @@ import time
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -21,6 +22,7 @@ MAX_ARCHIVE_BYTES = 256 << 30
 MAX_EXPANSION = 400  # dumps and journals shrink far less than this, and runs of one byte more
 
 _ALWAYS_ALLOWED_BYTES = 512 << 20  # what an archive of any size may unpack to
+_MEASURED_AFTER_BYTES = 8 << 20  # unpacked; less says little of how the rest will unpack
 _MAX_DEPTH = 8  # of folders
 _MAX_NESTING = 5  # of archives and compression within each other
 _MAX_FOREIGN_BYTES = 128 << 20  # unpacked from the archives in a folder, before anything is found
@@ -76,6 +78,7 @@ class FoundFile(NamedTuple):
     name: str  # relative to the path that is searched, with "/" between folders
     stream: PeekedStream
     modified_ns: int
+    path: Path | None = None  # by which it can be searched again; None in an archive
 
 
 class _Origin(NamedTuple):
@@ -117,6 +120,8 @@ class Search(Generic[T]):
         self._is_folder = path.is_dir()
         self._has_found = False
         self._unpacked = self._allowed = 0  # bytes, of the file that is being read
+        self._unmeasured: BufferedReader | None = None  # that file, until it has been measured
+        self._measures = read is not _drain
         self._foreign = 0
         self._put_off: list[str] | None = None  # archives, while loose files are searched
 
@@ -179,6 +184,7 @@ class Search(Generic[T]):
             self._allowed = _ALWAYS_ALLOWED_BYTES + MAX_EXPANSION * status.st_size
             origin = _Origin(name, status.st_mtime_ns)
             with open(path, "rb") as file:
+                self._unmeasured = file if self._measures else None
                 if file.peek().startswith(_ZIP_MAGIC):
                     yield from self._in_zip(origin, file)
                 else:
@@ -207,7 +213,11 @@ class Search(Generic[T]):
             if self._trace.has_segments:
                 self._note_found(origin.name)
             return
-        result = self._result_of(FoundFile(origin.name, stream, origin.modified_ns))
+        path = self._path / origin.name if self._is_folder else self._path
+        file = FoundFile(
+            origin.name, stream, origin.modified_ns, None if origin.in_archive else path
+        )
+        result = self._result_of(file)
         if result is None:
             self.budget.add_foreign(origin.name)
             return
@@ -290,11 +300,22 @@ class Search(Generic[T]):
         """Count unpacked bytes against the limits."""
         self._unpacked += size
         self._check_size(self._unpacked)
+        if self._unmeasured and self._unpacked > _MEASURED_AFTER_BYTES:
+            self._measure_if_suspect(self._unmeasured)
         in_archive_of_folder = self._is_folder and self._put_off is None
         if in_archive_of_folder and not self._has_found:
             self._foreign += size
             if self._foreign > _MAX_FOREIGN_BYTES:
                 raise BudgetSpentError
+
+    def _measure_if_suspect(self, file: BufferedReader) -> None:
+        """Find the whole size of a file that unpacks too well. That is far quicker than parsing."""
+        if self._unpacked <= MAX_EXPANSION * file.tell():
+            return
+        self._unmeasured = None
+        search = Search(Path(file.name), _drain)
+        deque(search.results(), maxlen=0)
+        self._check_size(search._unpacked)
 
     def _check_size(self, size: int) -> None:
         """Raise if the file that is being read may not unpack to so many bytes."""
@@ -306,6 +327,13 @@ class Search(Generic[T]):
     def _skip(self, name: str, error: Exception) -> None:
         """Note a file that cannot be read."""
         self.problems.append(skipped(name, getattr(error, "strerror", None) or error))
+
+
+def _drain(file: FoundFile) -> bool:
+    """Read a file to its end, only so that its bytes are counted."""
+    while file.stream.read(_READ_BYTES):
+        pass
+    return True
 
 
 def skipped(name: str, reason: object) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import colltrace
-from colltrace.trace.importers import job_logs
+from colltrace.trace.importers import job_logs, search
 from colltrace.trace.loading import NoTraceError, load_followed
 from support.cli import SAMPLES
 from support.dumps import NcclJob
@@ -238,7 +238,7 @@ def test_nobody_is_blamed_without_proof(tmp_path, lines):
 @pytest.mark.parametrize(
     "lines",
     [
-        [""],
+        ["step 1"],
         ["[rank0]:[W1230 00:27:56.2 ProcessGroupNCCL.cpp:4164] Warning: An unbatched P2P op"],
         [joined(0, 2), joined(1, 2), "n0:70:99 [0] misc/ibvwrap.cc:94 NCCL WARN Call failed"],
         [raised(0, "OSError: retrying", prefix="[rank{}]:"), raised(1, "OSError", prefix="")],
@@ -276,6 +276,16 @@ def test_an_old_log_is_not_taken_for_the_job_that_is_followed(tmp_path):
 def test_a_line_of_any_length_is_passed_over(tmp_path):
     report = analyzed(tmp_path, "[rank0]:" + "NCCL " * 2_000_000, STUCK)
     assert verdict(report) == ("rank_stuck", (1,))
+
+
+def test_a_log_that_unpacks_too_well_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_ALWAYS_ALLOWED_BYTES", 0)
+    blocks = []
+    monkeypatch.setattr(job_logs.lines, "_lines", lambda text: blocks.append(len(text)) or ())
+    (tmp_path / "job.log.gz").write_bytes(gzip.compress(b"\n" * (8 << 20)) * 20)
+    with pytest.raises(NoTraceError, match="more than 400 times its size"):
+        colltrace.analyze(tmp_path / "job.log.gz")
+    assert sum(blocks) <= 8 << 20
 
 
 def test_a_converted_log_keeps_its_verdict(tmp_path, cli):

@@ -211,6 +211,15 @@ def test_too_many_events_are_refused(tmp_path, monkeypatch):
     )
 
 
+def test_too_many_events_are_refused_before_they_are_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(events, "MAX_EVENTS", 100)
+    path = write(tmp_path) / "rank0.json"
+    parsed = []
+    monkeypatch.setattr(events, "_times", lambda event: parsed.append(event) or (0, 0))
+    assert "more than 100 events" in find_profiles(path)[1][0]
+    assert len(parsed) == 5
+
+
 def test_bytes_that_are_no_text_do_not_matter(tmp_path):
     path = write(tmp_path, slow=0) / "rank0.json"
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"DevKernel", b"Dev\xff\xfe"))

@@ -7,6 +7,7 @@ from colltrace.trace.importers.job_logs.lines import read_blocks
 from colltrace.trace.importers.job_logs.parsing import LogParser
 from colltrace.trace.importers.job_logs.reports import LogFile
 from colltrace.trace.importers.job_logs.sources import job_sources
+from colltrace.trace.importers.profiles.stream import is_profile
 from colltrace.trace.importers.search import FoundFile, Search
 from colltrace.trace.importers.search_budget import BudgetSpentError
 from colltrace.trace.sources import MemorySource
@@ -39,6 +40,8 @@ class _LogReader:
         """What a file says of a job. None unless it is text that was given or is named as a log."""
         is_given = file.name == self._given_name
         if not (is_given or _LOG_NAME.search(file.name)) or _BINARY.search(file.stream.head):
+            return None
+        if is_profile(file):  # one that was refused; reading it as text would take minutes
             return None
         parser = LogParser(LogFile(file.name, file.modified_ns))
         for size, lines in read_blocks(file.stream):

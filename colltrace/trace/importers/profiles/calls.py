@@ -67,7 +67,7 @@ class Profile:
 
 def read_profile(file: FoundFile) -> Profile:
     """Read a profile. Raises DamagedFileError for one that cannot be used."""
-    stream, events = EventStream(file.stream, WANTED), ProfileEvents()
+    stream, events = EventStream(file.stream, WANTED), ProfileEvents(file.path)
     try:
         for event in stream:
             events.add(event)

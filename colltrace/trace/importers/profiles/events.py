@@ -2,10 +2,12 @@
 
 import re
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from colltrace.errors import DamagedFileError
 from colltrace.format.ops import OPERATIONS
+from colltrace.trace.importers.search import FoundFile, Search
 from colltrace.trace.importers.vocabulary import natural, sizes, split_name, text
 
 MAX_EVENTS = 2_000_000  # of communication, in one profile
@@ -13,6 +15,9 @@ BATCH = "batch_op_issue"  # as an op: sends and receives that torch 2.16 records
 
 WANTED = re.compile(rb"c10d::|record_param_comms|gloo:|ProfilerStep#|ccl")  # in an event's text
 
+_COUNTED_AFTER_PART = 20  # once this part of the limit is reached, the rest is counted beforehand
+_BLOCK_BYTES = 1 << 22
+_NAMED = re.compile(rb'"name": ?"(?:c10d::|record_param_comms|nccl\w*Kernel)')
 _CALLS = {*OPERATIONS, BATCH} - {"init"}
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _KERNEL = re.compile(r"(void )?[nr]ccl")
@@ -80,7 +85,8 @@ class Span(NamedTuple):
 class ProfileEvents:
     """The events of one profile that tell of communication, by what made them."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._count = path, 0
         self.spans: list[Span] = []  # c10d's operators, and NCCL's records within them
         self.gloo_work: list[Span] = []  # gloo's threads carrying a call out
         self.kernels: dict[int, tuple[int, int]] = {}  # NCCL's: start and end, by link
@@ -97,8 +103,10 @@ class ProfileEvents:
             self._add_on_host(name, event)
         else:
             return
-        if sum(map(len, vars(self).values())) > MAX_EVENTS:
-            raise DamagedFileError(f"it has more than {MAX_EVENTS:,} events of communication")
+        self._count += 1
+        _check_count(self._count)
+        if self._count == MAX_EVENTS // _COUNTED_AFTER_PART and self._path:
+            _check_count(sum(Search(self._path, _count_in_text).results()))
 
     def _add_kernel(self, event: dict[str, Any]) -> None:
         """Note when a kernel ran. Those of one call count as one."""
@@ -122,6 +130,20 @@ class ProfileEvents:
         if arguments.op in _CALLS:
             thread = str(event.get("tid"))
             kept.append(Span(thread, start_ns, end_ns, _link(event), _shared(arguments), number))
+
+
+def _check_count(count: int) -> None:
+    """Raise if a profile has too many events."""
+    if count > MAX_EVENTS:
+        raise DamagedFileError(f"it has more than {MAX_EVENTS:,} events of communication")
+
+
+def _count_in_text(file: FoundFile) -> int:
+    """How many such events a file has at least, up to the limit. Far quicker than parsing."""
+    count = 0
+    while count <= MAX_EVENTS and (block := file.stream.read(_BLOCK_BYTES)):
+        count += len(_NAMED.findall(block))
+    return count
 
 
 @lru_cache(4096)
