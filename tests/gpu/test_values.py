@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from gpu.nccl_jobs import run
+from gpu.nccl_jobs import ON_STAND_IN, run
 
 import colltrace
 from colltrace.format.journal import Kind
@@ -48,7 +48,7 @@ def checked(folder, on_path, ranks, source):
     trace = colltrace.load(
         run(folder, ranks, source, env=on_path | {"COLLTRACE_VALUES": "1"}).trace
     )
-    return trace, colltrace.analyze(trace, ignore=["straggler"])
+    return trace, colltrace.analyze(trace, ignore=["straggler", "slowdown"])
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -75,16 +75,19 @@ work.wait()"""
 def test_a_healthy_job_gets_nothing_and_its_host_never_waits(tmp_path, on_path):
     """All of the later steps are queued behind a kernel that ends only after them."""
     source = """
+train(12)  # DDP itself waits in its first ten, to time them
+gate, queued = threading.Event(), torch.cuda.Event()
+host_kernels.launch(lambda: gate.wait(60))
+queued.record()
 train(3)
-stand_in.fake_host_kernel
-gate = threading.Event()
-host_kernels.launch(gate.wait)
-train(3)
+assert not queued.query()
 gate.set()"""
+    if not ON_STAND_IN:
+        pytest.skip("needs the stand-in")
     trace, report = checked(tmp_path, on_path, 2, source)
     assert (report.findings, report.unchecked) == ([], [])
     log = trace.log(0)
-    assert set(log.calls.step[log.events_of(Kind.DIGEST).call]) == set(range(7))
+    assert set(log.calls.step[log.events_of(Kind.DIGEST).call]) >= set(range(15))
 
 
 def test_a_graph_is_captured_unchanged_and_its_replays_are_not_checked(tmp_path, on_path):

@@ -9,6 +9,7 @@ import copy
 import math
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -339,6 +340,62 @@ def uneven_inputs():
                 optimizer.step()
 
 
+def hooks_and_closures():
+    """Compressed gradients, accumulation, recomputation, and a step that runs its own passes."""
+    from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+    from torch.utils.checkpoint import checkpoint
+
+    model = DDP(net())
+    model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def closure():
+        with model.no_sync():
+            backward(model, batch(0))
+        model(checkpoint(torch.sin, batch(1).requires_grad_(), use_reentrant=True)).sum().backward()
+
+    for _ in range(STEPS):
+        optimizer.step(closure)
+
+
+def sharded_overflows():
+    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    model = FullyShardedDataParallel(net(), device_id=torch.device("cpu"))
+    optimizer, scaler = sgd(model), ShardedGradScaler("cpu", 2.0**127, backoff_factor=2.0**-4)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        scaler.scale(model(batch(step) * (1 + 9 * rank)).square().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() < 2.0**127
+
+
+def pipeline_of_replicas():
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+    mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("copy", "stage"))
+    place, stages = mesh.get_local_rank("stage"), mesh.get_group("stage")
+    model = DDP(net(place), process_group=mesh.get_group("copy"))
+    x, y = (torch.ones(2, WIDTH, requires_grad=needs) for needs in (bool(place), True))
+    stage = PipelineStage(model, place, 2, torch.device("cpu"), x, y, group=stages)
+    schedule, optimizer = Schedule1F1B(stage, 2, nn.functional.mse_loss), sgd(model)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        x = batch(step, is_now(step))
+        schedule.step(target=x) if place else schedule.step(x)
+        optimizer.step()
+
+
+def broken_checks():
+    """The checks meet an error, and the job and its recording go on."""
+    optimizer = sgd(net())
+    optimizer.param_groups[0]["lr"] = torch.ones(2)
+    optimizer.step()
+    bad_sum()
+
+
 def static_and_copied():
     for _ in train(DDP(net(), static_graph=True)):
         pass
@@ -360,4 +417,5 @@ if os.environ.get("GO_ON"):
     print("trained")
     while True:
         dist.barrier()
+        time.sleep(0.05)
 dist.destroy_process_group()

@@ -1,14 +1,21 @@
 """Real jobs whose values go wrong, and their healthy twins."""
 
+import json
 from typing import NamedTuple
 
 import pytest
 
 import colltrace
+from colltrace.analyzers.options import Options
 from colltrace.format.journal import DIGEST_BITS, Digested, Kind
-from support.launch import run_job
+from colltrace.live import following, tail
+from support.cli import started
+from support.launch import Job, run_job
+from support.pages import analysis_of, tab, text
+from support.replaying import followed
 
 pytestmark = pytest.mark.job
+NOISE = ["straggler", "slowdown"]  # the machine is busy
 ALL = ["body.weight", "body.bias", "head.weight", "head.bias"]
 
 
@@ -32,6 +39,7 @@ CASES = [
     Case("2 bad_layer 1 3", NOT_FINITE, (1,), 3, "# gradients", ["body.weight", "body.bias"]),
     Case("2 bad_sample_in_fsdp 1 3", NOT_FINITE, (1,), 3, "# gradients", says="gradients of head"),
     Case("3 bad_stage 1 3", NOT_FINITE, (1,), 3, "# activations"),
+    Case("4 pipeline_of_replicas 2 3", NOT_FINITE, (2,), 3, "schedule.step(x)"),
     Case("2 bad_sum 1 3", NOT_FINITE, (1,), 0, "# sum", says="an all_reduce, at call 3"),
     Case("2 bad_metric 1 3", "warning not_finite", (1,), 3, "# metric"),
     Case("2 skipped_sample 1 3", "note not_finite", (1,), 3, "# gradients", says="got over it"),
@@ -46,11 +54,14 @@ CASES = [
     Case("4 tensor_parallel 1 3", DRIFT, (1,), 3, "", ["head.bias"]),
     Case("2 step_without_sync 0 2", DRIFT, (), 5, "# gradients", ALL, "equal in step 1"),
 ]
-ONLY_HEALTHY = "overflows legal_values local_state local_sgd zero uneven_inputs static_and_copied"
+ONLY_HEALTHY = (
+    "overflows sharded_overflows legal_values local_state local_sgd zero uneven_inputs "
+    "hooks_and_closures static_and_copied"
+)
 TWINS = (
     "bad_sample bad_layer bad_sample_in_fsdp bad_stage bad_sum bad_metric skipped_sample "
     "local_scheduler flipped_bit_without_ddp flipped_bit_in_hsdp fsdp1 tensor_parallel "
-    "step_without_sync wrong_result"
+    "step_without_sync wrong_result pipeline_of_replicas"
 )
 
 
@@ -66,7 +77,7 @@ def record(folder, job, rank_env=None, **env):
 
 
 def analyze(trace):
-    return colltrace.analyze(trace, ignore=["straggler"])  # the machine is busy
+    return colltrace.analyze(trace, ignore=NOISE)
 
 
 def check(case, report):
@@ -138,3 +149,37 @@ def test_the_victims_of_an_unchecked_rank_are_not_blamed(tmp_path):
     report = analyze(trace).to_dict()
     assert (report["findings"][0]["kind"], report["findings"][0]["culprits"]) == ("not_finite", [])
     assert report["unchecked"] == ["rank 2: values, since COLLTRACE_VALUES was not set there"]
+
+
+def test_an_error_in_the_checks_ends_them_alone(tmp_path):
+    env, args = {"COLLTRACE_VALUES": "1"}, ["healthy", "broken_checks"]
+    result = run_job("wrong_values.py", 1, tmp_path / "trace", args=args, env=env)
+    assert (result.codes, result.output.count("the checks of values stopped")) == ([0], 1)
+    report = analyze(result.trace)
+    assert report.calls == 8
+    assert "values after an error" in report.unchecked[0]
+
+
+@pytest.mark.parametrize(("fault", "step"), [("bad_sample", 100), ("local_scheduler", 101)])
+def test_a_monitor_keeps_the_first_step_and_the_dashboard_shows_it(
+    tmp_path, monkeypatch, fault, step
+):
+    trace = record(tmp_path, f"2 {fault} 1 100", STEPS="250")
+    monkeypatch.setattr(following, "MAX_WINDOW", following.MIN_WINDOW)
+    monkeypatch.setattr(tail, "MIN_GROWTH_BYTES", 0)
+    [finding] = followed(trace, Options(ignore=NOISE), looks=12).findings
+    assert (finding.culprits, finding.step) == ((1,), step)
+    analysis = analysis_of(colltrace.load(trace))
+    assert finding.summary[1:] in text(tab(analysis, "verdict"))
+    assert "all_reduce" in text(tab(analysis, "calls", finding=f"{finding.kind}-1"))
+
+
+def test_watch_tells_of_a_job_that_runs_on(tmp_path):
+    env, trace = {"COLLTRACE_VALUES": "1", "GO_ON": "1"}, tmp_path / "trace"
+    with Job("wrong_values.py", 2, trace, args=["bad_sample", 1, 3], env=env) as job:
+        job.wait_for_output("trained")
+        with started("watch", trace, "--json") as watch:
+            report = json.loads(watch.stdout.readline())
+    first = report["findings"][0]
+    assert (first["kind"], first["culprits"], first["step"]) == ("not_finite", [1], 3)
+    assert report["running"]
