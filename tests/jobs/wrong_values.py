@@ -6,10 +6,13 @@ without a fault, and those that are named in no fault have none to make.
 
 import contextlib
 import copy
+import gc
 import math
 import os
+import signal
 import sys
 import time
+import weakref
 
 import torch
 import torch.distributed as dist
@@ -394,6 +397,35 @@ def broken_checks():
     optimizer.param_groups[0]["lr"] = torch.ones(2)
     optimizer.step()
     bad_sum()
+
+
+def interrupted_check():
+    """A signal handler raises while an input is read, and the job makes the call again."""
+    inspector = sys.modules["colltrace.record.torch.values.inspector"].Inspector
+    check = inspector._follow_replicas
+    signal.signal(signal.SIGALRM, lambda number, frame: 1 / 0)
+    if rank == 1:
+        inspector._follow_replicas = lambda *_: signal.raise_signal(signal.SIGALRM)
+    for _ in range(2):
+        with contextlib.suppress(ZeroDivisionError):
+            dist.all_reduce(torch.ones(3))
+            break
+        inspector._follow_replicas = check
+
+
+def freed_models():
+    """The checks keep nothing alive, even an optimizer to which its parameter refers."""
+
+    def trained():
+        wrapped, plain = DDP(net()), net()
+        optimizer = plain.head.bias.optimizer = sgd(plain)
+        for _ in zip(train(wrapped), train(plain, optimizer), strict=True):
+            pass
+        return list(map(weakref.ref, (wrapped, wrapped.module.head.bias, optimizer)))
+
+    references = trained()
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
 
 
 def static_and_copied():

@@ -56,7 +56,7 @@ CASES = [
 ]
 ONLY_HEALTHY = (
     "overflows sharded_overflows legal_values local_state local_sgd zero uneven_inputs "
-    "hooks_and_closures static_and_copied"
+    "hooks_and_closures static_and_copied interrupted_check freed_models"
 )
 TWINS = (
     "bad_sample bad_layer bad_sample_in_fsdp bad_stage bad_sum bad_metric skipped_sample "
@@ -108,7 +108,11 @@ def test_both_paths_find_each_kind(case, tmp_path, capture, path_env):
 
 
 def test_healthy_jobs_get_no_finding(tmp_path, capture, path_env):
-    names = f"{ONLY_HEALTHY} {TWINS}" if capture == "native" else "overflows legal_values"
+    names = (
+        f"{ONLY_HEALTHY} {TWINS}"
+        if capture == "native"
+        else "overflows legal_values interrupted_check"
+    )
     trace = colltrace.load(record(tmp_path, f"4 healthy {names}", **path_env))
     report = analyze(trace)
     assert (report.findings, report.unchecked) == ([], [])

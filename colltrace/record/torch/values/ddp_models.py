@@ -1,12 +1,13 @@
 """What a DistributedDataParallel model replicates, and which parameters are in which bucket."""
 
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from colltrace.record.torch.values.ledger import Ledger, Names
-from colltrace.record.torch.values.replicas import Replicas
+from colltrace.record.torch.values.replicas import Replicas, Selection
 
 
 class DdpModel:
@@ -22,7 +23,8 @@ class DdpModel:
         self.names = {id(parameter): name for name, parameter in named.items()}
         self.replicas = None
         if named:
-            self.replicas = Replicas("ddp", Names(owner, tuple(named)), list(named.values()), every)
+            chosen = Selection(model, attrgetter("_module_parameters"), list(named.values()))
+            self.replicas = Replicas("ddp", Names(owner, tuple(named)), chosen, every)
         self._owner, self._members = owner, members
         self._buckets: list[tuple[int, Names | None]] = []  # their elements, and what they hold
         self._layout: tuple[int, bool] | None = None  # what the buckets were read from

@@ -17,7 +17,7 @@ from colltrace.record.torch.operators import tensors_in
 from colltrace.record.torch.session import Session
 from colltrace.record.torch.values.ddp_models import DdpModel
 from colltrace.record.torch.values.ledger import Ledger, Names
-from colltrace.record.torch.values.optimizers import Members, WatchedOptimizer
+from colltrace.record.torch.values.optimizers import Members, WatchedOptimizer, parameters_of
 from colltrace.record.torch.values.reader import FLOATS
 from colltrace.record.torch.values.replicas import EARLY_ROUNDS, Replicas
 from colltrace.record.torch.values.results import Results
@@ -93,9 +93,14 @@ class Inspector:
     def check_input(self, call_id: int, ref: int, tensors: Any, is_finite: bool) -> int:
         """Check a call that is about to be made, and return its id. `is_finite`: that is known."""
         plan = self._session.interned.get(("plan", ref))
-        if plan and self.guarded(self._check, plan, call_id >> INDEX_SHIFT, tensors, is_finite):
-            return call_id
-        return call_id & ~CHECKED
+        if plan is None:
+            return call_id & ~CHECKED
+        try:
+            has_result = self.guarded(self._check, plan, call_id >> INDEX_SHIFT, tensors, is_finite)
+        except BaseException:  # a signal handler has raised, so the call is off
+            self._session.withdraw(call_id)
+            raise
+        return call_id if has_result else call_id & ~CHECKED
 
     def check_result(self, call_id: int) -> None:
         """Check a call that is done, or that this thread's stream has been put behind."""
@@ -122,7 +127,7 @@ class Inspector:
         if watched is None:
             watched = WatchedOptimizer(optimizer, self._members_of, self._every)
             self._optimizers[optimizer] = watched
-        watched.before_step(self.ledger, self._newest_calls)
+        watched.before_step(self.ledger, optimizer, self._newest_calls)
 
     def after_step(self, optimizer: Any) -> None:
         """Note a step. It may have run its backward pass itself, in a closure."""
@@ -139,7 +144,7 @@ class Inspector:
                 self._has_local_steps = True
         if watched.flags_seen != self._flags:
             watched.flags_seen = self._flags
-            self.ledger.look_at_parameters(watched.parameters)
+            self.ledger.look_at_parameters(parameters_of(optimizer))
 
     def _check(self, plan: _Plan, call: int, argument: Any, is_finite: bool) -> bool:
         """Check a call's input, and say whether its result is to be checked too."""

@@ -66,7 +66,7 @@ class Ledger:
         self.reader.checksums(tensors, write)
 
     def digest_parameters(
-        self, call: int, key: str, names: Names, tensors: Sequence[Any], first: int = 0
+        self, call: int, key: str, names: Names, tensors: Sequence[Any], first: int
     ) -> None:
         """Write the digests of parameters, whose names begin at position `first`.
 

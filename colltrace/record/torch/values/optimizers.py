@@ -4,6 +4,7 @@ There are three kinds of proof: a DTensor's placements, FSDP1's strategy, and th
 all-reduces the parameter's `.grad`. Any other parameter may be a shard, and is left alone.
 """
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 from colltrace.record.torch.values import modules
 from colltrace.record.torch.values.ledger import Ledger, Names
-from colltrace.record.torch.values.replicas import Replicas
+from colltrace.record.torch.values.replicas import Replicas, Selection
 
 Members = frozenset[int]
 MembersOf = Callable[[Any], Members]  # of a process group
@@ -25,21 +26,26 @@ class _Set:
     calls: Hashable  # the members of a group, for any of its collectives; or a signature's ref
 
 
+def parameters_of(optimizer: Any) -> list[Any]:
+    """An optimizer's present parameters."""
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 class WatchedOptimizer:
-    """An optimizer, which this does not keep alive."""
+    """An optimizer. This keeps neither it nor its parameters alive."""
 
     def __init__(self, optimizer: Any, members_of: MembersOf, every: int) -> None:
-        self.parameters = [one for group in optimizer.param_groups for one in group["params"]]
-        self.ids = set(map(id, self.parameters))
+        parameters = parameters_of(optimizer)
+        self.ids = set(map(id, parameters))
         self.flags_seen = 0  # how many inputs had not been finite when its parameters were read
-        self._every = every
+        self._optimizer, self._every = weakref.ref(optimizer), every
         self._sets: list[_Set] = []
         # Between its first and second steps, the all-reduces are searched for its gradients.
-        self._by_size: dict[int, list[Any]] = defaultdict(list)
+        self._sizes: set[int] = set()
         self._reduced: dict[Members, dict[int, Hashable]] = defaultdict(dict)  # by parameter's id
         self._steps = 0
-        for members, ids in _declared_replicas(self.parameters, members_of).items():
-            self._add_set(members, ids, members)
+        for members, ids in _declared_replicas(parameters, members_of).items():
+            self._add_set(optimizer, members, ids, members)
 
     @property
     def replicas(self) -> list[Replicas]:
@@ -48,39 +54,44 @@ class WatchedOptimizer:
 
     def look_for_gradient(self, tensor: Any, members: Members, site: Hashable) -> None:
         """Note an all-reduce of the job's own, if its tensor is the gradient of a parameter."""
-        for parameter in self._by_size.get(tensor.numel(), ()):
-            if _is_gradient(tensor, parameter):
+        size, optimizer = tensor.numel(), self._optimizer()
+        if size not in self._sizes or optimizer is None:
+            return
+        for parameter in parameters_of(optimizer):
+            if parameter.numel() == size and _is_gradient(tensor, parameter):
                 self._reduced[members][id(parameter)] = site
 
-    def before_step(self, ledger: Ledger, newest_calls: dict[Hashable, int]) -> None:
+    def before_step(
+        self, ledger: Ledger, optimizer: Any, newest_calls: dict[Hashable, int]
+    ) -> None:
         """Begin a round for each set whose ranks have communicated since the last step."""
         self._steps += 1
         if self._steps == 1:
-            for parameter in self.parameters:
-                self._by_size[parameter.numel()].append(parameter)
-        elif self._by_size:
-            self._by_size = {}
+            self._sizes = {parameter.numel() for parameter in parameters_of(optimizer)}
+        elif self._steps == 2:
+            self._sizes = set()
             for members, sites in self._reduced.items():
-                self._add_set(members, set(sites), next(iter(sites.values())))
+                self._add_set(optimizer, members, set(sites), next(iter(sites.values())))
         for one in self._sets:
             anchor = newest_calls.get(one.calls)
             if anchor is not None and anchor != one.replicas.anchor:
                 one.replicas.begin_round(ledger, anchor)
 
-    def _add_set(self, members: Members, ids: set[int], calls: Hashable) -> None:
+    def _add_set(self, optimizer: Any, members: Members, ids: set[int], calls: Hashable) -> None:
         """Begin to compare the parameters with these ids."""
         if len(members) < 2:
             return
         known, owner, named = modules.parameter_names(), "the model", {}
-        for number, parameter in enumerate(self.parameters):
+        for number, parameter in enumerate(parameters_of(optimizer)):
             if id(parameter) in ids and parameter.requires_grad:
                 owner, name = known.get(id(parameter), (owner, ""))
                 if not name or name in named:
                     name = f"{name or 'parameter'} #{number}"
                 named[name] = parameter
         if named:
-            key = f"{len(self.parameters)} {len(named)}"
-            replicas = Replicas(key, Names(owner, tuple(named)), list(named.values()), self._every)
+            key = f"{len(self.ids)} {len(named)}"
+            chosen = Selection(optimizer, parameters_of, list(named.values()))
+            replicas = Replicas(key, Names(owner, tuple(named)), chosen, self._every)
             self._sets.append(_Set(replicas, calls))
 
 

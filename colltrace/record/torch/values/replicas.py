@@ -1,7 +1,7 @@
 """Parameters of which several ranks hold a copy, and when to take their digests."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from colltrace.record.torch.values.ledger import Ledger, Names
@@ -9,6 +9,29 @@ from colltrace.record.torch.values.ledger import Ledger, Names
 EARLY_ROUNDS = 64  # all are compared in full: most drift begins at once, and trial runs are short
 _SAMPLE_ELEMENTS = 1 << 12  # so few cost no more to read than the call itself
 _ROUNDS_TO_AVERAGE = 2  # local SGD averages right before or after it reduces gradients again
+
+
+class Selection:
+    """Some of the parameters that a model or an optimizer lists, fetched anew for each use.
+
+    Holding them could keep the owner alive through their hooks, and torch cannot swap a tensor
+    that has a weak reference.
+    """
+
+    def __init__(
+        self, owner: Any, lister: Callable[[Any], list[Any]], chosen: Sequence[Any]
+    ) -> None:
+        self.sizes = [parameter.numel() for parameter in chosen]
+        self._owner, self._lister = weakref.ref(owner), lister
+        positions = {id(parameter): at for at, parameter in enumerate(lister(owner))}
+        self._places = [(positions[id(parameter)], id(parameter)) for parameter in chosen]
+
+    def fetch(self, part: slice) -> list[Any]:
+        """These of the chosen parameters; none if the owner has replaced any."""
+        owner, places = self._owner(), self._places[part]
+        listed = [] if owner is None else self._lister(owner)
+        found = [listed[at] for at, key in places if at < len(listed) and id(listed[at]) == key]
+        return found if len(found) == len(places) else []
 
 
 class Replicas:
@@ -19,12 +42,12 @@ class Replicas:
     small one is, which dates a drift of the whole model to the step.
     """
 
-    def __init__(self, key: str, names: Names, parameters: Sequence[Any], every: int) -> None:
+    def __init__(self, key: str, names: Names, parameters: Selection, every: int) -> None:
         self.anchor: int | None = None  # a call's index
         self.rounds = 0
         self._key, self._names, self._every = key, names, every
-        self._parameters = list(parameters)
-        sizes = [parameter.numel() for parameter in parameters]
+        self._parameters = parameters
+        sizes = parameters.sizes
         self._sizes = {*sizes, sum(sizes)} - {1}  # one element is far more often a loss
         self._sample = min(reversed(range(len(sizes))), key=lambda at: _cost(sizes[at]))
         self._stepped_at: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
@@ -38,11 +61,10 @@ class Replicas:
         number, self.rounds = self.rounds, self.rounds + 1
         if self._is_local_sgd or number < (self._resumes_at or 0):
             return
-        if number < EARLY_ROUNDS or number % self._every == 0:
-            ledger.digest_parameters(anchor, self._key, self._names, self._parameters)
-        else:
-            sample = self._parameters[self._sample : self._sample + 1]
-            ledger.digest_parameters(anchor, self._key, self._names, sample, self._sample)
+        is_full = number < EARLY_ROUNDS or number % self._every == 0
+        part = slice(0, None) if is_full else slice(self._sample, self._sample + 1)
+        parameters = self._parameters.fetch(part)
+        ledger.digest_parameters(anchor, self._key, self._names, parameters, part.start)
 
     def note_step(self, ledger: Ledger, optimizer: Any, rates: tuple[float, ...]) -> None:
         """Note that an optimizer has updated some of the parameters."""
