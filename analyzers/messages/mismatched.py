@@ -56,21 +56,34 @@ def _unfit_pair(
     if fault.mismatch:
         sends = calls_of(evidence, channel.sender, fault.mismatch[:1])
         recvs = calls_of(evidence, channel.receiver, fault.mismatch[1:])
-        yield from zip(sends, recvs, strict=False)
+        for send, recv in zip(sends, recvs, strict=False):
+            if not _may_have_gone_elsewhere(evidence, send, recv):
+                yield send, recv
         return
     # A wildcard that dies of too large a message never says whose it was.
     wildcards = _wildcards_at_death(evidence, channel.receiver)
     if not wildcards:
         return
     for send in calls_of(evidence, channel.sender, fault.sends):
-        recv = next((recv for recv in wildcards if are_halves(send, recv)), None)
-        if recv is None:
+        takers = [recv for recv in wildcards if are_halves(send, recv)]
+        if not takers:
             continue
+        recv = takers[0]
         if _size(send) > _size(recv):
             yield send, recv
             return
         if recv.signature.peer != ANY:  # else another rank's message may have taken it
             wildcards.remove(recv)
+
+
+def _may_have_gone_elsewhere(evidence: Evidence, send: Call, recv: Call) -> bool:
+    """Whether an earlier wildcard, whose end was never seen, may have shifted the pairing."""
+    if recv.rank in evidence.survey(Truncations):
+        return False
+    return any(
+        call.index < recv.index and has_wildcard(call.signature) and are_halves(send, call)
+        for call in evidence.survey(RankStates)[recv.rank].open_messages
+    )
 
 
 def _wildcards_at_death(evidence: Evidence, rank: int) -> list[Call]:

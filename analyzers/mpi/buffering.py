@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Side
+from colltrace.analyzers.model.open_calls import freed_receives
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.mpi.strict_replay import Scripts, StrictReplay, script_of
 from colltrace.analyzers.text import plural
@@ -46,6 +47,8 @@ class _Openings:
     def map(self, log: RankLog) -> _Opening:
         """One rank's script, if the order of its calls is known and can matter."""
         if log.process.framework != "mpi" or not _can_be_in_cycle(log):
+            return _Opening()
+        if freed_receives(log).any():  # a fault of its own, which hides what its receive took
             return _Opening()
         if log.rank >= _MAX_RANKS or not _has_known_order(log):
             return _Opening(has_other_ranks=True)

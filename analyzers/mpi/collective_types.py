@@ -20,7 +20,7 @@ from colltrace.format.ops import Lane
 from colltrace.format.records import Group, Signature
 from colltrace.trace.log import ABSENT, Call, LaneKey, RankLog
 
-_OPS = ("gather", "scatter", "all_gather", "all_to_all")
+_OPS = ("gather", "scatter", "all_gather", "all_to_all", "neighbor_exchange")
 _MAX_RANKS_READ = 4096  # over all the calls that are examined, but for the first
 _MAX_PAIRS_SHOWN = 4
 
@@ -44,7 +44,7 @@ class _Suspects(Survey):
         _, firsts = np.unique(log.calls.signature[positions], return_index=True)
         alike = {}
         for call in map(log.call, np.sort(positions[firsts])[::-1].tolist()):
-            if call.group and not call.group.inter:
+            if call.group:
                 own = call.signature
                 suspect = _Suspect(not (own.dtype and own.out_dtype), call.seq, call.group.id)
                 dtypes = own.dtype, own.out_dtype, own.in_dtypes, own.out_dtypes
@@ -85,7 +85,7 @@ class _CallsAt:
 class _Pair(NamedTuple):
     """Two ranks that differ on the dtype of what goes from one to the other."""
 
-    sender: int
+    sender: int | None  # None if the trace does not say who sends to whom
     receiver: int
     sent: str
     expected: str
@@ -95,7 +95,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     """One finding for each line at which dtypes do not fit."""
     by_site: dict[str, tuple[dict[int, Call], list[_Pair]]] = {}
     for group, calls in _examined(evidence):
-        if pairs := _unfit_pairs(calls, group):
+        if pairs := _unfit_pairs(calls, group) or _unsent_dtypes(calls, group):
             by_site.setdefault(site(calls[pairs[0].receiver].frames), (calls, pairs))
     for calls, pairs in by_site.values():
         yield _finding(evidence, calls, pairs)
@@ -119,12 +119,14 @@ def _examined(evidence: Evidence) -> Iterator[tuple[Group, dict[int, Call]]]:
         ranks = [rank for rank in group.ranks if rank in evidence.trace.processes]
         read += len(ranks)
         calls = evidence.trace.fold(_CallsAt(suspect), ranks)
-        if calls and _agree([call.signature for call in calls.values()]):
+        if calls and _agree([call.signature for call in calls.values()], group):
             yield group, calls
 
 
-def _agree(signatures: list[Signature]) -> bool:
+def _agree(signatures: list[Signature], group: Group) -> bool:
     """Whether calls are alike in all that the comparison of sequences looks at."""
+    if group.inter:
+        return len({signature.op for signature in signatures}) == 1
     typed = max(signatures, key=lambda signature: signature.dtype is not None)
     return not any(differences(typed, signature) for signature in signatures)
 
@@ -144,6 +146,11 @@ def _dtype(call: Call, receiving: bool, member: int) -> str | None:
     return dtype
 
 
+def _has_known_routes(calls: dict[int, Call], group: Group) -> bool:
+    """Whether it is known who sends to whom, which a topology or the halves of a group decide."""
+    return not group.inter and next(iter(calls.values())).signature.op != "neighbor_exchange"
+
+
 def _routes(calls: dict[int, Call]) -> Iterator[tuple[int, int]]:
     """The senders and receivers to compare."""
     first = next(iter(calls.values())).signature
@@ -161,6 +168,8 @@ def _routes(calls: dict[int, Call]) -> Iterator[tuple[int, int]]:
 
 def _unfit_pairs(calls: dict[int, Call], group: Group) -> list[_Pair]:
     """The pairs that differ on a dtype."""
+    if not _has_known_routes(calls, group):
+        return []
     members = {rank: at for at, rank in enumerate(group.ranks)}
     pairs = []
     for sender, receiver in _routes(calls):
@@ -171,10 +180,26 @@ def _unfit_pairs(calls: dict[int, Call], group: Group) -> list[_Pair]:
     return pairs
 
 
+def _unsent_dtypes(calls: dict[int, Call], group: Group) -> list[_Pair]:
+    """Where routes are unknown, the ranks that expect a dtype which no member sends."""
+    if _has_known_routes(calls, group) or len(calls) < len(group.ranks):
+        return []
+    sent = [call.signature.dtype for call in calls.values() if call.signature.nbytes]
+    if not sent or None in sent:  # raw bytes fit any
+        return []
+    dtypes = dict.fromkeys(filter(None, sent))
+    expected = {rank: call.signature.out_dtype for rank, call in calls.items()}
+    return [
+        _Pair(None, rank, " or ".join(dtypes), dtype)
+        for rank, dtype in expected.items()
+        if dtype and dtype not in dtypes
+    ]
+
+
 def _blame(pairs: list[_Pair]) -> tuple[int, ...]:
     """The one rank that is in every pair, if there is one."""
     common = set.intersection(*({pair.sender, pair.receiver} for pair in pairs))
-    return tuple(common) if len(common) == 1 else ()
+    return tuple(rank for rank in common if rank is not None and len(common) == 1)
 
 
 def _what(call: Call) -> str:
@@ -194,7 +219,7 @@ def _finding(evidence: Evidence, calls: dict[int, Call], pairs: list[_Pair]) -> 
     call = calls[first.receiver]
     receivers = {p.receiver for p in pairs if (p.sent, p.expected) == (first.sent, first.expected)}
     details = [place(evidence, call)]
-    if call.signature.uneven:
+    if call.signature.uneven and first.sender is not None:
         for sender, receiver, sent, expected in pairs[:_MAX_PAIRS_SHOWN]:
             details.append(
                 f"rank {sender} sends {sent} to rank {receiver}, which expects {expected}"

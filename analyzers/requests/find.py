@@ -10,7 +10,14 @@ from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.requests.scan import MAX_SITES, Fault, Misuse, Misuses
 from colltrace.analyzers.text import plural, verb
-from colltrace.analyzers.wording.calls import describe, first_line, located, place, sides_of
+from colltrace.analyzers.wording.calls import (
+    call_name,
+    describe,
+    first_line,
+    located,
+    place,
+    sides_of,
+)
 from colltrace.trace.log import LaneKey
 
 _SUMMARIES = {
@@ -50,6 +57,11 @@ _HINTS = {
     Fault.CHANGED: "MPI may read the buffer at any time until the wait returns, and large messages "
     "are read late. Wait first, or send a copy.",
 }
+_PRECEDENCE_IF_SURVIVED = {
+    Fault.FREED: Precedence.INVALID,  # it takes a message that a later receive may wait for
+    Fault.OVERLAPPING: Precedence.ADVICE,  # these spoil data, and hold no rank up
+    Fault.CHANGED: Precedence.ADVICE,
+}
 _STATES = {
     "unknown": "was never issued",
     "completed": "was already completed",
@@ -83,7 +95,7 @@ def _finding(evidence: Evidence, misuses: list[Misuse]) -> Finding:
         precedence = Precedence.INVALID
     else:
         severity = _severity_if_survived(first.fault, on_all_members)
-        precedence = Precedence.LEAK
+        precedence = _PRECEDENCE_IF_SURVIVED.get(first.fault, Precedence.LEAK)
     group_id, step = None, None
     if first.call:
         group_id = first.call.group.id if first.call.group else None
@@ -145,7 +157,7 @@ def _summary(evidence: Evidence, misuse: Misuse, ranks: tuple[int, ...]) -> str:
     """Such as "rank 1 makes an invalid broadcast call"."""
     words = {"who": evidence.names.subject(ranks), "s": verb(ranks, "s", "")}
     if misuse.call:
-        words["op"] = misuse.call.signature.op
+        words["op"] = call_name(misuse.call.signature)
     if misuse.error:
         words["api"] = misuse.error.api
     if misuse.handle:

@@ -16,7 +16,6 @@ from colltrace.trace.log import Call
 from colltrace.trace.symbols import resolve_frames
 
 _BUILD_PATH = re.compile(r"^\[[^ \]]+:\d+\] ")
-_MPICH_STACK = re.compile(r"(?P<kind>.*), error stack:\n(.*\n)*\w+\(\d+\)\.*: +(?P<cause>.+)")
 _MAX_SHAPES = 3
 _NAMED_BY_API = (
     *("init", "finalize", "destroy", "split_group", "abort"),
@@ -111,8 +110,9 @@ def first_line(message: str, limit: int = 240) -> str:
 
     MPICH's first line is only the kind of error, so its innermost cause is added.
     """
-    if stack := _MPICH_STACK.fullmatch(message.strip()):
-        kind, cause = stack["kind"].strip(), stack["cause"]
+    kind, _, stack = map(str.strip, message.partition(", error stack:\n"))
+    if stack:
+        cause = stack.rpartition("\n")[2].partition(": ")[2].strip() or kind
         message = cause if cause.startswith(kind) else f"{kind}: {cause}"
     line = _BUILD_PATH.sub("", message.strip().partition("\n")[0])
     line = line.partition(" This is typically caused")[0]

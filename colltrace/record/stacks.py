@@ -143,13 +143,21 @@ def _frame(file: str, line: int, function: str) -> Frame | None:
     """A place as it is stored; None for one in colltrace."""
     if file.startswith(_OWN_FOLDER):
         return None
-    if is_library(file):
+    if is_library(_installed_file(file, function)):
         return Frame(file, line, function, library=True)
     if file == "<string>":
         # `python -c` keeps its command line as source, and a command line may hold a secret.
         return Frame(file, line, function, library="--multiprocessing-fork" in sys.orig_argv)
     source = source_line(linecache.getlines(file), line)
     return Frame(file, line, function, source, branches=_branches_in(file).around(line))
+
+
+def _installed_file(file: str, function: str) -> str:
+    """A frame's file; for Cython, which names one of the build's, that of its package."""
+    if not file.endswith((".pyx", ".pxi")):
+        return file
+    package = sys.modules.get(function.partition(".")[0])
+    return getattr(package, "__file__", None) or file
 
 
 @lru_cache(maxsize=_MAX_PARSED_FILES)

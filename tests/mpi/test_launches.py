@@ -65,6 +65,21 @@ def test_two_launches_whose_ranks_start_in_turns_are_two_runs(variables_of, tmp_
     assert launches == [{0: "0", 1: "0"}, {0: "1", 1: "1"}]
 
 
+@pytest.mark.parametrize(
+    ("task", "ranks_in_task", "is_recorded"),
+    [(step(0, 0), 1, False), (with_pmix(0, 0), 2, False), (with_pmix(0, 0), 1, True)],
+)
+def test_mpi_under_srun_and_torchrun_is_recorded_only_if_it_spans_the_job(
+    task, ranks_in_task, is_recorded, tmp_path
+):
+    program = build("cc", "stand_ins.c", "-DUSES_LONE_MPI", stand_in("LONE_MPI"))
+    variables = task | {"STAND_IN_RANK": 0, "TORCHELASTIC_RUN_ID": "none", "RANK": 0}
+    variables |= {"WORLD_SIZE": 2 * ranks_in_task, "LOCAL_WORLD_SIZE": ranks_in_task}
+    ended = run_alone([program], tmp_path, **{k: str(v) for k, v in variables.items()})
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert any(tmp_path.glob("journal/*")) == is_recorded
+
+
 def test_a_rank_knows_its_place_on_its_host_as_the_python_recorder_does(tmp_path):
     program = build("cc", "stand_ins.c", "-DUSES_LONE_MPI", stand_in("LONE_MPI"))
     slurm = {"SLURMD_NODENAME": "gpu-7", "SLURM_JOB_ID": "70", "SLURM_RESTART_COUNT": "2"}

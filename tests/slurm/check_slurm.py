@@ -49,6 +49,16 @@ for step in range(8):
     colltrace.step()
 dist.destroy_process_group()
 """
+IMPORTS_MPI4PY = """
+from mpi4py import MPI
+import torch.distributed as dist
+dist.init_process_group("gloo")
+for _ in range(20):
+    MPI.COMM_WORLD.Barrier()
+assert MPI.COMM_WORLD.size == 1
+dist.barrier()
+dist.destroy_process_group()
+"""
 SOLVER = """#include <mpi.h>
 int main(void) {
     int rank, x = 0;
@@ -67,6 +77,9 @@ class Cluster:
             "PATH": path,
             "SLURM_CONF": str(folder / "slurm.conf"),
             "GLOO_SOCKET_IFNAME": "lo",
+            "FI_PROVIDER": "shm,tcp",
+            "FI_TCP_IFACE": "lo",
+            "UCX_TLS": "self,sm",
             "OMPI_MCA_btl": "self,tcp",
             "OMPI_MCA_btl_tcp_if_include": "lo",
             "OMPI_MCA_mpi_yield_when_idle": "1",
@@ -135,6 +148,15 @@ def test_a_fault_of_the_program_is_not_requeued(cluster, tmp_path):
     job, trace = cluster.submit(TORCH_SCRIPT, tmp_path)
     assert (job["JobState"], job["Restarts"]) == ("FAILED", "0")
     assert colltrace.analyze(trace).action.cause == "program"
+
+
+def test_mpi4py_in_the_ranks_of_torchrun_leaves_no_run_of_its_own(cluster, tmp_path):
+    (tmp_path / "train.py").write_text(IMPORTS_MPI4PY)
+    job, trace = cluster.submit(TORCH_SCRIPT, tmp_path)
+    assert job["JobState"] == "COMPLETED", Path(job["StdOut"]).read_text()
+    loaded = colltrace.load(trace)
+    assert (len(loaded.runs), loaded.world_size) == (1, 4)
+    assert {process.framework for process in loaded.processes.values()} == {"torch"}
 
 
 def test_a_deadlocked_mpi_job_is_ended_with_its_verdict(cluster, tmp_path):

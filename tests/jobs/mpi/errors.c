@@ -1,16 +1,16 @@
 /* Errors that MPI itself finds on rank 1, on the line marked @NAME. For 2 ranks.
  *
- * `errors NAME` leaves them fatal. A second argument names another error handler. */
+ * `errors NAME` leaves them fatal. A second argument names another error handler. A process that
+ * runs alone plays rank 1. */
 
 #include <mpi.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
 
-static int rank;
+static int rank, size;
 static double in[64], out[64];
 static MPI_Request requests[2];
 
@@ -99,6 +99,25 @@ static void truncated_claim(void) {
     MPI_Mrecv(in, 8, MPI_DOUBLE, &first, IGNORE);
 }
 
+static void unreceived_claim(void) {
+    MPI_Message message;
+    if (!rank) {
+        MPI_Send(out, 3, MPI_DOUBLE, 1, 0, WORLD); /* @unreceived_claim */
+        MPI_Send(out, 1, MPI_INT, 1, 0, WORLD);
+        return;
+    }
+    MPI_Mprobe(0, 0, WORLD, &message, IGNORE);
+    MPI_Recv(in, 1, MPI_INT, 0, 0, WORLD, IGNORE);
+}
+
+/* No fault, where the handler returns: the program finds out what its MPI can do. */
+static void tries(void) {
+    MPI_Datatype type;
+    for (int turn = 0; turn < 1000; turn++)
+        MPI_Type_contiguous(-1, MPI_DOUBLE, &type);
+    MPI_Allreduce(out, in, 1, MPI_DOUBLE, MPI_BXOR, WORLD);
+}
+
 static void complain(MPI_Comm *comm, int *code, ...) { puts("handled"); }
 
 static void give_up(MPI_Comm *comm, int *code, ...) { MPI_Abort(WORLD, 9); }
@@ -118,7 +137,8 @@ static const struct {
 } CASES[] = {
     CASE(unfit_op), CASE(uncommitted_type), CASE(negative_count), CASE(zero_type), CASE(unwrapped),
     CASE(null_flag), CASE(null_request), CASE(outside_epoch), CASE(second_init), CASE(wild_buffer),
-    CASE(truncated), CASE(truncated_wildcards), CASE(truncated_claim),
+    CASE(truncated), CASE(truncated_wildcards), CASE(truncated_claim), CASE(unreceived_claim),
+    CASE(tries),
 };
 
 int main(int argc, char **argv) {
@@ -128,8 +148,8 @@ int main(int argc, char **argv) {
         MPI_Send(out, 1, MPI_DOUBLE, 0, 0, WORLD); /* @sends_before_init */
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
-    if (getenv("AS_RANK_1"))
-        rank = 1;
+    MPI_Comm_size(WORLD, &size);
+    rank += size == 1;
     if (argc > 2)
         set_handler(argv[2]);
     MPI_Barrier(WORLD);

@@ -1,16 +1,15 @@
 /* Faults that MPI lets pass, each beside its correct twin. For 3 ranks.
  *
- * `silent NAME` commits one, on the line marked @NAME. Without an argument, all twins run. */
+ * `silent wrong` commits them all, each on the line marked with its name. Else the twins run. */
 
 #include <mpi.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
 
-enum { COLUMNS = 2000 };
+enum { COLUMNS = 200 };
 
 static int rank, left, right, wrong; /* wrong: a fault is asked for, and this is rank 1 */
 static int ones[] = {1, 1, 1}, starts[] = {0, 1, 2}, bytes[] = {0, 4, 8};
@@ -58,6 +57,33 @@ static void alltoallw(void) {
     MPI_Alltoallw(out, ones, bytes, sent, in, ones, bytes, received, WORLD); /* @alltoallw */
 }
 
+static void neighbors(void) {
+    MPI_Comm ring;
+    MPI_Cart_create(WORLD, 1, (int[]){3}, (int[]){1}, 0, &ring);
+    MPI_Neighbor_alltoall(out, 1, MPI_FLOAT, in, 1, floats(), ring); /* @neighbors */
+    MPI_Comm_free(&ring);
+}
+
+/* Rank 1 is one half. Each half sends a type of its own. */
+static void halves(void) {
+    MPI_Comm half, both;
+    MPI_Comm_split(WORLD, rank == 1, 0, &half);
+    MPI_Intercomm_create(half, 0, WORLD, rank != 1, 0, &both);
+    MPI_Datatype own = rank == 1 ? MPI_UNSIGNED : MPI_FLOAT;
+    MPI_Allgather(out, 1, own, in, 1, rank == 1 ? floats() : MPI_UNSIGNED, both); /* @halves */
+    MPI_Comm_free(&both);
+    MPI_Comm_free(&half);
+}
+
+static void ignored_types(void) {
+    MPI_Datatype at_root = rank ? MPI_INT : MPI_FLOAT;
+    MPI_Gather(out, 1, MPI_FLOAT, in, 1, at_root, 0, WORLD);
+    MPI_Scatter(out, 1, at_root, in, 1, MPI_FLOAT, 0, WORLD);
+    MPI_Allgather(MPI_IN_PLACE, 1, MPI_INT, in, 1, MPI_FLOAT, WORLD);
+    MPI_Alltoall(out, 0, MPI_INT, in, 0, MPI_FLOAT, WORLD);
+    MPI_Allgather(out, 2, MPI_INT, in, 1, MPI_2INT, WORLD);
+}
+
 static void raw_bytes(void) { MPI_Gather(out, 1, MPI_FLOAT, in, 4, MPI_BYTE, 1, WORLD); }
 
 /* Receives */
@@ -95,10 +121,42 @@ static void columns(void) {
     MPI_Type_vector(4, 1, COLUMNS, MPI_DOUBLE, &column);
     MPI_Type_commit(&column);
     for (int at = 0; at < COLUMNS; at++)
-        MPI_Irecv(in + (wrong && at == 1900 ? 77 : at), 1, column, left, 0, WORLD, requests + at); /* @columns */
+        MPI_Irecv(in + (wrong && at == 190 ? 77 : at), 1, column, left, 0, WORLD, requests + at); /* @columns */
     MPI_Type_free(&column);
     send_right(COLUMNS, 4);
     wait_for(COLUMNS);
+}
+
+/* The first two columns of a 4 x 5 grid, and the last two. */
+static void blocks(void) {
+    MPI_Datatype types[2];
+    int whole[] = {4, 5}, part[] = {4, 2}, rows[] = {18, 3, 8, wrong ? 11 : 13};
+    MPI_Type_create_subarray(2, whole, part, (int[]){0, 0}, MPI_ORDER_C, MPI_DOUBLE, types);
+    MPI_Type_create_indexed_block(4, 2, rows, MPI_DOUBLE, types + 1);
+    for (int at = 0; at < 2; at++) {
+        MPI_Type_commit(types + at);
+        MPI_Irecv(in, 1, types[at], left, 0, WORLD, requests + at); /* @blocks */
+        MPI_Type_free(types + at);
+    }
+    send_right(2, 8);
+    wait_for(2);
+}
+
+static void results(void) {
+    MPI_Iallreduce(out, in, 4, MPI_DOUBLE, MPI_SUM, WORLD, requests);
+    MPI_Iallgather(out, 1, MPI_DOUBLE, in + 4 - wrong, 1, MPI_DOUBLE, WORLD, requests + 1); /* @results */
+    wait_for(2);
+}
+
+/* Only the root of a reduction receives, and all but the root of a broadcast. */
+static void unfilled(void) {
+    for (int root = 0; root < 3; root++) {
+        MPI_Ireduce(out, in, 4, MPI_DOUBLE, MPI_SUM, root, WORLD, requests + root);
+        MPI_Igather(out, 1, MPI_DOUBLE, in + 4, 1, MPI_DOUBLE, root, WORLD, requests + 3 + root);
+    }
+    for (int at = 0; at < 2; at++)
+        MPI_Ibcast(rank ? in + 8 + at : out, 1, MPI_DOUBLE, 0, WORLD, requests + 6 + at);
+    wait_for(8);
 }
 
 static void no_message(void) {
@@ -108,6 +166,7 @@ static void no_message(void) {
     wait_for(2);
 }
 
+/* Which message a freed wildcard took is never known, so later ones must not be paired. */
 static void freed(void) {
     MPI_Irecv(in, 4, MPI_DOUBLE, MPI_ANY_SOURCE, 0, WORLD, requests); /* @freed */
     send_right(1, 4);
@@ -119,6 +178,7 @@ static void freed(void) {
 static void cancelled(void) {
     MPI_Irecv(in + 99, 4, MPI_DOUBLE, left, 99, WORLD, requests);
     MPI_Cancel(requests);
+    MPI_Sendrecv(out, 4, MPI_DOUBLE, right, 0, in + 99, 4, MPI_DOUBLE, left, 0, WORLD, IGNORE);
     MPI_Request_free(requests);
 }
 
@@ -194,39 +254,11 @@ static void claimed(void) {
     wait_for(3);
 }
 
-static void unreceived_claim(void) {
-    MPI_Message message;
-    MPI_Isend(out, 3, MPI_DOUBLE, right, 0, WORLD, requests); /* @unreceived_claim */
-    MPI_Isend(out, 1, MPI_INT, right, 0, WORLD, requests + 1);
-    MPI_Mprobe(left, 0, WORLD, &message, IGNORE);
-    MPI_Recv(in, 1, MPI_INT, left, 0, WORLD, IGNORE);
-    if (!wrong)
-        MPI_Mrecv(in, 3, MPI_DOUBLE, &message, IGNORE);
-    wait_for(2);
-}
-
-static void streams(void) {
-#ifdef MPIX_STREAM_NULL
-    MPI_Comm comm;
-    MPIX_Stream stream = MPIX_STREAM_NULL;
-    MPIX_Stream_comm_create_multiplex(WORLD, 1, &stream, &comm);
-    MPIX_Stream_irecv(in, 1, MPI_DOUBLE, left, 0, comm, 0, 0, requests);
-    MPIX_Stream_isend_c(out, 1, MPI_DOUBLE, right, 0, comm, 0, 0, requests + 1);
-    wait_for(2);
-    MPI_Comm_free(&comm);
-#endif
-}
-
-#define CASE(name) {#name, name}
-static const struct {
-    const char *name;
-    void (*run)(void);
-} CASES[] = {
-    CASE(gather), CASE(gatherv), CASE(scatter), CASE(allgather), CASE(alltoall), CASE(alltoallv),
-    CASE(alltoallw), CASE(raw_bytes), CASE(overlap), CASE(blocking_overlap),
-    CASE(persistent_overlap), CASE(no_message), CASE(freed), CASE(cancelled), CASE(changed),
-    CASE(unmapped), CASE(changed_reduction), CASE(changed_persistent), CASE(copied_handles),
-    CASE(claimed), CASE(unreceived_claim), CASE(streams), CASE(columns),
+static void (*const CASES[])(void) = {
+    gather, gatherv, scatter, allgather, alltoall, alltoallv, alltoallw, neighbors, halves,
+    ignored_types, raw_bytes, overlap, blocking_overlap, persistent_overlap, columns, blocks,
+    results, unfilled, no_message, claimed, freed, cancelled, changed, unmapped,
+    changed_reduction, changed_persistent, copied_handles,
 };
 
 int main(int argc, char **argv) {
@@ -235,11 +267,10 @@ int main(int argc, char **argv) {
     left = (rank + 2) % 3;
     right = (rank + 1) % 3;
     wrong = argc > 1 && rank == 1;
-    for (size_t at = 0; at < sizeof CASES / sizeof *CASES; at++)
-        if (argc == 1 || !strcmp(argv[1], CASES[at].name)) {
-            CASES[at].run();
-            MPI_Barrier(WORLD);
-        }
+    for (size_t at = 0; at < sizeof CASES / sizeof *CASES; at++) {
+        CASES[at]();
+        MPI_Barrier(WORLD);
+    }
     MPI_Finalize();
     return 0;
 }

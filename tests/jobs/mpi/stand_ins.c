@@ -90,6 +90,33 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t offset) {
 
 int fdatasync(int fd) { return dprintf(STDERR_FILENO, "uploads a whole file again\n"), 0; }
 
+#elif defined(STREAMS) /* MPICH 5.0.2 fails an assertion when it makes a communicator for these */
+
+int PMPI_Isend(), PMPI_Irecv();
+
+int MPIX_Stream_isend(void *data, int count, int type, int to, int tag, int comm, int own_stream,
+                      int its_stream, int *request) {
+    return PMPI_Isend(data, count, type, to, tag, comm, request);
+}
+
+int MPIX_Irecv_enqueue(void *data, int count, int type, int from, int tag, int comm, int *request) {
+    return PMPI_Irecv(data, count, type, from, tag, comm, request);
+}
+
+#elif defined(USES_STREAMS)
+
+#include <mpi.h>
+
+int main(void) {
+    int sent = 7, received = 0;
+    MPI_Request requests[2];
+    MPI_Init(NULL, NULL);
+    MPIX_Irecv_enqueue(&received, 1, MPI_INT, 0, 0, MPI_COMM_SELF, requests);
+    MPIX_Stream_isend(&sent, 1, MPI_INT, 0, 0, MPI_COMM_SELF, 0, 0, requests + 1);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    return MPI_Finalize() + (received != sent);
+}
+
 #elif defined(LONE_MPI) /* one of two ranks of an MPICH, which never meets the other */
 
 int PMPI_Get_library_version(char *version, int *length) {

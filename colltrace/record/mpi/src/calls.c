@@ -150,9 +150,9 @@ SELDOM static void end_with_error(const Call *call, const Issued *issued,
         fail_call(issued[at], &signatures[at], code);
 }
 
-static int pass_issued(Call *call, Issued *last) {
-    if (pending_receives)
-        check_blocking_receive(call, last->call);
+static int pass_issued(Call *call, const Comm *comm, Issued *last) {
+    if (pending_receives && !(call->api->flags & IMMEDIATE))
+        check_blocking_receive(call, comm, last->call);
     call->issued = last;
     return pass(call);
 }
@@ -170,7 +170,7 @@ int perform(Call *call, const Signature *signatures, int count, const Refusal *r
     issued[count - 1].is_second = count > 1;
     if (issued[count - 1].wildcard && HAS(call, 's') && ARGUMENT(call, 's') == abi.ignored_status)
         ARGUMENT(call, 's') = AT(own_status);
-    int result = pass_issued(call, &issued[count - 1]);
+    int result = pass_issued(call, signatures->comm, &issued[count - 1]);
     if (result != SUCCESS) {
         end_with_error(call, issued, signatures, count, result);
     } else if (signatures->immediate) {
@@ -191,7 +191,7 @@ bool perform_repeat(Call *call, int *result) {
     word time_ns = now_ns();
     Issued issued = issue_as(known.ref, known.counter, time_ns);
     comm_use(known.comm);
-    *result = pass_issued(call, &issued);
+    *result = pass_issued(call, known.comm, &issued);
     if (*result != SUCCESS)
         end_with_error(call, &issued,
                        &(Signature){.comm = known.comm, .op = call->api->op, .peer = known.peer}, 1,

@@ -172,13 +172,13 @@ Datatype datatype_of(word handle) {
     return learn(handle, true);
 }
 
-bool buffer_of(const Call *call, bool receiving, int blocks, Series *bytes) {
-    int64_t count;
-    if (__builtin_mul_overflow(count_in(call, receiving ? 'C' : 'c'), blocks, &count) || count <= 0)
+bool buffer_of(const Call *call, char buffer, int blocks, Series *bytes) {
+    bool second = buffer == 'B' && HAS(call, 'T'); /* a reduction's two buffers share the rest */
+    int64_t count = count_in(call, second ? 'C' : 'c');
+    if (blocks <= 0 || count <= 0 || __builtin_mul_overflow(count, blocks, &count))
         return false;
-    Datatype type = datatype_of(HANDLE(call, receiving ? 'T' : 't'));
-    word start = ARGUMENT(call, receiving ? 'B' : 'b');
-    return make_series(bytes, start, count, type.extent, type.footprint);
+    Datatype type = datatype_of(HANDLE(call, second ? 'T' : 't'));
+    return make_series(bytes, ARGUMENT(call, buffer), count, type.extent, type.footprint);
 }
 
 int track_type_commit(Call *call) {

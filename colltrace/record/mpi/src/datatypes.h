@@ -15,4 +15,4 @@ typedef struct {
 /* Asks MPI only about handles that are known to be valid. May let go of the lock meanwhile. */
 Datatype datatype_of(word handle);
 /* The bytes of so many blocks in a call's buffer; false if there are none, or they are not known. */
-bool buffer_of(const Call *call, bool receiving, int blocks, Series *bytes);
+bool buffer_of(const Call *call, char buffer, int blocks, Series *bytes);

@@ -32,6 +32,7 @@ static const char *const MPI_LIBRARIES[] = {"libmpi", NULL};
 
 /* The errors whose handler has returned before, by place. A loop may make any number of them. */
 static Table survived;
+static __thread bool raising; /* the thread is in an error's handler */
 static __thread bool asking; /* a question of ours may itself be an error */
 
 static bool is_ours(word address) { return module_name(address) == module_name((word)is_ours); }
@@ -64,7 +65,8 @@ static _Unwind_Reason_Code visit_mpi(struct _Unwind_Context *context, void *argu
 
 /* As the program knows it. MPICH says "internal_Send", and a symbol may be "PMPI_Send". */
 static void name_function(char *name, size_t size, const char *given) {
-    const char *rest = given ? strchr(given, '_') : NULL;
+    bool is_bindings = given && strstr(given, "_f2c"); /* on the way to the function meant */
+    const char *rest = given && !is_bindings ? strchr(given, '_') : NULL;
     snprintf(name, size, "MPI%s%s", rest && rest[-1] == 'X' ? "X" : "", rest ? rest : "");
 }
 
@@ -174,7 +176,9 @@ static int raise_error(Raise *next, const word a[5], word function, int code) {
     word key = note_code((const char *)function, code);
     Call *call = thread.call;
     thread.call = NULL;
+    raising = true;
     int result = next(a[0], a[1], a[2], a[3], a[4]);
+    raising = false;
     thread.call = call;
     if (key)
         note_return(key);
@@ -214,7 +218,8 @@ EXPORT void ompi_mpi_errors_are_fatal_comm_handler(word comm, word code, word fu
     next(comm, code, function, more, 0);
 }
 
-/* MPICH just exits when it is not running. This comes before the journal is closed. */
+/* MPICH just exits when it is not running, or an assertion fails. So does any relative of it whose
+ * functions cannot be stood in front of. This comes before the journal is closed. */
 __attribute__((destructor)) static void look_at_exit(void) {
     word address = 0;
     Entry entry = {0};
@@ -226,5 +231,8 @@ __attribute__((destructor)) static void look_at_exit(void) {
     abi_find(address);
     _Unwind_Backtrace(visit_mpi, &entry);
     dladdr((void *)entry.inside - 1, &symbol);
-    note_untimely_call(symbol.dli_sname, address);
+    if (!journal.open || finalized)
+        note_untimely_call(symbol.dli_sname, address);
+    else if (!raising && !thread.call) /* a call that is recorded tells its own line */
+        note_error(symbol.dli_sname, OTHER_FAULT, "");
 }

@@ -1,5 +1,5 @@
-/* They form a treap, ordered by their first byte. Interleaved buffers all span the same addresses,
- * so a new one is compared only with those that start nearest to it. */
+/* The pending receives form a treap, ordered by their first byte. Interleaved buffers all span the
+ * same addresses, so a new one is compared only with those that start nearest to it. */
 
 #include "receives.h"
 
@@ -9,8 +9,6 @@
 enum { MAX_COMPARED = 32 }; /* more than the 26 neighbours of a block in three dimensions */
 
 Receive *pending_receives;
-
-static word priority(const Receive *receive) { return mix(0, receive->call); }
 
 static bool precedes(const Receive *one, const Receive *other) {
     if (one->bytes.low != other->bytes.low)
@@ -42,7 +40,7 @@ static void split(Receive *tree, const Receive *at, Receive **below, Receive **a
 static Receive *join(Receive *below, Receive *above) {
     if (!below || !above)
         return below ? below : above;
-    if (priority(below) > priority(above)) {
+    if (below->priority > above->priority) {
         below->above = join(below->above, above);
         return measure(below);
     }
@@ -51,7 +49,7 @@ static Receive *join(Receive *below, Receive *above) {
 }
 
 static Receive *with(Receive *tree, Receive *receive) {
-    if (!tree || priority(receive) > priority(tree)) {
+    if (!tree || receive->priority > tree->priority) {
         split(tree, receive, &receive->below, &receive->above);
         return measure(receive);
     }
@@ -89,15 +87,34 @@ static void check(const Series *bytes, word call) {
         write_event(BUFFER, now_ns(), call, other->call, 0, OVERLAPS);
 }
 
-static bool find_bytes(const Call *call, Series *bytes) {
-    if (call->api->op != RECV || (HAS(call, 'P') && INT(call, 'P') == abi.proc_null))
-        return false;
-    return buffer_of(call, HAS(call, 'B'), 1, bytes);
+/* How many blocks the call is sure to fill. The v and w forms have no count, and so no bytes. */
+static int blocks_filled(const Call *call, const Shape *shape) {
+    switch (call->api->op) {
+    case RECV:
+        return !HAS(call, 'P') || INT(call, 'P') != abi.proc_null;
+    case BROADCAST:
+        return shape->remote_size ? INT(call, 'r') >= 0 : INT(call, 'r') != shape->rank;
+    case REDUCE:
+        return INT(call, 'r') == (shape->remote_size ? abi.root : shape->rank);
+    case EXSCAN:
+        return shape->rank > 0;
+    case ALL_REDUCE: case SCAN: case REDUCE_SCATTER:
+        return 1;
+    case GATHER: case SCATTER: case ALL_GATHER: case ALL_TO_ALL:
+        return blocks_of(call, shape).received;
+    default:
+        return 0;
+    }
 }
 
-void receive_prepare(Receive *receive, const Call *call) {
+static bool find_bytes(const Call *call, const Comm *comm, Series *bytes) {
+    int blocks = comm ? blocks_filled(call, &comm->shape) : 0;
+    return blocks > 0 && buffer_of(call, HAS(call, 'B') ? 'B' : 'b', blocks, bytes);
+}
+
+void receive_prepare(Receive *receive, const Call *call, const Comm *comm) {
     receive->pending = false;
-    if (find_bytes(call, &receive->bytes))
+    if (find_bytes(call, comm, &receive->bytes))
         footprint_use(receive->bytes.part);
     else
         receive->bytes.part = NULL;
@@ -108,6 +125,7 @@ void receive_post(Receive *receive, word call) {
         return;
     check(&receive->bytes, call);
     receive->call = call;
+    receive->priority = mix(0, call) >> 32;
     receive->pending = true;
     pending_receives = with(pending_receives, receive);
 }
@@ -118,8 +136,8 @@ void receive_end(Receive *receive) {
     receive->pending = false;
 }
 
-void check_blocking_receive(const Call *call, word index) {
+SELDOM void check_blocking_receive(const Call *call, const Comm *comm, word index) {
     Series bytes;
-    if (!(call->api->flags & IMMEDIATE) && find_bytes(call, &bytes))
+    if (find_bytes(call, comm, &bytes))
         check(&bytes, index);
 }

@@ -45,8 +45,10 @@ static Request *add_request(const Call *call) {
     request->next = oldest ? oldest : request;
     request->previous = oldest ? oldest->previous : request;
     request->next->previous = request->previous->next = request;
-    if (oldest) /* a handle that is not shared needs no telling apart */
+    if (oldest) { /* a handle that is not shared needs no telling apart */
         table_put(&by_variable, variable_key(handle, address), (word)request);
+        receive_end(&oldest->receive);
+    }
     return request;
 }
 
@@ -84,11 +86,12 @@ void request_begin(const Call *call, Request *request, word address, word time_n
     for (int at = 0; at < request->call_count; at++)
         write_event(REQUEST, time_ns, request->calls[at].call, variable_address(call, address),
                     request->handle, 0);
-    receive_post(&request->receive, request->calls[request->call_count - 1].call);
+    if (request->next == request) /* else its data has arrived, and any wait may stand for it */
+        receive_post(&request->receive, request->calls[request->call_count - 1].call);
 }
 
 static void prepare_buffers(Request *draft, const Call *call, const Comm *comm) {
-    receive_prepare(&draft->receive, call);
+    receive_prepare(&draft->receive, call, comm);
     send_prepare(&draft->send, call, comm);
 }
 

@@ -73,16 +73,16 @@ static int blocks_sent(const Call *call, const Comm *comm) {
     }
     if (call->api->op == BROADCAST)
         return INT(call, 'r') == (shape->remote_size ? abi.root : shape->rank);
-    if (call->api->op >= SPLIT_GROUP || !HAS(call, 'c') || is_in_place(call))
+    if (call->api->op > NEIGHBOR_ALL_TO_ALL || !HAS(call, 'c') || is_in_place(call))
         return 0;
     bool only_receives = call->api->op == REDUCE && shape->remote_size && INT(call, 'r') < 0;
     return only_receives ? 0 : blocks_of(call, shape).sent;
 }
 
 void send_prepare(Send *send, const Call *call, const Comm *comm) {
-    int blocks = config.check_sends && comm ? blocks_sent(call, comm) : 0;
+    int blocks = config.check_sends && comm && HAS(call, 'b') ? blocks_sent(call, comm) : 0;
     send->watched = false;
-    if (blocks > 0 && buffer_of(call, false, blocks, &send->bytes))
+    if (blocks > 0 && buffer_of(call, 'b', blocks, &send->bytes))
         footprint_use(send->bytes.part);
     else
         send->bytes.part = NULL;

@@ -233,8 +233,10 @@ int record_cancel(Call *call) {
         /* If it cannot be claimed, another thread is waiting for it. */
         Request *request =
             *claims.requests ? *claims.requests : request_named(handle_at(claims.array));
-        if (request)
+        if (request) {
             request->cancelled = true;
+            receive_end(&request->receive); /* many programs never wait for it after this */
+        }
         unclaim_requests(&claims);
     }
     return pass(call);
