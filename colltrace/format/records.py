@@ -51,7 +51,11 @@ DUMP_CAPABILITIES = Capabilities(
 WRITER_CAPABILITIES = Capabilities(heartbeats=False, numbered=False)
 _RECORDER_CAPABILITIES = Capabilities()
 # For stored traces that name only their `framework`.
-_IMPLIED_CAPABILITIES = {"flight_recorder": DUMP_CAPABILITIES, "imported": WRITER_CAPABILITIES}
+_IMPLIED_CAPABILITIES = {
+    "flight_recorder": DUMP_CAPABILITIES,
+    "imported": WRITER_CAPABILITIES,
+    "nccl": Capabilities(timing_remedy="NCCL's plugin takes no times on the device"),
+}
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,41 @@ def test_each_replay_of_a_graph_is_a_call(tmp_path, version, mode):
     healthy_report(trace)
 
 
+@pytest.mark.parametrize("mode", ["1", "device"])
+def test_a_replay_of_torchs_graph_meets_the_same_calls_made_eagerly(tmp_path, mode):
+    source = """
+        class Graph:  # a build of torch for CPUs has no CUDAGraph
+            def capture_begin(self):
+                self.capture = comm.capture()
+                self.launch = self.capture.__enter__()
+
+            def capture_end(self):
+                self.capture.__exit__(None, None, None)
+
+            def replay(self):
+                self.launch()
+
+        def forward():
+            comm.all_reduce()
+
+        colltrace.record.torch.graphs.replays.watch(Graph)
+        comm, graph = Communicator("all", size, rank, pynccl.new_stream()), Graph()
+        graph.capture_begin()
+        forward()
+        graph.capture_end()
+        for step in range(3):
+            graph.replay() if rank or step == 1 else forward()
+            comm.all_gather()
+        comm.synchronize()
+    """
+    trace = run(tmp_path, 2, source, torch=True, COLLTRACE_NCCL_PLUGIN=mode).trace
+    expected = list(zip(["all_reduce", "all_gather"] * 3, range(6), strict=True))
+    assert calls_of(trace, 0, "op", "seq")[1:] == calls_of(trace, 1, "op", "seq")[1:] == expected
+    lines = [frame.source for frame in colltrace.load(trace).log(1).call(1).frames]
+    assert {"comm.all_reduce()", "graph.replay() if rank or step == 1 else forward()"} < {*lines}
+    assert not any("graphs" in line for line in healthy_report(trace).unchecked)
+
+
 def test_replays_that_are_not_seen_are_named(tmp_path):
     report = healthy_report(run(tmp_path, 2, REPLAYS).trace)
     assert report.calls == 2

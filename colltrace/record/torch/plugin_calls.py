@@ -17,6 +17,7 @@ from colltrace.format.records import Group, Handling, Signature, Stack
 from colltrace.record.nccl.python import Plugin
 from colltrace.record.recording import Recording
 from colltrace.record.sink import Definition
+from colltrace.record.torch.graphs import captures
 from colltrace.record.torch.groups import counter_of
 from colltrace.record.torch.session import attempt, attempt_shallow
 
@@ -58,6 +59,13 @@ class PluginCalls:
     def flush(self) -> None:
         """Write what the plugin holds. For the job's threads."""
         attempt_shallow(self._move)
+        if capture := captures.current():
+            attempt(self._add_to_graph, capture)
+
+    def _add_to_graph(self, capture: captures.Capture) -> None:
+        """Keep the call that this thread is capturing, if there is one, for the graph's replays."""
+        if ref := self._library.colltrace_nccl_take_captured():
+            captures.add_unwatched(capture, *self._signature_and_group(_moved(ref)))
 
     def _tick(self) -> None:
         """Have the plugin report stalls, write what it holds, and keep the groups defined."""
@@ -109,10 +117,7 @@ class PluginCalls:
 
     def _issue(self, call: int, ref: int) -> None:
         """Write a call, after all that it refers to."""
-        signature = self._find(Signature, ref)
-        assert isinstance(signature, Signature)
-        group = self._find(Group, signature.group)
-        assert isinstance(group, Group)
+        signature, group = self._signature_and_group(ref)
         journal = self._recording.journal
         journal.define(group)
         self._define_stack(signature.stack)
@@ -151,6 +156,14 @@ class PluginCalls:
         """Have the journal define one of the plugin's stacks, unless that is unknown."""
         if stack := self._find(Stack, ref):
             self._recording.journal.define(stack)
+
+    def _signature_and_group(self, ref: int) -> tuple[Signature, Group]:
+        """A signature that the plugin has defined, and its group."""
+        signature = self._find(Signature, ref)
+        assert isinstance(signature, Signature)
+        group = self._find(Group, signature.group)
+        assert isinstance(group, Group)
+        return signature, group
 
     def _find(self, cls: type, ref: int) -> Definition | None:
         """One of the plugin's definitions."""

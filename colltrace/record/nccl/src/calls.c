@@ -13,7 +13,7 @@ static const char NO_REDUCE_OP[] =
 static const char NO_COMPLETION[] =
     "whether the device finished the calls that NCCL reported: set COLLTRACE_NCCL_PLUGIN=device";
 static const char NO_REPLAYS[] =
-    "NCCL's calls in CUDA graphs that bypass torch: set COLLTRACE_NCCL_PLUGIN=device";
+    "the replays of some calls to NCCL in CUDA graphs: set COLLTRACE_NCCL_PLUGIN=device";
 static const char NO_LINES[] = "the Python lines of calls that native code made to NCCL";
 static const char SEVERAL_GPUS[] =
     "a process with several GPUs in one communicator is one rank: only the collectives of its "
@@ -80,6 +80,13 @@ static bool is_recorded(const Comm *comm, const Operation *operation) {
     return !comm->is_represented && operation->lane == COLLECTIVE;
 }
 
+static void add_limits(const Signature *signature) {
+    if (signature->operation->reduces)
+        host_add_limit(NO_REDUCE_OP);
+    if (!follows_device(signature->comm->version))
+        host_add_limit(NO_COMPLETION);
+}
+
 static void issue(Task *task) {
     const Signature *signature = &task->signature;
     const Operation *operation = signature->operation;
@@ -87,10 +94,7 @@ static void issue(Task *task) {
     task->lane = lane_of(group_of(signature), peer << 2 | operation->lane);
     if (!task->lane)
         return journal_cut("out of memory");
-    if (operation->reduces)
-        host_add_limit(NO_REDUCE_OP);
-    if (!follows_device(signature->comm->version))
-        host_add_limit(NO_COMPLETION);
+    add_limits(signature);
     uint32_t ref = signature_define(signature);
     task->index = next_call++;
     task->seq = task->lane->issued++;
@@ -127,6 +131,14 @@ static Signature describe_call(Comm *comm, const Report *report, int kind, bool 
     return signature;
 }
 
+/* Not so a message, whose peer NCCL may name only at a replay. */
+static bool is_handed_over(const Signature *signature, Caller caller) {
+    if (!host.relays || signature->operation->lane != COLLECTIVE || !may_take_gil(caller))
+        return false;
+    add_limits(signature);
+    return host_hand_over(signature_define(signature));
+}
+
 word record_call(Comm *comm, const Report *report, int kind, Entry entry) {
     Caller caller = caller_at(entry);
     if (caller.kind == BY_TORCH && host.torch_is_recorded)
@@ -134,6 +146,8 @@ word record_call(Comm *comm, const Report *report, int kind, Entry entry) {
     bool captured;
     Signature signature = describe_call(comm, report, kind, &captured);
     if (!is_recorded(comm, signature.operation))
+        return 0;
+    if (captured && is_handed_over(&signature, caller))
         return 0;
     if (captured && !follows_device(comm->version)) {
         host_add_limit(NO_REPLAYS);

@@ -22,6 +22,7 @@ Host host;
 static void *listener; /* in Python: it takes what waits, or starts to look after our own journal */
 static bool has_begun, python_has_begun;
 static void (*on_tick)(void);
+static __thread uint32_t offered; /* the signature of a captured call, until Python takes it */
 static struct {
     Slot *slots;
     size_t taken, count, capacity;
@@ -113,6 +114,14 @@ void host_flush(void) {
         python_run(listener);
 }
 
+bool host_hand_over(uint32_t signature) {
+    offered = signature;
+    host_flush();
+    bool is_taken = !offered;
+    offered = 0;
+    return is_taken;
+}
+
 /* A child of a process that has no communicator yet may become a rank of its own. */
 static void leave_to_parent(void) {
     journal_abandon();
@@ -156,6 +165,13 @@ EXPORT int colltrace_nccl_take(Slot *into, int room) {
     bool has_stopped = !count && host.relays && !journal.open;
     unlock();
     return has_stopped ? -1 : (int)count;
+}
+
+/* The signature of the call that this thread is capturing, or 0. It is Python's from now on. */
+EXPORT uint32_t colltrace_nccl_take_captured(void) {
+    uint32_t signature = offered;
+    offered = 0;
+    return signature;
 }
 
 /* With `anew`, all is defined again before its next use, so that Python may forget it. */

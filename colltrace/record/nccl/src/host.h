@@ -22,3 +22,5 @@ void host_add_limit(const char *limit); /* a constant, whose words need no escap
 /* These are for a thread that may take the GIL, and let go of the lock meanwhile. */
 uint32_t host_python_stack(void);
 void host_flush(void);
+/* Of a captured call. True if the graph is torch's, so that Python writes the call at each replay. */
+bool host_hand_over(uint32_t signature);

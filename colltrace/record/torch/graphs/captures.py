@@ -108,6 +108,14 @@ def add(
     capture.contents.append(CapturedCall(replayed, carrier.group, counter, own_places, call_flags))
 
 
+def add_unwatched(capture: Capture, call: Signature, group: Group) -> None:
+    """Keep a call that this thread makes without torch. No event follows it on the device."""
+    replayed = replace(call, ref=0, replayed=True, mode=_mode(capture, call))
+    places = _within(places_from(sys._getframe()), capture.began_at)
+    counter = counter_of(group, call.op, call.peer)
+    capture.contents.append(CapturedCall(replayed, group, counter, places, flags.RECORDED))
+
+
 def current() -> Capture | None:
     """The capture that this thread began; else the newest, as in a backward pass."""
     if not _open:
