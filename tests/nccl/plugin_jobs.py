@@ -25,6 +25,8 @@ if "__server__" in sys.modules:  # forked from a Python that began without the j
 _PRELUDE = f"""{ASK_AGAIN}
 import os, threading, time
 import pynccl
+if "IDLE_GPU" in os.environ:
+    import real_nccl
 from pynccl import Communicator, group, library
 
 rank, size = int(os.environ["PLACE"]), int(os.environ["PLACES"])
@@ -58,12 +60,13 @@ def variables(folder, **more):
     return {
         "COLLTRACE_NCCL_PLUGIN": "1",
         "FAKE_NCCL_DIR": str(folder / "network"),
-        "NCCL_LIBRARY": str(nccl_library()),
+        "NCCL_LIBRARY": more.get("NCCL_LIBRARY") or str(nccl_library()),
     } | more
 
 
 def start(folder, ranks, source, *, torch=False, fresh=False, **env):
     """The running job. With `torch` it uses gloo too; with WORLD_SIZE="" it has no launcher."""
+    folder.mkdir(exist_ok=True)
     script = write_script(folder, _PRELUDE + _WITH_TORCH * torch + textwrap.dedent(source))
     env = variables(folder, PLACES=str(ranks), **env)
     rank_env = {rank: env | {"PLACE": str(rank)} for rank in range(ranks)}

@@ -2,30 +2,11 @@
 
 import pytest
 from nccl.plugin_jobs import calls_of, faults, run
+from nccl.scenarios import COLUMNS, EVERY_CALL, REPLAYS, every_call_of_rank_0
 
 import colltrace
 
 pytestmark = pytest.mark.job
-
-EVERY_CALL = """
-    # The places are not the ranks: rank 0 has place 1, and rank 2 has place 0.
-    place = (rank + 1) % size
-    comm = Communicator("all", size, place)
-    comm.all_reduce(4, pynccl.INT32)
-    comm.all_reduce(3, pynccl.UINT8)
-    comm.reduce(root=0)
-    comm.broadcast(root=2)
-    comm.all_gather()
-    comm.reduce_scatter()
-    with group():
-        comm.send((place + 1) % size, 2)
-        comm.recv((place - 1) % size, 2)
-    comm.all_reduce(0)
-    Communicator(f"alone{rank}", 1, 0).all_reduce()
-    comm.synchronize()
-    comm.destroy()
-"""
-COLUMNS = ("op", "seq", "dtype", "nbytes", "out_nbytes", "root", "peer")
 
 
 def healthy_report(trace):
@@ -38,17 +19,7 @@ def healthy_report(trace):
 def test_each_call_is_recorded_with_global_ranks_and_its_line(tmp_path, version, mode):
     options = {"FAKE_NCCL_INTERFACE": version, "COLLTRACE_NCCL_PLUGIN": mode}
     trace = run(tmp_path, 3, EVERY_CALL, **options).trace
-    copied = None if version == "4" else "float32"  # NCCL tells only the bytes
-    assert calls_of(trace, 0, *COLUMNS) == [
-        ("all_reduce", 0, "int32", 16, None, None, None),
-        ("all_reduce", 1, "uint8", 3, None, None, None),
-        ("reduce", 2, "float32", 32, None, 2, None),
-        ("broadcast", 3, copied, 32, None, 1, None),
-        ("all_gather", 4, copied, 32, 96, None, None),
-        ("reduce_scatter", 5, "float32", 96, 32, None, None),
-        ("send", 0, "float32", 8, None, None, 1),
-        ("recv", 0, "float32", 8, None, None, 2),
-    ]
+    assert calls_of(trace, 0, *COLUMNS) == every_call_of_rank_0(version)
     loaded = colltrace.load(trace)
     assert "comm.reduce(root=0)" in [frame.source for frame in loaded.log(0).call(2).frames]
     assert loaded.processes[0].versions["nccl_plugin"] == f"v{version}"
@@ -114,17 +85,6 @@ def test_a_process_with_several_gpus_is_one_rank(tmp_path):
     report = healthy_report(run(tmp_path, 2, source, WORLD_SIZE="").trace)
     assert (report.world_size, report.calls) == (2, 2)
     assert any("several GPUs" in line for line in report.unchecked)
-
-
-REPLAYS = """
-    comm = Communicator("all", size, rank, pynccl.new_stream())
-    comm.all_gather()
-    with comm.capture() as replay:
-        comm.all_reduce()
-    for _ in range(3):
-        replay()
-    comm.synchronize()
-"""
 
 
 @pytest.mark.parametrize(("version", "mode"), [("4", "1"), ("7", "device")])

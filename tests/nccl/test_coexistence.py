@@ -4,30 +4,17 @@ import os
 
 import pytest
 from nccl.plugin_jobs import calls_of, other_plugin, run, start, told
+from nccl.scenarios import CALLS, CHANNELS, LAUNCHES, TWO_CALLS
 
 from colltrace.live.environment import recording_environment
 from colltrace.record import nccl
 
-LAUNCHES, CHANNELS, CALLS = 2 | 4, 64, 512 | 1024  # as masks
-SOURCE = """
-    comm = Communicator("all", size, rank)
-    comm.all_reduce()
-    comm.synchronize()
-    comm.send(1) if rank == 0 else comm.recv(0)
-    comm.synchronize()
-    comm.destroy()
-"""
 BOTH_CALLS = [("all_reduce",), ("send",)]
-
-
-def run_in(folder, **options):
-    folder.mkdir()
-    return run(folder, 2, SOURCE, **options)
 
 
 @pytest.mark.job
 def test_nothing_is_recorded_unless_that_is_asked_for(tmp_path):
-    source = SOURCE + "    assert 'NCCL_PROFILER_PLUGIN' not in os.environ"
+    source = TWO_CALLS + "    assert 'NCCL_PROFILER_PLUGIN' not in os.environ"
     trace = run(tmp_path, 2, source, fresh=True, COLLTRACE_NCCL_PLUGIN="0").trace
     assert not list(trace.glob("*/*"))
 
@@ -39,8 +26,8 @@ def test_nothing_is_recorded_unless_that_is_asked_for(tmp_path):
 )
 def test_the_users_plugin_is_told_what_it_would_be_told_alone(tmp_path, version, mask, mode):
     theirs = {"NCCL_PROFILER_PLUGIN": str(other_plugin(version)), "MASK": str(mask)}
-    alone = run_in(tmp_path / "alone", **theirs, COLLTRACE_NCCL_PLUGIN="0")
-    behind = run_in(tmp_path / "behind", **theirs, COLLTRACE_NCCL_PLUGIN=mode)
+    alone = run(tmp_path / "alone", 2, TWO_CALLS, **theirs, COLLTRACE_NCCL_PLUGIN="0")
+    behind = run(tmp_path / "behind", 2, TWO_CALLS, **theirs, COLLTRACE_NCCL_PLUGIN=mode)
     assert len(told(alone)) > 6
     assert sorted(told(behind)) == sorted(told(alone))  # several threads tell it
     assert calls_of(behind.trace, 0, "op") == BOTH_CALLS
@@ -49,14 +36,14 @@ def test_the_users_plugin_is_told_what_it_would_be_told_alone(tmp_path, version,
 @pytest.mark.job
 def test_a_plugin_that_declines_is_told_no_more(tmp_path):
     theirs = {"NCCL_PROFILER_PLUGIN": str(other_plugin(5)), "MASK": str(CALLS), "DECLINE": "1"}
-    result = run(tmp_path, 2, SOURCE, **theirs, fresh=True)
+    result = run(tmp_path, 2, TWO_CALLS, **theirs, fresh=True)
     assert told(result) == ["init of 0 of 2"]
     assert calls_of(result.trace, 0, "op") == BOTH_CALLS
 
 
 @pytest.mark.job
 def test_a_plugin_that_cannot_run_is_named(tmp_path):
-    with start(tmp_path, 2, SOURCE, NCCL_PROFILER_PLUGIN=str(other_plugin(3))) as job:
+    with start(tmp_path, 2, TWO_CALLS, NCCL_PROFILER_PLUGIN=str(other_plugin(3))) as job:
         result = job.wait()
     assert result.codes == [0, 0]
     assert result.outputs[0].count("libother.so does not run") == 1
@@ -67,7 +54,7 @@ def test_a_plugin_that_cannot_run_is_named(tmp_path):
 def test_a_folder_that_cannot_be_written_costs_one_warning(tmp_path):
     (tmp_path / "trace").touch()
     theirs = {"NCCL_PROFILER_PLUGIN": str(other_plugin(5)), "MASK": str(CALLS)}
-    with start(tmp_path, 2, SOURCE, **theirs) as job:
+    with start(tmp_path, 2, TWO_CALLS, **theirs) as job:
         result = job.wait()
     assert result.codes == [0, 0]
     assert result.outputs[0].count("colltrace:") == 1

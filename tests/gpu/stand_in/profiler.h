@@ -98,6 +98,7 @@ inline void* launch_of(const Call& call, void* plan) {
 inline void launched(Calls& calls) {
   if (calls.empty() || !(calls[0].mask & (PLAN | COLLECTIVE_LAUNCH | MESSAGE_LAUNCH | BELOW_A_LAUNCH))) return;
   void* plan = start(calls[0].context, PLAN, nullptr);
+  if (version == 4 && !plan) return;
   for (Call& call : calls) call.launch = launch_of(call, plan);
   for (Call& call : calls) stop(call.launch);
   stop(plan);

@@ -5,7 +5,7 @@ import os
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p
 
-library = ctypes.CDLL(os.environ.get("NCCL_LIBRARY"))
+library = cuda = ctypes.CDLL(os.environ.get("NCCL_LIBRARY"))
 UINT8, INT32, FLOAT32 = 1, 2, 7
 SUM, MAX = 0, 2
 _DATA = ctypes.create_string_buffer(1 << 20)
@@ -15,13 +15,18 @@ class UniqueId(ctypes.Structure):
     _fields_ = [("internal", ctypes.c_char * 128)]
 
 
+def unique_id(name, place):
+    return UniqueId(name.encode())
+
+
 class Communicator:
     def __init__(self, name, size, place, stream=None):
         self._comm, self._stream = c_void_p(), c_void_p(stream)
-        library.ncclCommInitRank(byref(self._comm), size, UniqueId(name.encode()), place)
+        assert not library.ncclCommInitRank(byref(self._comm), size, unique_id(name, place), place)
 
     def _call(self, function, buffers, count, *arguments):
-        function(*[_DATA] * buffers, c_size_t(count), *arguments, self._comm, self._stream)
+        data = [_DATA] * buffers
+        assert not function(*data, c_size_t(count), *arguments, self._comm, self._stream)
 
     def all_reduce(self, count=8, dtype=FLOAT32, op=SUM):
         self._call(library.ncclAllReduce, 2, count, dtype, op)
@@ -51,7 +56,7 @@ class Communicator:
         library.fake_kernel(self._stream, ctypes.c_long(seconds * 10**6))
 
     def synchronize(self):
-        library.cudaStreamSynchronize(self._stream)
+        cuda.cudaStreamSynchronize(self._stream)
 
     def destroy(self):
         library.ncclCommDestroy(self._comm)
@@ -60,14 +65,14 @@ class Communicator:
     def capture(self):
         """Gives the function that replays what the block has called."""
         graph = c_void_p()
-        library.cudaStreamBeginCapture(self._stream, 2)
-        yield lambda: library.cudaGraphLaunch(graph, self._stream)
-        library.cudaStreamEndCapture(self._stream, byref(graph))
+        cuda.cudaStreamBeginCapture(self._stream, 2)
+        yield lambda: cuda.cudaGraphLaunch(graph, self._stream)
+        cuda.cudaStreamEndCapture(self._stream, byref(graph))
 
 
 def new_stream():
     stream = c_void_p()
-    library.cudaStreamCreateWithFlags(byref(stream), 0)
+    cuda.cudaStreamCreateWithFlags(byref(stream), 0)
     return stream.value
 
 

@@ -149,7 +149,10 @@ static void *start_report(void *context, Report *report, int version, Entry entr
     if (ours && theirs)
         keep_second(ours, theirs);
     update_mask(version);
-    return ours ? ours : theirs;
+    if (ours || theirs)
+        return ours ? ours : theirs;
+    /* Version 4 reports no launch of a plan that has no handle. This one names no task. */
+    return version == 4 && kind == PLAN ? handle_for(OF_LAUNCH, 0) : NULL;
 }
 
 static int stop(void *handle) {

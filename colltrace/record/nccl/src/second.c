@@ -120,6 +120,8 @@ static void *plan_of(const Report *report, int kind, void *parent) {
 void *second_start(const Second *second, Report *report, int kind, void *parent, int version) {
     if (!second->plugin || !(kind & known_kinds) || !(second_mask() & kinds_that_bring(kind)))
         return NULL;
+    if (version == 4 && kind & (COLLECTIVE_LAUNCH | MESSAGE_LAUNCH) && !parent)
+        return NULL; /* it has declined the plan */
     void *handle = NULL, *given_parent = report->parent;
     report->parent = second->version == 4 && version > 4 ? plan_of(report, kind, parent) : parent;
     second->plugin->start(second->context, &handle, report);
