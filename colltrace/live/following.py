@@ -152,18 +152,18 @@ class FollowedJob:
         by_key = {key: self.tails[rank] for rank, key in self._chosen.keys.items()}
         cursors = {key: tail.cursor for key, tail in by_key.items()}
         limit = max(BYTES_IN_A_ROUND // len(cursors), _MIN_BYTES_IN_A_ROUND)
-        held = sum(tail.size for tail in self.tails.values())
+        held = sum(tail.surplus for tail in self.tails.values())
         batch, is_unusual, is_behind = _Batch(self._agreement), False, False
         for news in self._feed.news(cursors, limit):
             tail = by_key[news.key]
-            size, calls = tail.size, tail.calls
+            surplus, calls = tail.surplus, tail.calls
             is_behind |= news.is_cut
             is_unusual |= tail.advance(news)
             is_unusual |= tail.calls - calls > MAX_LEAD  # too many to be sure of comparing
             is_unusual |= batch.add(tail, news.slots)
             if held > MAX_HELD_BYTES:
                 self._skip(tail)
-            held += tail.size - size
+            held += tail.surplus - surplus
         return batch.compare() or is_unusual, is_behind
 
     def _sides(self) -> list[int]:

@@ -22,7 +22,7 @@ _HEARTBEAT = (int(Kind.HEARTBEAT),)
 _CLOSE, _SIZES, _TEXT = int(Kind.CLOSE), int(Kind.SIZES), int(Kind.TEXT)
 _CALL_BYTE, _PENDING = bytes([Kind.CALL]), int(Kind.PENDING)
 _UNTELLING = bytes([Kind.DONE, Kind.MEMORY, Kind.PAUSE, Kind.DIGEST])  # of where a rank stands
-MIN_GROWTH_BYTES = 1 << 15  # between trimmings, each of which costs as much as reading that
+MIN_GROWTH_BYTES = 3 << 14  # between trimmings, which cost several looks each
 _TURNS = 16
 _TIME_BYTES = 8
 _SLOTS_PER_CALL = 2  # at the least: the call, and its completion
@@ -31,7 +31,7 @@ _SLOTS_PER_CALL = 2  # at the least: the call, and its completion
 class Tail:
     """One process's newest calls, its older ones that still matter, and where to read on.
 
-    With a `window` of 64, a rank that has made a million calls is 64 to 600 of them, some 10 kB.
+    With a `window` of 64, a rank that has made a million calls is 64 to 700 of them, some 10 kB.
     """
 
     def __init__(self, process: Process, lanes: Lanes) -> None:
@@ -89,6 +89,11 @@ class Tail:
             return 0
         read_ns = self._read_wall_ns - self.process.started_wall_ns + self.process.started_ns
         return max(read_ns, self._heard_ns) - self._progress_ns
+
+    @property
+    def surplus(self) -> int:
+        """The bytes of slots that it holds beyond those of any healthy tail."""
+        return max(0, self.size - MIN_GROWTH_BYTES)
 
     @property
     def standing(self) -> Hashable:

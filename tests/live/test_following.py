@@ -101,6 +101,23 @@ def test_the_verdict_is_that_of_analyze(tmp_path, fault, queued, seed):
     assert len(snapshot.evidence.trace.log(0)) < len(snapshot.whole.trace.log(0))
 
 
+@pytest.mark.parametrize(
+    "fault", [[p.stuck(30)], [p.KERNEL_HANGS], [], p.replay(p.barrier(20), p.barrier(21))]
+)
+def test_replays_that_are_longer_than_the_window(tmp_path, fault):
+    def graph(rank):
+        pair = (rank - rank % 2, rank - rank % 2 + 1)
+        return p.replay(*[p.all_reduce(10, 8), p.all_reduce(11, 16, pair)] * WINDOW)
+
+    programs = [[p.STEP, *graph(rank)] * 5 for rank in range(4)]
+    for rank, ops in enumerate(programs):
+        ops += [*(fault if rank == 1 else []), *graph(rank), p.stuck(40)]
+    builders = p.play(programs, ending=20, queued=p.Queued(100))
+    report = follow(GrowingTrace(tmp_path, builders), random.Random(0)).report
+    assert verdict(report) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
+    assert bool(report.alarms[0].culprits) == bool(fault)
+
+
 def with_an_early_skip():
     """Rank 1 skips one of many like calls, which shows only when the job hangs at its end."""
     programs = [[p.STEP, p.all_reduce(10), p.all_reduce(10)] * STEPS for _ in range(3)]
