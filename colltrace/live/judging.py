@@ -26,7 +26,7 @@ class RunJudge:
     def __init__(self, job: FollowedJob, options: Options) -> None:
         self._job, self._options = job, options
         self._history = FindingHistory(job)
-        self._rereading = Rereading(job.whole)
+        self._rereading = Rereading(job, self._history)
         self._covered_calls: int | None = None  # of those skipped, by a reading of whole logs
 
     @property

@@ -15,7 +15,7 @@ Slots = NDArray[Any]
 
 _CALLS_PER_LANE = 8  # that stay of a lane which is seldom used, to show its habit
 MAX_OPEN_CALLS = 1 << 10  # of those older than the window
-_MAX_SIGNS = 512  # the first and the newest so many slots that may show a fault
+_MAX_SIGNS = 512  # the first and the newest so many of each kind and detail that may show a fault
 _CALL, _SIZES, _STEP = int(Kind.CALL), int(Kind.SIZES), int(Kind.STEP)
 _CANCELLED = Kind.RELEASE << 8 | Release.CANCELLED
 _ENDS = np.zeros(1 << 16, bool)  # by a slot's kind and detail, as the two bytes of one number
@@ -45,7 +45,7 @@ def needed(slots: Slots, window: int, traits: Traits, lanes: Lanes) -> Mask:
         start = at[-window]
         keep[start:] |= ~IS_OF_A_CALL[kinds[start:]]
         keep[signs] = True
-        keep[_steps_around(kinds, at[:-window][matters[: -window - 1]])] = True
+        keep[_steps_around(kinds, at[matters[:-1]])] = True
     for repeating in (IS_REPEATING, IS_MARK):
         keep[_surplus(repeating[kinds], at, window)] = False
     return keep
@@ -53,11 +53,12 @@ def needed(slots: Slots, window: int, traits: Traits, lanes: Lanes) -> Mask:
 
 def _signs_of_fault(slots: Slots, kinds: Ints) -> Ints:
     """Where the first and the newest slots lie that may show a fault, or shift a lane's numbers."""
-    is_cancellation = (kinds << 8 | slots["detail"]) == _CANCELLED
-    at: Ints = (IS_SIGN_OF_FAULT[kinds] | is_cancellation).nonzero()[0]
+    sorts = kinds << 8 | slots["detail"]
+    at: Ints = (IS_SIGN_OF_FAULT[kinds] | (sorts == _CANCELLED)).nonzero()[0]
     if len(at) <= 2 * _MAX_SIGNS:
         return at
-    return np.concatenate((at[:_MAX_SIGNS], at[-_MAX_SIGNS:]))
+    alike = [at[sorts[at] == sort] for sort in np.unique(sorts[at])]
+    return np.concatenate([ends for own in alike for ends in (own[:_MAX_SIGNS], own[-_MAX_SIGNS:])])
 
 
 def _owners(slots: Slots, kinds: Ints, at: Ints) -> Ints:

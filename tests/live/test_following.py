@@ -6,6 +6,9 @@ from dataclasses import replace
 import pytest
 
 import colltrace
+from colltrace.analyzers.engine import judge
+from colltrace.analyzers.evidence import Analyzer
+from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.options import Options
 from colltrace.format import journal
 from colltrace.format.journal import Kind
@@ -197,7 +200,6 @@ def test_a_real_job_s_trace_gives_the_verdict_of_analyze(sample):
 
 def test_a_healthy_job_is_judged_once_and_takes_no_more_memory_with_age(tmp_path, monkeypatch):
     judged = []
-    judge = judging.judge
     monkeypatch.setattr(judging, "judge", lambda *args: judged.append(1) or judge(*args))
     trace = GrowingTrace(tmp_path, p.play([one_step(rank) * 300 for rank in range(4)]))
     watcher, sizes = Monitor(tmp_path, Options()), []
@@ -208,6 +210,31 @@ def test_a_healthy_job_is_judged_once_and_takes_no_more_memory_with_age(tmp_path
     assert (report.status, len(judged)) == ("ok", 1)
     assert report.calls > 3900
     assert max(sizes[50:]) <= 1.2 * max(sizes[:20])
+
+
+def test_each_kept_call_has_its_own_step(tmp_path):
+    trace = GrowingTrace(tmp_path, played("none", random.Random(0)))
+    watcher = Monitor(tmp_path, Options(), clock=lambda: 0)
+    while trace.grow(7 * p.MS):
+        watcher.snapshot()
+        kept, whole = watcher._job.windows().log(0), watcher._job.whole().log(0)
+        assert kept.calls.step.tolist() == whole.calls.step[kept.calls.call].tolist()
+
+
+def test_a_warning_that_only_windows_show_is_not_told(tmp_path, monkeypatch):
+    def find(evidence):
+        if not evidence.trace.log(0).complete:
+            yield Finding("not_finite", "warning", "", "", precedence=Precedence.DIVERGENCE)
+
+    monkeypatch.setattr(judging, "ANALYZERS", [*judging.ANALYZERS, Analyzer(find)])
+    monkeypatch.setattr(schedule, "MAX_ROUTINE_S", 1)
+    monkeypatch.setattr(rereading, "MAX_CALLS", 1000)
+    trace = GrowingTrace(tmp_path, p.play([[*[p.all_reduce(10)] * 200, p.stuck(30)]] * 2, ending=1))
+    watcher, reread = Monitor(tmp_path, Options(), clock=lambda: 0), []
+    monkeypatch.setattr(rereading, "judge", lambda *args: reread.append(1) or judge(*args))
+    while trace.grow(20 * p.MS):
+        assert watcher.snapshot().report.alarms == []
+    assert len(reread) == 1
 
 
 def test_dropped_calls_do_not_count_as_a_pause_that_lengthens_the_limit(tmp_path):
