@@ -18,14 +18,18 @@ from colltrace.analyzers.values.digests import (
     digests_of,
     side_by_side,
 )
+from colltrace.analyzers.values.flags import health
 from colltrace.analyzers.values.wording import listed, when
 from colltrace.analyzers.wording.calls import describe, place
-from colltrace.format.journal import Digested
+from colltrace.format.journal import Digested, Health
+from colltrace.format.records import ParameterNames
 from colltrace.format.segment import Mask
 from colltrace.trace.log import Call, LaneKey, RankLog
 
 _MAX_GROUPS = 16  # that are looked at closely, for each kind
 _MAX_FINDINGS = 3  # of each kind; a fault in a mesh shows in many of its groups
+_ROUNDS_TO_AVERAGE = 2  # local SGD averages right before or after it reduces gradients again
+_LOCAL_HINT = "Leave no_sync() before the last backward pass of a step, and then step once."
 _RATES_HINT = (
     "Give the scheduler the same input on all ranks: all-reduce a loss before "
     "ReduceLROnPlateau.step(), and step it on every rank."
@@ -34,8 +38,8 @@ _START_HINT = (
     "Give all ranks the same seed or checkpoint, and change no weights after wrapping them."
 )
 _DRIFT_HINT = (
-    "Look for an update that depends on the rank's own data: a step that one rank skips or takes "
-    "under no_sync(), gradients changed after their reduction, a write to the weights, or an "
+    "Look for an update that depends on the rank's own data: a step that one rank skips, "
+    "gradients changed after their reduction, a write to the weights, or an "
     "optimizer's state that one rank alone has loaded."
 )
 _RESULT_HINT = (
@@ -52,11 +56,22 @@ class _Dispute:
     camps: list[list[int]]  # the ranks that agree with each other, the most first
     call: Call
     logs: tuple[RankLog, RankLog]  # of a rank of each of the first two camps
+    model: ParameterNames | None  # of which the first parameter to differ is
 
     def pair(self, of: Digested) -> tuple[Digests, Digests] | None:
         """Those two ranks' digests of one kind, where both have them."""
         one, other = (digests_of(log, of).get(self.key) for log in self.logs)
         return side_by_side(one, other) if one and other else None
+
+    def has_seen(self, seen: Health) -> bool:
+        """Whether one of those two ranks says this of the model."""
+        if self.model is None:
+            return False
+        for log in self.logs:
+            for ref in health(log, seen).ref.tolist():
+                if ref in log.parameter_names and _is_same(log.parameter_names[ref], self.model):
+                    return True
+        return False
 
     def step_of(self, digests: Digests, row: int) -> int:
         """The step of one of the first rank's digests."""
@@ -75,23 +90,50 @@ def find_drift(evidence: Evidence) -> Iterator[Finding]:
     for of, describe_dispute in ((Digested.RESULT, _of_result), (Digested.PARAMETER, _of_replicas)):
         places = evidence.survey(DigestComparisons).disputes(of)
         earliest = sorted(places, key=places.__getitem__)[:_MAX_GROUPS]
-        disputes = filter(None, (_dispute(evidence, of, key, places[key]) for key in earliest))
-        for dispute in sorted(disputes, key=lambda one: one.call.step)[:_MAX_FINDINGS]:
-            yield describe_dispute(evidence, dispute)
-        if len(places) > _MAX_FINDINGS:
-            more = plural(len(places) - _MAX_FINDINGS, "more group")
+        disputes = [one for key in earliest if (one := _dispute(evidence, of, key, places[key]))]
+        disputes.sort(key=lambda one: one.call.step)
+        yield from (describe_dispute(evidence, one) for one in disputes[:_MAX_FINDINGS])
+        left_out = len(disputes[_MAX_FINDINGS:]) + len(places) - len(earliest)
+        if disputes and left_out:
+            more = plural(left_out, "more group")
             evidence.unchecked.append(f"who is at fault in {more} whose {of.name.lower()}s differ")
 
 
 def _dispute(evidence: Evidence, of: Digested, key: LaneKey, at: int) -> _Dispute | None:
-    """The ranks' sides at a place. None if a growing trace no longer shows them."""
+    """The ranks' sides at a place. None under local SGD, or if the trace has changed since."""
     members = evidence.derive(all_groups)[key.group].ranks
     camps = sorted(evidence.trace.fold(Camps(of, key, at), members).values(), key=len, reverse=True)
     if len(camps) < 2:
         return None
     logs = evidence.trace.log(camps[0][0]), evidence.trace.log(camps[1][0])
     own = digests_of(logs[0], of)[key]
-    return _Dispute(key, camps, logs[0].call(int(own.position[own.place == at][0])), logs)
+    row = int(own.place.searchsorted(at))
+    model = _model_with(logs[0], int(own.ref[row]))
+    dispute = _Dispute(key, camps, logs[0].call(int(own.position[row])), logs, model)
+    return None if _may_be_local_sgd(dispute) else dispute
+
+
+def _may_be_local_sgd(dispute: _Dispute) -> bool:
+    """Whether the job averages replicas that it has let differ, or may be about to."""
+    if dispute.has_seen(Health.AVERAGED):
+        return True
+    pair = dispute.pair(Digested.PARAMETER)
+    if pair and dispute.logs[0].running and dispute.has_seen(Health.LOCAL_STEP):
+        return len(np.unique(pair[0].seq[pair[0].seq > dispute.call.seq])) < _ROUNDS_TO_AVERAGE
+    return False
+
+
+def _is_same(one: ParameterNames, other: ParameterNames) -> bool:
+    """Whether two records, of any ranks, are of one model."""
+    return (one.owner, one.names) == (other.owner, other.names)
+
+
+def _model_with(log: RankLog, ref: int) -> ParameterNames | None:
+    """The names among which a parameter's is."""
+    for model in log.parameter_names.values():
+        if model.ref <= ref < model.ref + len(model.names):
+            return model
+    return None
 
 
 def _of_result(evidence: Evidence, dispute: _Dispute) -> Finding:
@@ -126,12 +168,12 @@ def _of_replicas(evidence: Evidence, dispute: _Dispute) -> Finding:
     culprits = minority(dispute.camps)
     if len(dispute.camps) == 2 and not culprits and rates and rates.changed is not None:
         culprits = tuple(dispute.camps[rates.changed])
-    history = f"they were equal in step {agreed:,}" if agreed is not None else "no earlier digest"
-    if not call.step:
-        history = "they never were equal"
-    details = [f"{place(evidence, call)}; {history}"]
+    details = [f"{place(evidence, call)}; {_history(call, agreed)}"]
     details.append(f"{len(names):,} of {plural(total, 'parameter')}: {listed(names)}")
     hint = _START_HINT if agreed is None and not call.step else _DRIFT_HINT
+    if dispute.has_seen(Health.LOCAL_STEP):
+        details.append("the optimizer has stepped without a reduction of the gradients")
+        hint = _LOCAL_HINT
     if rates:
         details.append(f"the learning rates differ from step {rates.step:,} on")
         hint = _RATES_HINT
@@ -140,7 +182,7 @@ def _of_replicas(evidence: Evidence, dispute: _Dispute) -> Finding:
         details.append("they are equal again by now")
     summary = f"the replicas of {owner} differ"
     if culprits:
-        summary = f"{owner} differs on {evidence.names.subject(culprits)} from its other replicas"
+        summary = f"the parameters of {owner} drift on {evidence.names.subject(culprits)}"
     return Finding(
         kind="replica_drift",
         severity="warning" if has_healed else "error",
@@ -161,10 +203,19 @@ def _of_replicas(evidence: Evidence, dispute: _Dispute) -> Finding:
     )
 
 
+def _history(call: Call, agreed: int | None) -> str:
+    """When the parameters were last equal, in words."""
+    if agreed is None:
+        return "they may have differed earlier" if call.step else "they never were equal"
+    if agreed == call.step:
+        return "they were equal at an earlier call"
+    return f"they were equal in step {agreed:,}"
+
+
 def _sides(dispute: _Dispute, noun: str) -> tuple[Side, ...]:
     """A side for each camp, the largest first."""
     call = dispute.call
-    what = [f"{noun} at {describe(call.signature)}", f"{noun} with other bits"]
+    what = [f"{noun} as read at {describe(call.signature)}", f"{noun} with other bits"]
     what += [f"{noun} with yet other bits"] * len(dispute.camps)
     return tuple(
         Side(tuple(camp), words, call.frames)
@@ -174,11 +225,8 @@ def _sides(dispute: _Dispute, noun: str) -> tuple[Side, ...]:
 
 def _differing_names(dispute: _Dispute, own: Digests, differs: Mask) -> tuple[str, list[str], int]:
     """The model, its parameters that differ when all are next compared, and how many it has."""
-    first_ref = int(own.ref[np.flatnonzero(differs)[0]])
-    for model in dispute.logs[0].parameter_names.values():
-        if model.ref <= first_ref < model.ref + len(model.names):
-            break
-    else:
+    model = dispute.model
+    if model is None:
         return "a model", [], 0
     numbers = own.ref - model.ref
     since = (own.seq >= dispute.call.seq) & (numbers >= 0) & (numbers < len(model.names))

@@ -126,6 +126,8 @@ class Health(IntEnum):
     BROKEN_LOSS = 2  # the loss that a GradScaler was given is not finite
     SKIPPED = 3  # a GradScaler's update: it had found an overflow, and skipped the step
     STEPPED = 4  # a GradScaler's update: it had found none
+    LOCAL_STEP = 5  # the first step of the ParameterNames `ref` without a reduction of gradients
+    AVERAGED = 6  # after such a step, the call averages them
 
 
 def header() -> bytes:

@@ -286,11 +286,11 @@ def local_sgd():
         averager.average_parameters(model.parameters())
     model = DDP(net())
     optimizer = sgd(model)
-    for step in range(12):
-        with contextlib.nullcontext() if step % 3 == 2 else model.no_sync():
+    for step in range(14):
+        with contextlib.nullcontext() if step % 2 else model.no_sync():
             backward(model, batch(step))
         optimizer.step()
-        for parameter in model.parameters() if step % 3 == 2 else ():
+        for parameter in model.parameters() if step == 9 else ():
             dist.all_reduce(parameter.data.div_(size))
 
 

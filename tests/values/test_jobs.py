@@ -52,7 +52,7 @@ CASES = [
     Case("4 flipped_bit_in_hsdp 1 3", DRIFT, (), 3, "# gradients", ["head.weight"], "ranks 1,3"),
     Case("4 fsdp1 1 3", DRIFT, (), 9, "# gradients", ["head.weight"], "ranks 1,3"),
     Case("4 tensor_parallel 1 3", DRIFT, (1,), 3, "", ["head.bias"]),
-    Case("2 step_without_sync 0 2", DRIFT, (), 5, "# gradients", ALL, "equal in step 1"),
+    Case("2 step_without_sync 0 2", DRIFT, (), 3, "# gradients", ALL, "without a reduction"),
 ]
 ONLY_HEALTHY = (
     "overflows sharded_overflows legal_values local_state local_sgd zero uneven_inputs "

@@ -137,7 +137,8 @@ class Inspector:
         if watched is None:
             return
         rates = tuple(_rate(group.get("lr")) for group in optimizer.param_groups)
-        for replicas in watched.replicas + self._ddp_replicas(watched):
+        begun = [replicas for replicas in watched.replicas if replicas.anchor is not None]
+        for replicas in begun + self._ddp_replicas(watched):
             replicas.note_step(self.ledger, optimizer, rates)
             if replicas.may_be_local_sgd:
                 self._maybe_local.add(replicas)
@@ -173,7 +174,7 @@ class Inspector:
             return model.reduces(self.ledger, call, plan.members, tensors[0].numel())
         if self._has_local_steps and op in ("all_reduce", "broadcast"):
             for replicas in self._maybe_local:
-                replicas.note_exchange(tensors[0].numel())
+                replicas.note_exchange(self.ledger, tensors[0].numel())
         if op == "all_reduce" and plan.call.reduce_op in ("sum", "avg"):
             site = plan.group, plan.call.stack
             self._newest_calls[site] = call

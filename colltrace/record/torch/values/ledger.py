@@ -46,6 +46,11 @@ class Ledger:
         """Write what was seen after a call."""
         self._session.mark(Kind.HEALTH, call, update, 0, health)
 
+    def health_of(self, names: Names, health: Health) -> None:
+        """Write what has happened to some parameters, at the newest call."""
+        ref = self._first_ref(names)
+        self._session.mark(Kind.HEALTH, self.last_call, self.scaler_update, ref, health)
+
     def look_at_parameters(self, parameters: Sequence[Any]) -> None:
         """Write whether some parameters are finite by now."""
         call, update = self.last_call, self.scaler_update

@@ -4,11 +4,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from colltrace.format.journal import Health
 from colltrace.record.torch.values.ledger import Ledger, Names
 
 EARLY_ROUNDS = 64  # all are compared in full: most drift begins at once, and trial runs are short
 _SAMPLE_ELEMENTS = 1 << 12  # so few cost no more to read than the call itself
-_ROUNDS_TO_AVERAGE = 2  # local SGD averages right before or after it reduces gradients again
 
 
 class Selection:
@@ -52,14 +52,14 @@ class Replicas:
         self._sample = min(reversed(range(len(sizes))), key=lambda at: _cost(sizes[at]))
         self._stepped_at: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
         self._steps_since_anchor = 0
-        self._resumes_at: int | None = None  # a round; set once a step was taken without one
+        self._has_local_step = False
         self._is_local_sgd = False
 
     def begin_round(self, ledger: Ledger, anchor: int) -> None:
         """Take the digests that are due."""
         self.anchor, self._steps_since_anchor = anchor, 0
         number, self.rounds = self.rounds, self.rounds + 1
-        if self._is_local_sgd or number < (self._resumes_at or 0):
+        if self._is_local_sgd:
             return
         is_full = number < EARLY_ROUNDS or number % self._every == 0
         part = slice(0, None) if is_full else slice(self._sample, self._sample + 1)
@@ -69,8 +69,9 @@ class Replicas:
     def note_step(self, ledger: Ledger, optimizer: Any, rates: tuple[float, ...]) -> None:
         """Note that an optimizer has updated some of the parameters."""
         if self.anchor is None or self._stepped_at.get(optimizer) == self.anchor:
-            if self._resumes_at is None:
-                self._resumes_at = self.rounds + _ROUNDS_TO_AVERAGE
+            if not self._has_local_step:
+                self._has_local_step = True
+                ledger.health_of(self._names, Health.LOCAL_STEP)
             return
         self._stepped_at[optimizer] = self.anchor
         ledger.digest_rates(self.anchor, self._steps_since_anchor, rates)
@@ -79,11 +80,13 @@ class Replicas:
     @property
     def may_be_local_sgd(self) -> bool:
         """Whether ranks have stepped on gradients of their own, and it is not yet known why."""
-        return self._resumes_at is not None and not self._is_local_sgd
+        return self._has_local_step and not self._is_local_sgd
 
-    def note_exchange(self, elements: int) -> None:
+    def note_exchange(self, ledger: Ledger, elements: int) -> None:
         """Note a sum or broadcast after such a step. One of the parameters' size averages them."""
-        self._is_local_sgd |= elements in self._sizes
+        if elements in self._sizes and not self._is_local_sgd:
+            self._is_local_sgd = True
+            ledger.health_of(self._names, Health.AVERAGED)
 
 
 def _cost(elements: int) -> int:
