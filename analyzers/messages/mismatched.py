@@ -6,20 +6,18 @@ from collections.abc import Iterator
 from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.messages.truncations import Truncation, Truncations
+from colltrace.analyzers.messages.wildcards import is_too_large, may_have_gone_elsewhere, oversized
 from colltrace.analyzers.model.messages import (
     Channel,
     Matching,
     Unpaired,
-    are_halves,
     calls_of,
-    has_wildcard,
     unpaired,
 )
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import describe, first_line, payload, place, sides_of
-from colltrace.format.ops import ANY
 from colltrace.trace.log import ABSENT, Call
 
 _HINT = (
@@ -57,49 +55,11 @@ def _unfit_pair(
         sends = calls_of(evidence, channel.sender, fault.mismatch[:1])
         recvs = calls_of(evidence, channel.receiver, fault.mismatch[1:])
         for send, recv in zip(sends, recvs, strict=False):
-            if not _may_have_gone_elsewhere(evidence, send, recv):
+            if not may_have_gone_elsewhere(evidence, send, recv):
                 yield send, recv
         return
-    # A wildcard that dies of too large a message never says whose it was.
-    wildcards = _wildcards_at_death(evidence, channel.receiver)
-    if not wildcards:
-        return
-    for send in calls_of(evidence, channel.sender, fault.sends):
-        takers = [recv for recv in wildcards if are_halves(send, recv)]
-        if not takers:
-            continue
-        recv = takers[0]
-        if _size(send) > _size(recv):
-            yield send, recv
-            return
-        if recv.signature.peer != ANY:  # else another rank's message may have taken it
-            wildcards.remove(recv)
-
-
-def _may_have_gone_elsewhere(evidence: Evidence, send: Call, recv: Call) -> bool:
-    """Whether an earlier wildcard, whose end was never seen, may have shifted the pairing."""
-    if recv.rank in evidence.survey(Truncations):
-        return False
-    return any(
-        call.index < recv.index and has_wildcard(call.signature) and are_halves(send, call)
-        for call in evidence.survey(RankStates)[recv.rank].open_messages
-    )
-
-
-def _wildcards_at_death(evidence: Evidence, rank: int) -> list[Call]:
-    """A rank's open wildcard receives, if one of them may have ended it, oldest first."""
-    state = evidence.survey(RankStates).get(rank)
-    if state is None or not state.complete:
-        return []
-    is_only_suspect = not state.running and len(state.open_messages) == 1
-    if not is_only_suspect and not (state.crashed and rank in evidence.survey(Truncations)):
-        return []
-    return [call for call in state.open_messages if has_wildcard(call.signature)]
-
-
-def _size(call: Call) -> int:
-    """The bytes of a call's buffer; 0 if they are not known."""
-    return call.signature.nbytes or 0
+    if pair := oversized(evidence, channel):
+        yield pair
 
 
 def _finding(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
@@ -114,7 +74,7 @@ def _finding(evidence: Evidence, pairs: list[tuple[Call, Call]]) -> Finding:
         where += f", and {len(pairs) - 1:,} more pairs alike"
     details = [where]
     truncation = evidence.survey(Truncations).get(recv.rank)
-    is_truncated = truncation is not None and _size(send) > _size(recv)
+    is_truncated = truncation is not None and is_too_large(send, recv)
     if truncation and is_truncated:
         details.append(f"MPI says: {first_line(truncation.message)}")
     stopped_at = {}
