@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 from gpu.nccl_jobs import run, start
-from nccl.plugin_jobs import ASK_AGAIN, calls_of, faults, shown_lines, wait_for_report
+from nccl.plugin_jobs import FIND_PYNCCL, calls_of, faults, shown_lines, wait_for_report
 
 import colltrace
 
@@ -34,7 +34,7 @@ SERVER = """
 
 
 def server(line):
-    return ASK_AGAIN + textwrap.dedent(SERVER.format(line))
+    return FIND_PYNCCL + textwrap.dedent(SERVER.format(line))
 
 
 @pytest.mark.parametrize(("version", "mode"), [("4", "1"), ("7", "1"), ("7", "device")])

@@ -87,6 +87,21 @@ def test_each_replay_is_a_call_that_the_device_finishes(tmp_path, real):
     assert (colltrace.load(trace).log(1).done_ns > 0).all()
 
 
+@pytest.mark.parametrize("merges", ["0", "1"])
+def test_no_completion_is_believed_after_a_merged_broadcast(tmp_path, real, version, merges):
+    source = """
+        comm = Communicator("all", size, rank)
+        comm.broadcast(root=0)
+        comm.all_reduce()
+        comm.destroy()
+    """
+    options = {"COLLTRACE_NCCL_PLUGIN": "device", "NCCL_ALLGATHERV_ENABLE": merges}
+    trace = run(tmp_path, 2, source, **real, **options).trace
+    is_merged = merges == "1" and version >= "6"
+    assert list(colltrace.load(trace).log(1).done_ns > 0) == [not is_merged] * 2
+    assert any("ALLGATHERV" in line for line in colltrace.analyze(trace).unchecked) == is_merged
+
+
 @pytest.mark.parametrize(("interface", "mask"), [(4, LAUNCHES), (5, CALLS), (5, CHANNELS)])
 def test_a_plugin_is_told_the_same_behind_ours(tmp_path, real, version, interface, mask):
     theirs = {"NCCL_PROFILER_PLUGIN": str(other_plugin(min(interface, int(version))))}

@@ -15,14 +15,8 @@ from support.mpi import build
 PROGRAMS = JOBS / "nccl"
 DRIVER = Path(__file__).with_name("driver")
 STALL_LIMIT_S = 2
-ASK_AGAIN = f"""
-import sys
-sys.path.append({str(PROGRAMS)!r})
-if "__server__" in sys.modules:  # forked from a Python that began without the job's variables
-    import colltrace.record.nccl.python
-    colltrace.record.nccl.python.install()
-"""
-_PRELUDE = f"""{ASK_AGAIN}
+FIND_PYNCCL = f"import sys; sys.path.append({str(PROGRAMS)!r})"
+_PRELUDE = f"""{FIND_PYNCCL}
 import os, threading, time
 import pynccl
 if "IDLE_GPU" in os.environ:

@@ -98,6 +98,8 @@ def test_each_replay_of_a_graph_is_a_call(tmp_path, version, mode):
 @pytest.mark.parametrize("mode", ["1", "device"])
 def test_a_replay_of_torchs_graph_meets_the_same_calls_made_eagerly(tmp_path, mode):
     source = """
+        from colltrace.record.torch.graphs import replays
+
         class Graph:  # a build of torch for CPUs has no CUDAGraph
             def capture_begin(self):
                 self.capture = comm.capture()
@@ -112,7 +114,7 @@ def test_a_replay_of_torchs_graph_meets_the_same_calls_made_eagerly(tmp_path, mo
         def forward():
             comm.all_reduce()
 
-        colltrace.record.torch.graphs.replays.watch(Graph)
+        replays.watch(Graph)
         comm, graph = Communicator("all", size, rank, pynccl.new_stream()), Graph()
         graph.capture_begin()
         forward()

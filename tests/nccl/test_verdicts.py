@@ -61,9 +61,11 @@ def test_a_fault_is_found_with_its_rank_and_line(tmp_path, line, kind, options):
     assert line in shown_lines(finding)
 
 
-def test_two_sends_that_wait_for_each_other_are_a_deadlock(tmp_path):
-    source = """
+@pytest.mark.parametrize("before", ["pass", "library.fake_hang_in_connecting()"])
+def test_two_sends_that_wait_for_each_other_are_a_deadlock(tmp_path, before):
+    source = f"""
         comm = Communicator("all", size, rank)
+        {before}
         comm.send(1 - rank)
         comm.recv(1 - rank)
         comm.synchronize()
@@ -73,21 +75,21 @@ def test_two_sends_that_wait_for_each_other_are_a_deadlock(tmp_path):
     assert "comm.send(1 - rank)" in shown_lines(report.alarms[0])
 
 
-def test_a_send_that_hangs_in_connecting_is_not_called_healthy(tmp_path):
+def test_a_send_to_an_unknown_peer_that_hangs_in_connecting_is_not_called_healthy(tmp_path):
     source = """
         comm = Communicator("all", size, rank)
         comm.all_reduce()
         library.fake_hang_in_connecting()
-        comm.send(1 - rank)
+        comm.send((rank + 1) % size)
     """
 
     def is_explained(report):
         return report.alarms and any("to connect" in line for line in report.unchecked)
 
-    with start(tmp_path, 2, source) as job:
+    with start(tmp_path, 3, source) as job:
         finding = wait_for_report(job, is_explained).alarms[0]
     assert not finding.culprits
-    assert "comm.send(1 - rank)" in shown_lines(finding)
+    assert "comm.send((rank + 1) % size)" in shown_lines(finding)
 
 
 def run_in_c(folder, odd_rank):

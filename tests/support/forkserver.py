@@ -69,6 +69,10 @@ def become(request):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.clear()
     os.environ.update(request["env"])
+    if "COLLTRACE_NCCL_PLUGIN" in os.environ:  # which the hook reads as Python starts
+        from colltrace.record.nccl.python import install
+
+        install()
     os.chdir(request["cwd"])
     sys.argv = request["argv"]
     script = Path(sys.argv[0])

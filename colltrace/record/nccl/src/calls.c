@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,6 +15,8 @@ static const char NO_COMPLETION[] =
     "whether the device finished the calls that NCCL reported: set COLLTRACE_NCCL_PLUGIN=device";
 static const char NO_REPLAYS[] =
     "the replays of some calls to NCCL in CUDA graphs: set COLLTRACE_NCCL_PLUGIN=device";
+static const char MERGED_BROADCASTS[] =
+    "what the device did after a broadcast that bypassed torch: set NCCL_ALLGATHERV_ENABLE=0";
 static const char NO_LINES[] = "the Python lines of calls that native code made to NCCL";
 static const char SEVERAL_GPUS[] =
     "a process with several GPUs in one communicator is one rank: only the collectives of its "
@@ -131,6 +134,15 @@ static Signature describe_call(Comm *comm, const Report *report, int kind, bool 
     return signature;
 }
 
+/* From 2.29 on, NCCL reports no launch of such a call and does not count its kernel. From then on,
+ * it takes the end of an earlier kernel for that of each call on the communicator. */
+static bool is_merged_broadcast(const Signature *signature) {
+    if (signature->comm->version < 6 || strcmp(signature->operation->op, "broadcast"))
+        return false;
+    const char *merges = getenv("NCCL_ALLGATHERV_ENABLE");
+    return !merges || strcmp(merges, "0");
+}
+
 /* Not so a message, whose peer NCCL may name only at a replay. */
 static bool is_handed_over(const Signature *signature, Caller caller) {
     if (!host.relays || signature->operation->lane != COLLECTIVE || !may_take_gil(caller))
@@ -147,6 +159,10 @@ word record_call(Comm *comm, const Report *report, int kind, Entry entry) {
     Signature signature = describe_call(comm, report, kind, &captured);
     if (!is_recorded(comm, signature.operation))
         return 0;
+    if (follows_device(comm->version) && is_merged_broadcast(&signature)) {
+        comm->misreports_channels = true;
+        host_add_limit(MERGED_BROADCASTS);
+    }
     if (captured && is_handed_over(&signature, caller))
         return 0;
     if (captured && !follows_device(comm->version)) {
@@ -159,6 +175,7 @@ word record_call(Comm *comm, const Report *report, int kind, Entry entry) {
         return 0;
     word number = task->number;
     if (kind == MESSAGE_CALL) {
+        task->is_by_main_thread = is_main_thread();
         join_group(task);
     } else if (!captured) {
         issue(task);
@@ -166,6 +183,17 @@ word record_call(Comm *comm, const Report *report, int kind, Entry entry) {
             host_flush();
     }
     return number;
+}
+
+/* A message that is alone in its group cannot be to its own sender. */
+bool record_unlaunched(Task *message) {
+    Signature *signature = &message->signature;
+    if (signature->comm->size != 2 || signature->batched)
+        return false;
+    signature->party = !signature->comm->place;
+    signature->detached |= !message->is_by_main_thread; /* this thread does not know its name */
+    issue(message);
+    return true;
 }
 
 /* Decided once, by its first call: a later one may be launched on the driver's thread by chance. */

@@ -13,3 +13,6 @@ int wanted_reports(int version); /* as a mask; needs no lock */
 void begin_group(const Report *report); /* needs no lock */
 word record_call(Comm *comm, const Report *report, int kind, Entry entry);
 word record_launch(Comm *comm, const Report *report, int kind, word parent, Entry entry);
+
+/* Records a message whose launch is overdue, if it can have only one peer. This keeps the lock. */
+bool record_unlaunched(Task *message);

@@ -35,7 +35,7 @@ typedef struct Comm {
     bool has_ended;
     bool is_shared;       /* this process has other places in it too */
     bool is_represented;  /* by the lowest of those */
-    bool reports_channels;
+    bool reports_channels, misreports_channels;
     Owner owner; /* of its calls, in version 4 */
 } Comm;
 

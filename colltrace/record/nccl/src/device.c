@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include "calls.h"
 #include "host.h"
 #include "journal.h"
 
@@ -19,6 +20,8 @@ void channel_began(Task *task) {
 
 /* A call's channels begin together. NCCL's own count of them is not always that of its reports. */
 void channel_ended(Task *task) {
+    if (task->signature.comm->misreports_channels)
+        return;
     if (++task->channels_ended < task->channels_begun || !task->lane || is_finished(task))
         return;
     task->lane->finished = task->seq + 1;
@@ -28,6 +31,8 @@ void channel_ended(Task *task) {
 
 /* Some kernels, and the copy engine, report no channels: their silence says nothing. */
 static bool would_show_its_end(const Task *task) {
+    if (task->signature.comm->misreports_channels)
+        return false;
     if (task->channels_begun)
         return true;
     return task->promises_channels && task->signature.comm->reports_channels;
@@ -45,8 +50,17 @@ static void report_if_stalled(const Task *task, word now) {
     write_event(PENDING, now, task->index, 0, 0, task->channels_begun ? REACHED : UNREACHED);
 }
 
+/* Messages are numbered in the order in which they are recorded, so none may pass an older one. */
+static void report_unlaunched(Task *message, word now) {
+    static word blocked_ns;
+    if (blocked_ns != now && record_unlaunched(message))
+        return;
+    blocked_ns = now;
+    host_add_limit(UNLAUNCHED);
+}
+
 /* Whether more may have to be said of it. */
-static bool look_at(const Task *task, word now) {
+static bool look_at(Task *task, word now) {
     if (task->signature.comm->has_ended)
         return false;
     if (task->lane) {
@@ -57,7 +71,7 @@ static bool look_at(const Task *task, word now) {
         return true;
     }
     if (!task->is_launched && now - task->made_ns > STALL_NS)
-        host_add_limit(UNLAUNCHED);
+        report_unlaunched(task, now);
     return !task->is_launched;
 }
 
@@ -67,7 +81,7 @@ void report_stalls(void) {
     if (first_open < oldest_task())
         first_open = oldest_task();
     for (word number = first_open; number <= newest_task(); number++) {
-        const Task *task = task_find(number);
+        Task *task = task_find(number);
         bool is_open = task && look_at(task, now);
         if (!is_open && number == first_open)
             first_open++;

@@ -15,7 +15,7 @@ typedef struct {
     Signature signature;
     pthread_t caller;
     void *second_call, *second_launch; /* the other plugin's handles */
-    bool captured, is_launched;
+    bool captured, is_launched, is_by_main_thread;
     word made_ns;
     /* Once it is in the journal: */
     Lane *lane;
