@@ -15,7 +15,6 @@ from colltrace.analyzers.model.pace.onset import slow_phase
 from colltrace.analyzers.model.pace.series import Pace, enqueue_pace, pace
 from colltrace.analyzers.model.timing.delays import delays
 from colltrace.analyzers.model.timing.steps import MIN_JUDGED, MIN_REPEATS
-from colltrace.analyzers.model.timing.survey import plan
 from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.queries.step_time import step_time_of
@@ -57,11 +56,7 @@ class _Run:
         self.report: Report = examine(self.evidence, None)
         errors = (finding for finding in self.report.findings if finding.severity == "error")
         self.error = next(errors, None)
-        self.steps = self.whole_steps(self.evidence.derive(pace))
-
-    def whole_steps(self, steps: Pace) -> Pace:
-        """The steps without the run's last, whose calls are ragged. A short run's pace has it."""
-        return steps.part(steps.steps < self.evidence.derive(plan).steps.numbers[-1])
+        self.steps = self.evidence.derive(pace)
 
     def described(self, steps: Pace) -> ComparedRun:
         """The run as the result has it."""
@@ -151,7 +146,7 @@ class _RunComparison:
                 )
         if any(run.steps.basis == "enqueue" for run in runs):
             for run in runs:
-                on_host = run.whole_steps(run.evidence.derive(enqueue_pace))
+                on_host = run.evidence.derive(enqueue_pace)
                 if run.steps.basis != "enqueue" and len(on_host) >= MIN_REPEATS:
                     run.steps = on_host
 

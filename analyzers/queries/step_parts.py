@@ -192,7 +192,7 @@ def _remarks(evidence: Evidence, found: Breakdown, places: list[StepPlace]) -> I
             f"told apart ({shows.timing_remedy})."
         )
     if untimed := _untimed_steps(steps):
-        yield f"The device was not timed in {plural(untimed, 'further step')}."
+        yield f"Left out for lack of times: {plural(untimed, 'further step')}."
     if len(found.weights) < trace.world_size:
         yield f"Places come from {len(found.weights):,} of {plural(trace.world_size, 'rank')}."
     if steps.basis != "enqueue" and not np.isin(steps.columns, _sampled_columns(evidence)).all():

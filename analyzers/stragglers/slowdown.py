@@ -63,6 +63,8 @@ def _note(evidence: Evidence, phase: SlowPhase, changes: Changes) -> Finding:
     for change in grown[1 : _MAX_LINES + 1]:
         details.append(f"also {signed(change.change_ns)} of {words.time_and_ranks(change)}")
     details += [f"{call.kind}: {words.call(call)}" for call in changes.calls[:_MAX_LINES]]
+    if len(changes.after.weights) < evidence.trace.world_size:
+        details.append(f"places come from {len(changes.after.weights):,} of the ranks")
     if not phase.before.marked:
         details.append("the job marks no steps, so these count the repeats of its calls from 0")
     if phase.before.basis == "enqueue":
@@ -108,7 +110,10 @@ def _side(evidence: Evidence, words: ChangeWords, change: TimeChange) -> Side:
     ranks = change.ranks if words.ranks(change.ranks) else tuple(evidence.trace.ranks)
     was, now = duration(change.before_ns), duration(change.after_ns)
     what = f"{words.time(change)} takes {now} a step, against {was}"
-    return Side(ranks, "; ".join([what, *words.reasons(change)]), stack_of(change))
+    reasons = words.reasons(change)
+    if change.line is None and change.part == "work":
+        reasons.append("it ends at:")
+    return Side(ranks, "; ".join([what, *reasons]), stack_of(change))
 
 
 def _cause(changes: Changes, grown: list[TimeChange]) -> str:

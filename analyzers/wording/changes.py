@@ -45,8 +45,9 @@ class ChangeWords:
         after = self._changes.after
         if set(ranks) >= after.weights.keys():
             return ""
-        if len(after.weights) < after.world_size:
-            return f"{self._names.label(ranks)}, of the {len(after.weights)} that were read"
+        count = round(sum(after.weights.get(rank, 0) for rank in ranks) * after.world_size)
+        if len(after.weights) < after.world_size and count > len(ranks):
+            return f"about {plural(count, 'rank')} ({ranks[0]:,} among them)"
         return self._names.label(ranks)
 
     def reasons(self, change: TimeChange) -> list[str]:
@@ -59,8 +60,6 @@ class ChangeWords:
             reasons.append(f"{min(garbage, 1):.0%} of that is garbage collection")
         if change.line is not None:
             reasons.append(f"{samples_in_words(change.line)}:")
-        elif change.part == "work" and change.slow_part != "device":
-            reasons.append("no stack samples show at which line")
         return reasons
 
     def call(self, change: CallChange, unit: str = "step") -> str:

@@ -46,6 +46,14 @@ def test_a_slow_loader_is_found_at_its_line():
     assert compared(training(), training(load=118)).status == "faster"
 
 
+def test_pauses_in_both_runs_hide_no_steady_change():
+    def pausing(load):
+        return training(load=lambda step, _: load + 500 * (step % 10 == 9))
+
+    diff = compared(pausing(25), pausing(5))
+    assert (diff.status, diff.differences[0].change_ns) == ("slower", about(20))
+
+
 def test_the_largest_difference_is_first():
     diff = compared(training(load=45, transfer=91))
     assert [(one.kind, one.change_ns) for one in diff.differences] == [

@@ -42,6 +42,15 @@ def test_a_long_start_up_hides_no_slowdown():
     assert note.step == 60
 
 
+@pytest.mark.parametrize("pause", [500, 3000])
+def test_regular_pauses_hide_no_slowdown(pause):
+    def load(step, _):
+        return (118 if step >= 43 else 5) + pause * (step % 10 == 9)
+
+    [note] = slowdowns(training(steps=80, load=load))
+    assert note.step == 43
+
+
 def test_a_slowdown_that_creeps():
     [note] = slowdowns(training(steps=200, load=lambda step, _: 5 + step / 2))
     assert (note.extra["gradual"], note.extra["part"]) == (True, "work")

@@ -7,7 +7,7 @@ import pytest
 import colltrace
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.queries.step_parts import step_parts, step_periods
-from support.cli import write_sealed
+from support.cli import SAMPLES, write_sealed
 from support.device_loops import DeviceLoop
 from support.loops import Loop
 from support.mesh import Job, Slow, simulate
@@ -53,6 +53,12 @@ def test_calls_that_do_not_repeat_have_no_step_time(cli, tmp_path):
     assert json.loads(cli("stats", tmp_path, "--json").out)["step"] is None
 
 
+@pytest.mark.parametrize("sample", ["mpi_weights", "even_odd"])
+def test_neither_a_burst_of_calls_nor_a_step_that_hung_is_timed(sample):
+    time = colltrace.analyze(SAMPLES / sample).step_time
+    assert (time and time.steps) == {"mpi_weights": None, "even_odd": 2}[sample]
+
+
 def test_a_step_is_split_into_work_waiting_and_transfer():
     parts = parts_of(training(load=lambda _, rank: 85 if rank == 2 else 5, transfer=8))
     assert parts.parts == {
@@ -92,7 +98,7 @@ def test_on_a_gpu_the_time_is_the_devices():
     parts = parts_of(loop)
     assert (parts.time.basis, parts.time.mean_ns) == ("device", about(41))
     assert parts.places[0].queued_ns == about(40)
-    assert any("not timed" in remark for remark in parts.remarks)
+    assert any("lack of times" in remark for remark in parts.remarks)
 
 
 def test_times_of_enqueueing_are_not_called_work():

@@ -4,8 +4,10 @@ A busy machine adds a scheduler's time slices to some steps and not to others, a
 calls, whose threads must be woken. A changed program or a slow device adds about the same to each.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +20,8 @@ _BATCHES = 8  # of neighbouring steps, since those are slow together; their mean
 _STANDARD_ERRORS, _FOR_FEW_BATCHES = 3, 12  # about Student's t for a chance of:
 _SELDOM = 1 / 500
 _IF_SEARCHED = 1.5  # times as many, for the likeliest of all the ways to cut a run in two
-_TAIL = 0.1  # of a series at either end: all jobs have some odd steps
-_STEADY = 0.6  # of a difference must lie between the two series without their tails
+_PAUSES, _QUICK = 0.25, 0.1  # of its steps may be odd: slow in a fast run, and quick in a slow one
+_STEADY = 0.6  # of a difference must lie between the two series without those
 _STEADILY_TIMES = 2  # as long: a busy machine does not do that to nearly every step
 _WORK_TIMES = 4  # as long: nor that to a rank's own work, even at times
 
@@ -46,21 +48,15 @@ class Contrast:
     @property
     def is_significant(self) -> bool:
         """Whether the change is more than the series' own variation could give."""
-        variance = sum(_variance(values) / len(values) for values in (self.before, self.after))
-        return bool(abs(self.change) > self._standard_errors * np.sqrt(variance))
+        return self._beats_chance(searched=False)
 
     @property
     def is_significant_if_searched(self) -> bool:
-        """As `is_significant`, for two parts of a run that were chosen for differing.
-
-        One of them may also be calm by luck, so the larger variance is taken for both.
-        """
+        """As `is_significant`, for two parts of a run that were chosen for differing."""
         share = len(self.after) / (len(self.before) + len(self.after))
         if share**self.pauses < _SELDOM:  # the chance that all of them would come after
             return True
-        variance = max(_variance(self.before), _variance(self.after))
-        variance *= 1 / len(self.before) + 1 / len(self.after)
-        return bool(abs(self.change) > _IF_SEARCHED * self._standard_errors * np.sqrt(variance))
+        return self._beats_chance(searched=True)
 
     @property
     def pauses(self) -> int:
@@ -90,17 +86,26 @@ class Contrast:
     def _is_steady(self, thresholds: Thresholds) -> bool:
         """Whether nearly all steps have changed alike, and by enough."""
         low, high = self._in_order
-        ceiling, floor = np.quantile(low, 1 - _TAIL), np.quantile(high, _TAIL)
+        ceiling, floor = np.quantile(low, 1 - _PAUSES), np.quantile(high, _QUICK)
         change = abs(self.change)
         if floor - ceiling < _STEADY * change or not thresholds.lost_steadily(change * self.steps):
             return False
         return bool(change >= thresholds.delay_ns or floor >= _STEADILY_TIMES * ceiling)
 
-    @property
-    def _standard_errors(self) -> float:
-        """How many of them chance may give."""
-        freedom = min(len(self.before), _BATCHES) + min(len(self.after), _BATCHES) - 2
-        return _STANDARD_ERRORS + _FOR_FEW_BATCHES / max(freedom, 1)
+    def _beats_chance(self, searched: bool) -> bool:
+        """Whether batches differ in their means, or in their medians, which ignore pauses."""
+        lengths = np.array([len(self.before), len(self.after)])
+        batches = np.minimum(lengths, _BATCHES)
+        errors = _STANDARD_ERRORS + _FOR_FEW_BATCHES / max(batches.sum() - 2, 1)
+        for average in (np.mean, np.median):
+            was, now = (_by_batch(values, average) for values in (self.before, self.after))
+            of_a_step = np.array([was.var(), now.var()]) * lengths / np.maximum(batches - 1, 1)
+            if searched:  # one part may also be calm by luck
+                of_a_step[:] = of_a_step.max() * _IF_SEARCHED**2
+            chance = errors * np.sqrt((of_a_step / lengths).sum())
+            if (now.mean() - was.mean()) * np.sign(self.change) > chance:
+                return True
+        return False
 
     @property
     def _in_order(self) -> tuple[Floats, Floats]:
@@ -110,9 +115,7 @@ class Contrast:
         return self.before, self.after
 
 
-def _variance(values: Floats) -> float:
-    """The variance of a series' mean, times its length; 0 for a single value."""
-    means = [batch.mean() for batch in np.array_split(values, min(len(values), _BATCHES))]
-    if len(means) < 2:
-        return 0.0
-    return float(np.var(means, ddof=1)) * len(values) / len(means)
+def _by_batch(values: Floats, average: Callable[[Floats], Any]) -> Floats:
+    """An average of each batch of a series."""
+    batches = np.array_split(values, min(len(values), _BATCHES))
+    return np.array([average(batch) for batch in batches])

@@ -48,19 +48,8 @@ def slow_phase(evidence: Evidence) -> SlowPhase | None:
         whole = whole.part(whole.counts.cumsum() * evidence.derive(plan).steps.calls > _RUN_AHEAD)
     if len(whole) < 2 * MIN_JUDGED:
         return None
-    gradual = _gradual(whole)
-    if gradual is not None and _could_matter(gradual, thresholds):
-        return gradual
-    start, stop = _slowest_range(whole)
-    if (
-        start < MIN_REPEATS and len(whole) - stop >= 2 * MIN_JUDGED
-    ):  # a long start-up hides the rest
-        whole = whole.part(slice(stop, None))
-        start, stop = _slowest_range(whole)
-    sudden = _sudden(whole, start, stop)
-    if sudden is not None and _could_matter(sudden, thresholds):
-        return sudden
-    return None
+    candidates = _gradual(whole), _sudden(whole, steady=True), _sudden(whole, steady=False)
+    return next((phase for phase in candidates if phase and _could_matter(phase, thresholds)), None)
 
 
 def first_step_on_host(evidence: Evidence, phase: SlowPhase) -> int | None:
@@ -91,19 +80,31 @@ def _could_matter(phase: SlowPhase, thresholds: Thresholds) -> bool:
     return not phase.has_ended or contrast.is_large(thresholds, phase.before.mean_ns)
 
 
-def _slowest_range(whole: Pace) -> tuple[int, int]:
+def _slowest_range(step_ns: Floats) -> tuple[int, int]:
     """The range of columns that is furthest above the mean, in all."""
-    logs = np.log(whole.usual_ns)
+    logs = np.log(step_ns)
     sums = np.append(0, (logs - logs.mean()).cumsum())
     stop = int((sums - np.minimum.accumulate(sums)).argmax())
     return int(sums[: stop + 1].argmin()), stop
 
 
-def _sudden(whole: Pace, start: int, stop: int) -> SlowPhase | None:
-    """The phase that is about this range, if enough steps before it were not slow."""
+def _without_pauses(step_ns: Floats) -> Floats:
+    """The median of each time and its two neighbours. That keeps the edge of a phase in place."""
+    padded = np.pad(step_ns, 1, "reflect")
+    medians: Floats = np.median([padded[:-2], step_ns, padded[2:]], axis=0)
+    return medians
+
+
+def _sudden(whole: Pace, *, steady: bool) -> SlowPhase | None:
+    """The slowest phase, if enough steps before it were not slow. `steady` overlooks pauses."""
+    step_ns = _without_pauses(whole.usual_ns) if steady else whole.usual_ns
+    start, stop = _slowest_range(step_ns)
+    if start < MIN_REPEATS and len(whole) - stop >= 2 * MIN_JUDGED:  # a start-up hides the rest
+        whole, step_ns = whole.part(slice(stop, None)), step_ns[stop:]
+        start, stop = _slowest_range(step_ns)
     if start < MIN_REPEATS or stop - start < MIN_REPEATS:
         return None
-    is_slow = _slow_columns(whole.step_ns, whole.usual_ns[start:stop], start)
+    is_slow = _slow_columns(step_ns, start, stop)
     slow = start + np.flatnonzero(is_slow[start:stop])
     if len(slow) < MIN_REPEATS:
         return None
@@ -121,10 +122,10 @@ def _sudden(whole: Pace, start: int, stop: int) -> SlowPhase | None:
     return SlowPhase(before, during, first, bool(is_exact), has_ended=has_ended)
 
 
-def _slow_columns(step_ns: Floats, slow_ns: Floats, start: int) -> Mask:
+def _slow_columns(step_ns: Floats, start: int, stop: int) -> Mask:
     """The columns with over half of a slow one's delay, weighted by the time lost."""
     usual = np.median(step_ns[:start])
-    delay = np.maximum(slow_ns - usual, 0).astype(float)
+    delay = np.maximum(step_ns[start:stop] - usual, 0).astype(float)
     is_slow: Mask = step_ns > usual + (delay**2).sum() / max(delay.sum(), 1) / 2
     return is_slow
 

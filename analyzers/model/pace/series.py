@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.timing.arrays import Floats
+from colltrace.analyzers.model.timing.arrays import Floats, column_any
 from colltrace.analyzers.model.timing.delays import Delays, delays, without_outliers
 from colltrace.analyzers.model.timing.steps import MIN_JUDGED, MIN_REPEATS, reference_log
 from colltrace.analyzers.model.timing.survey import plan
@@ -76,7 +76,10 @@ def pace(evidence: Evidence) -> Pace:
     found = evidence.derive(delays)
     if found.enqueue_only:
         return _without_warm_up(evidence.derive(enqueue_pace))
-    return _without_warm_up(_pace_of(evidence, found.step_ns, ~found.untimed, _basis(found)))
+    whole = _pace_of(evidence, found.step_ns, ~found.untimed, _basis(found))
+    if _is_a_burst(found, whole):
+        return whole.part(slice(0))
+    return _without_warm_up(whole)
 
 
 def enqueue_pace(evidence: Evidence) -> Pace:
@@ -95,6 +98,14 @@ def step_spans(numbers: Ints) -> Ints:
     return np.diff(numbers, prepend=numbers[0] - 1)
 
 
+def _is_a_burst(found: Delays, whole: Pace) -> bool:
+    """Whether the repeats are asynchronous calls in a row, such as one for each weight."""
+    if whole.marked or whole.basis != "host":
+        return False
+    awaited = column_any(found.waiting_ns > 0)[whole.columns]
+    return bool(2 * awaited.sum() < len(whole))
+
+
 def _basis(found: Delays) -> Basis:
     """Where the times of completion were taken."""
     if found.busy_ns is None:
@@ -110,7 +121,9 @@ def _pace_of(evidence: Evidence, column_ns: Floats, timed: Mask, basis: Basis) -
     counts = np.add.reduceat(spans, starts)
     firsts = (steps.numbers - spans + 1)[starts]
     whole = Pace(np.arange(len(starts)), firsts, counts, column_ns / counts, basis, steps.marked)
-    return whole.part(np.logical_and.reduceat(steps.judged, starts) & timed & (column_ns > 0))
+    usable = np.logical_and.reduceat(steps.judged, starts) & timed & (column_ns > 0)
+    usable[-1] = False  # even of a short run: the job may have hung in it
+    return whole.part(usable)
 
 
 def _without_warm_up(whole: Pace) -> Pace:
