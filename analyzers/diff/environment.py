@@ -11,6 +11,7 @@ from colltrace.analyzers.text import plural
 from colltrace.trace.trace import Trace
 
 _MAX_NAMED = 4  # of a setting's values, and of hosts
+_ABSENT = {"library": "not loaded", "version": "none"}
 _Variants = list[tuple[dict[str, str], list[int]]]  # each set of settings, with its ranks
 _Values = dict[str | None, list[int]]
 
@@ -81,7 +82,7 @@ def _mean_the_same(name: str, was: _Values, now: _Values, resized: bool) -> bool
 
 def _in_words(kind: str, values: _Values, evidence: Evidence) -> str:
     """A setting's values, with the ranks of each if there are several."""
-    absent, texts = "not loaded" if kind == "library" else "not set", []
+    absent, texts = _ABSENT.get(kind, "not set"), []
     for value, ranks in values.items():
         text = absent if value is None else value or '""'
         if len(values) > 1:

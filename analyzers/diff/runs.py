@@ -14,7 +14,7 @@ from colltrace.analyzers.model.pace.changes import Changes, compare, compare_cal
 from colltrace.analyzers.model.pace.onset import slow_phase
 from colltrace.analyzers.model.pace.series import Pace, enqueue_pace, pace
 from colltrace.analyzers.model.timing.delays import delays
-from colltrace.analyzers.model.timing.steps import MIN_JUDGED, MIN_REPEATS
+from colltrace.analyzers.model.timing.steps import MIN_JUDGED
 from colltrace.analyzers.model.timing.thresholds import Thresholds
 from colltrace.analyzers.options import Options
 from colltrace.analyzers.queries.step_time import step_time_of
@@ -24,6 +24,7 @@ from colltrace.trace.loading import load
 from colltrace.trace.trace import Trace
 
 _Source = Trace | str | os.PathLike[str]
+_MIN_STEPS = 2  # one would not show how much they vary
 
 
 def diff(
@@ -111,7 +112,7 @@ class _RunComparison:
 
     def _have_steps(self) -> bool:
         """Whether both runs have steps to compare. Says so of one that has not."""
-        lacking = [run for run in (self._good, self._bad) if len(run.steps) < MIN_REPEATS]
+        lacking = [run for run in (self._good, self._bad) if len(run.steps) < _MIN_STEPS]
         for run in lacking:
             self._unchecked.append(
                 f"times: the calls of {run.name} repeat too few times to show steps, so calls are "
@@ -147,7 +148,7 @@ class _RunComparison:
         if any(run.steps.basis == "enqueue" for run in runs):
             for run in runs:
                 on_host = run.evidence.derive(enqueue_pace)
-                if run.steps.basis != "enqueue" and len(on_host) >= MIN_REPEATS:
+                if run.steps.basis != "enqueue" and len(on_host) >= _MIN_STEPS:
                     run.steps = on_host
 
     def _take_slow_phase(self) -> None:

@@ -73,6 +73,7 @@ def _details(namesakes: list[CallSite]) -> list[str]:
     for depth in range(1, max(len(site.lines) for site in namesakes)):
         candidates.append([_caller(site, depth) for site in namesakes])
     candidates.append([_in_brackets(site.purpose) for site in namesakes])
+    candidates.append([_in_brackets(_own_function(site, namesakes)) for site in namesakes])
     candidates.append([_in_brackets(payload(site.example)) for site in namesakes])
     return max(candidates, key=lambda details: len(set(details)))
 
@@ -83,6 +84,12 @@ def _caller(site: CallSite, depth: int) -> str:
     if depth >= len(frames):
         return ""
     return f" from {location(frames[depth])}"
+
+
+def _own_function(site: CallSite, namesakes: list[CallSite]) -> str | None:
+    """A library's function that only this site's calls go through, such as "pre_backward"."""
+    others = {function for other in namesakes if other != site for function in other.through}
+    return next((function for function in site.through if function not in others), None)
 
 
 def _in_brackets(text: str | None) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -51,7 +50,8 @@ def _headline(diff: Diff) -> str:
     if diff.status == "fault":
         return "the bad run has an error that the good one lacks"
     if diff.status == "undecided":
-        return "the times of these runs cannot be compared"
+        rest = "" if diff.differences else ", and nothing else differs"
+        return f"the times of these runs cannot be compared{rest}"
     if diff.status != "same":
         return _step_times(diff)
     if diff.differences:
@@ -105,7 +105,7 @@ def _label(difference: Difference) -> Text:
 
 def _run_in_words(name: str, run: ComparedRun) -> str:
     """Such as "good: monday, run 4711, 8 ranks, 98 steps"."""
-    parts = [Path(run.path).name, f"run {run.run}", plural(run.world_size, "rank")]
+    parts = [run.path, f"run {run.run}", plural(run.world_size, "rank")]
     if run.step_time:
         parts.append(measured_steps(run.step_time))
     return f"{name}: {', '.join(parts)}"

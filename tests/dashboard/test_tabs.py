@@ -301,7 +301,7 @@ def test_control_and_direction_characters_are_spelled_out(visitor, view):
     page = visitor.go(f"trace={quote(f'text {CONTROLS}')}&view={view}")
     expect(page.locator("header")).to_contain_text(SPELLED_OUT)
     if view == "calls":
-        column(page, "site").last.click()
+        column(page, "outcome").filter(has_text="failed").first.click()
         expect(page.locator("#detail")).to_contain_text(SPELLED_OUT)
     shown = everything_on(page)
     assert SPELLED_OUT in shown.partition("<main")[2]
@@ -314,7 +314,7 @@ def test_control_and_direction_characters_are_spelled_out(visitor, view):
         ("view=verdict", "token='***'"),
         ("view=alignment", "shard?***"),
         ("view=waits", "token='***'"),
-        ("view=calls&rank=0&call=1", "shard?***"),
+        ("view=calls&rank=0&call=6", "shard?***"),
         ("view=settings", "OMPI_MCA_plm_rsh_agent"),
     ],
 )

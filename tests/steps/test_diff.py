@@ -9,6 +9,7 @@ from colltrace.format.records import Frame, Sample
 from support import programs as p
 from support.cli import SAMPLES, write_sealed
 from support.device_loops import DeviceLoop
+from support.dumps import NcclJob
 from support.loops import Loop
 from support.paced import LOADER, busy_machine, training
 from support.programs import MS
@@ -44,6 +45,10 @@ def test_a_slow_loader_is_found_at_its_line():
     assert (loader.kind, loader.good, loader.bad) == ("work", about(5), about(118))
     assert (loader.ranks, loader.stack[0].source) == ((), LOADER)
     assert compared(training(), training(load=118)).status == "faster"
+
+
+def test_four_steps_show_a_large_change():
+    assert kinds(compared(training(steps=4, load=300), training(steps=4))) == ["work"]
 
 
 def test_pauses_in_both_runs_hide_no_steady_change():
@@ -187,6 +192,19 @@ def test_a_run_without_device_times_is_compared_by_its_hosts():
     diff = compared(on_gpus(timed=False), on_gpus())
     assert (diff.status, diff.good.step_time.basis) == ("same", "enqueue")
     assert "only when calls were enqueued" in diff.unchecked[0]
+
+
+def test_flight_recorder_dumps(tmp_path):
+    for name, delay_ms, width in (("good", 0, 4), ("bad", 200, 8)):
+        job = NcclJob(2)
+        for _ in range(20):
+            job.now_ns += delay_ms * MS
+            job.call(line=10, shape=(1024, width))
+            job.call("broadcast", line=11)
+        job.write(tmp_path / name)
+    diff = colltrace.diff(tmp_path / "good", tmp_path / "bad")
+    assert (diff.status, kinds(diff)) == ("slower", ["host", "resized"])
+    assert diff.differences[0].change_ns == about(200)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 import colltrace
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.queries.step_parts import step_parts, step_periods
+from colltrace.format.records import Frame
 from support.cli import SAMPLES, write_sealed
 from support.device_loops import DeviceLoop
 from support.loops import Loop
@@ -88,6 +89,18 @@ def test_every_style_of_call_is_split_alike(style):
     assert sum(parts.parts.values()) == about(34)
     assert sum(place.time_ns for place in parts.places) == about(34)
     assert parts.parts["work"] == about(20)
+
+
+def test_calls_from_one_line_are_told_apart_by_the_librarys_function():
+    loop = Loop(2)
+    for _ in loop.steps(8):
+        for function in ("pre_forward", "pre_backward"):
+            loop.work(10)
+            loop.meet(frames=(Frame("fsdp.py", 1, function, library=True), Frame("job.py", 9, "f")))
+    assert {place.where for place in parts_of(loop).places if place.part == "transfer"} == {
+        "in all_reduce at job.py:9 (pre_forward)",
+        "in all_reduce at job.py:9 (pre_backward)",
+    }
 
 
 def test_on_a_gpu_the_time_is_the_devices():

@@ -13,6 +13,7 @@ import numpy as np
 
 from colltrace.analyzers.model.timing.arrays import Floats
 from colltrace.analyzers.model.timing.delays import STANDS_OUT, without_outliers
+from colltrace.analyzers.model.timing.steps import MIN_JUDGED
 from colltrace.analyzers.model.timing.thresholds import Thresholds
 
 _BATCHES = 8  # of neighbouring steps, since those are slow together; their means vary freely
@@ -37,7 +38,9 @@ class Contrast:
     @classmethod
     def of_steps(cls, before_ns: Floats, after_ns: Floats, steps: int) -> "Contrast":
         """The contrast in the time of a step. Outliers are those of both series together."""
-        both = without_outliers(np.append(before_ns, after_ns))
+        both = np.append(before_ns, after_ns)
+        if min(len(before_ns), len(after_ns)) >= MIN_JUDGED:
+            both = without_outliers(both)
         return cls(both[: len(before_ns)], both[len(before_ns) :], steps)
 
     @cached_property
