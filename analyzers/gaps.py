@@ -38,7 +38,7 @@ def _gap_lines(evidence: Evidence) -> list[str]:
         lines.append(gap if is_on_all else f"{names.label(ranks)}: {gap}")
     lines += trace.problems
     if trace.twin:
-        lines.append(f"these processes use both torch and MPI; for the other, --run {trace.twin}")
+        lines.append(f"these processes use two frameworks; for the other, --run {trace.twin}")
     return lines
 
 

@@ -22,21 +22,25 @@ def output_of(*command, **options):
     return subprocess.check_output(command, text=True, timeout=DEADLINE_S, **options)
 
 
-def test_no_files_use_each_other_in_a_circle(tmp_path):
+@pytest.mark.parametrize(
+    ("library", "user", "used"), [("mpi", "wrappers", "lifetime"), ("nccl", "callers", "framework")]
+)
+def test_no_files_use_each_other_in_a_circle(tmp_path, library, user, used):
     """A file and its header count as one. It uses what it includes, and what it is linked to."""
-    paths = [*SOURCES.iterdir(), *SHARED.iterdir()]
+    own, _ = source_folders(library)
+    paths = [*own.iterdir(), *SHARED.iterdir()]
     uses = {path.stem: set() for path in paths}
     for path in paths:
         uses[path.stem].update(re.findall(r'#include "(\w+)\.h"', path.read_text()))
-    options = [*macro_options("1"), f"-I{SOURCES}", f"-I{SHARED}"]
+    options = [*macro_options("1"), f"-I{own}", f"-I{SHARED}"]
     output_of("cc", "-c", *options, *(path for path in paths if path.suffix == ".c"), cwd=tmp_path)
     table = output_of("nm", "-gPA", *(path.name for path in tmp_path.glob("*.o")), cwd=tmp_path)
     symbols = re.findall(r"^(\w+)\.o: (\w+) (\w)", table, re.MULTILINE)
     homes = {symbol: file for file, symbol, kind in symbols if kind != "U"}
     for file, symbol, _ in symbols:
         uses[file].add(homes.get(symbol, file))
-    assert "lifetime" in uses["wrappers"]  # which only the linker knows
-    graphlib.TopologicalSorter({file: used - {file} for file, used in uses.items()}).prepare()
+    assert used in uses[user]  # which only the linker knows
+    graphlib.TopologicalSorter({file: names - {file} for file, names in uses.items()}).prepare()
 
 
 @pytest.fixture(scope="module")

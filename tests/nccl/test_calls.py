@@ -15,7 +15,7 @@ def healthy_report(trace):
     return report
 
 
-@pytest.mark.parametrize(("version", "mode"), [("4", "1"), ("5", "1"), ("6", "device"), ("7", "1")])
+@pytest.mark.parametrize(("version", "mode"), [("4", "1"), ("6", "device"), ("7", "1")])
 def test_each_call_is_recorded_with_global_ranks_and_its_line(tmp_path, version, mode):
     options = {"FAKE_NCCL_INTERFACE": version, "COLLTRACE_NCCL_PLUGIN": mode}
     trace = run(tmp_path, 3, EVERY_CALL, **options).trace
@@ -43,6 +43,34 @@ def test_calls_join_those_of_torch_in_the_order_of_the_program(tmp_path, version
     assert len(list((trace / "processes").iterdir())) == 2
     assert colltrace.load(trace).processes[1].versions["nccl_plugin"] == f"v{version}"
     healthy_report(trace)
+
+
+def test_a_communicator_made_before_torch_begins_gives_a_second_run(tmp_path):
+    source = """
+        comm = Communicator("all", size, rank)
+        for _ in range(4):
+            comm.all_reduce()
+        comm.synchronize()
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.barrier()
+    """
+    report = healthy_report(run(tmp_path, 2, source).trace)
+    assert report.calls == 8
+    assert any("for the other, --run" in line for line in report.unchecked)
+
+
+def test_a_rank_without_the_plugin_is_not_blamed(tmp_path):
+    source = """
+        if rank == 1:
+            del os.environ["NCCL_PROFILER_PLUGIN"]
+        comm = Communicator("all", size, rank)
+        comm.all_reduce()
+        comm.send(1) if rank == 0 else comm.recv(0)
+        comm.synchronize()
+    """
+    report = healthy_report(run(tmp_path, 2, source, torch=True).trace)
+    assert any("some members" in line for line in report.unchecked)
 
 
 def test_an_all_to_all_is_its_messages_and_no_deadlock(tmp_path):

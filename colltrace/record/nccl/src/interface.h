@@ -1,5 +1,5 @@
-/* NCCL's profiler interface, as far as the plugin reads it. tests/nccl/test_interface.py holds this
- * to NCCL's own headers.
+/* NCCL's profiler interface, as far as the plugin reads it. tests/gpu/test_real_nccl.py holds this
+ * to NCCL's own library.
  *
  * Versions 5 to 7 differ only by fields at the ends of reports, and by more kinds of report. In
  * version 4 the kind is one byte, which is the low one of ours, and a Launch ends before `group`. */
