@@ -5,7 +5,7 @@ READY := .venv/.ready
 INSTALLED_FROM := pyproject.toml constraints.txt colltrace.pth hatch_build.py \
 	$(wildcard colltrace/record/*/src/*)
 
-.PHONY: help setup demo test test-gpu test-hosts test-frameworks test-slurm unit lint format bench samples browser
+.PHONY: help setup demo test test-gpu test-hosts test-frameworks test-julia test-slurm unit lint format bench samples browser
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ test-hosts: setup  ## Run a torchrun job on four hosts in network namespaces; ne
 
 test-frameworks:  ## Run real Lightning, Accelerate and Transformers jobs; installs them
 	tests/frameworks/run
+
+test-julia: setup  ## Run MPI.jl jobs; needs a `julia` in which `using MPI` works
+	$(BIN)/pytest tests/julia/check_julia.py
 
 test-slurm: setup  ## Run the docs' batch scripts under a real Slurm; needs root
 	tests/slurm/run

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from colltrace.analyzers.model.open_calls import last_position
-from colltrace.format.columns import user_frames
+from colltrace.format.columns import location, user_frames
 from colltrace.format.records import Frame, Sample, Signature
 from colltrace.trace.log import ABSENT, Call, RankLog
+from colltrace.trace.symbols import resolve_sample
 
 MAIN = ""
 
@@ -27,6 +28,8 @@ class Thread:
     @property
     def awaits_threads(self) -> bool:
         """Whether it waits for another thread to end, as far as is known."""
+        if self.stack and self.stack[0].module:
+            return True  # native code has many ways to, such as OpenMP's barriers
         functions = {frame.function for frame in self.stack if frame.library}
         return not self.stack or not functions.isdisjoint({"join", "result"})
 
@@ -48,12 +51,12 @@ def find_threads(log: RankLog) -> dict[str, Thread]:
             own = log.per_call([signature.thread == name for signature in log.signatures])
             called_ns[name] = log.calls.issued_ns[own].max(initial=0)
     for sample in samples:
-        name, stack = sample.thread, log.frames(sample.stack)
-        if sample.time_ns < called_ns.get(name, 0):
+        if sample.time_ns < called_ns.get(sample.thread, 0):
             continue
+        name, stack = sample.thread, resolve_sample(log.frames(sample.stack))
         before = threads.get(name, Thread())
         moved_ns = before.moved_ns
-        if before.stack and user_frames(before.stack) != user_frames(stack):
+        if before.stack and _lines(before.stack) != _lines(stack):
             moved_ns = sample.time_ns
         threads[name] = Thread(before.communicates, stack, moved_ns)
         if not stack and name != MAIN:
@@ -62,6 +65,11 @@ def find_threads(log: RankLog) -> dict[str, Thread]:
         if call.signature.thread in threads:
             threads[call.signature.thread] = replace(threads[call.signature.thread], inside=call)
     return threads
+
+
+def _lines(stack: tuple[Frame, ...]) -> list[tuple[str, str]]:
+    """The user's lines in a stack. A line of native code has many addresses."""
+    return [(frame.file, location(frame)) for frame in user_frames(stack)]
 
 
 def _opaque_open_calls(log: RankLog) -> list[Call]:
@@ -81,5 +89,5 @@ def stack_between(log: RankLog, thread: str, since_ns: int, until_ns: int) -> tu
     """Where a thread was last seen in a span of time."""
     for sample in reversed(log.notes_of(Sample)):
         if sample.thread == thread and since_ns <= sample.time_ns <= until_ns:
-            return log.frames(sample.stack)
+            return resolve_sample(log.frames(sample.stack))
     return ()

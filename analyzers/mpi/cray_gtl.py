@@ -16,6 +16,11 @@ from colltrace.trace.log import RankLog
 _SETTING = "MPICH_GPU_SUPPORT_ENABLED"
 _CRAY_LIBRARY = re.compile(r"libmpi_(cray|gnu|nvidia|amd|aocc|intel)[._]")
 _GTL_LIBRARY = re.compile(r"libmpi_gtl_[a-z]+")
+_CURE = "Link with -lmpi_gtl_cuda or -lmpi_gtl_hsa, or add that library to LD_PRELOAD"
+_JULIA_CURE = (
+    "MPI.jl loads it if it is among MPIPreferences' preloads. With a craype-accel module loaded, "
+    'run MPIPreferences.use_system_binary(vendor="cray", mpiexec="srun"), which adds it'
+)
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -28,14 +33,16 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if not lacking:
         return
     states = evidence.survey(RankStates)
+    furthest = max(lacking, key=lambda rank: states[rank].calls)  # others may be killed before
+    is_julia = "julia" in evidence.trace.processes[lacking[0]].versions
     yield Finding(
         kind="config_mismatch",
         severity="error",
         summary=f"{_SETTING}=1, but no GTL library is loaded on {evidence.names.subject(lacking)}",
-        hint="Cray MPICH needs it before MPI_Init. Link with -lmpi_gtl_cuda or -lmpi_gtl_hsa, or "
-        f"add that library to LD_PRELOAD; or unset {_SETTING} if no buffer is on a GPU.",
+        hint=f"Cray MPICH needs it before MPI_Init. {_JULIA_CURE if is_julia else _CURE}; or unset "
+        f"{_SETTING} if no buffer is on a GPU.",
         culprits=lacking,
-        sides=_sides(loaded, _init_frames(evidence.trace.log(lacking[0]))),
+        sides=_sides(loaded, _init_frames(evidence.trace.log(furthest))),
         precedence=Precedence.INVALID,
         call_indices={rank: 0 for rank in lacking if not states[rank].finished},
     )

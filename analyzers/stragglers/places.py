@@ -1,7 +1,7 @@
 """Where slow ranks lose their time, what they do there, and who waits for them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from colltrace.format.journal import Kind
 from colltrace.format.records import Frame, Sample
 from colltrace.format.segment import Ints
 from colltrace.trace.log import Call, RankLog
-from colltrace.trace.symbols import resolve_frames
+from colltrace.trace.symbols import resolve_sample
 
 _MAX_PLACES = 6  # a finding says of ranks at further places that they lose time elsewhere
 # A stack sample may as well catch a gap's ordinary work. So this many must agree,
@@ -142,9 +142,9 @@ def _sampled_stack(
     notes = [note for note in log.notes_of(Sample) if note.thread == call.signature.thread]
     counts, stacks = Counter[Frame](), dict[Frame, tuple[Frame, ...]]()
     for index in _within(spans, np.array([note.time_ns for note in notes], float)):
-        frames = log.frames(notes[index].stack)
+        frames = resolve_sample(log.frames(notes[index].stack))
         if frames:
-            line = user_frames(frames)[0]
+            line = replace(user_frames(frames)[0], offset=0)  # a native line has many
             counts[line] += 1
             stacks.setdefault(line, frames)
     if not counts:
@@ -154,7 +154,7 @@ def _sampled_stack(
         return None
     if count < _ENOUGH_SAMPLES and lost_share < _MOSTLY_DELAY:
         return None
-    return SampledStack(resolve_frames(stacks[line]), count, counts.total())
+    return SampledStack(stacks[line], count, counts.total())
 
 
 def _waiting_calls(replay: Replay, nodes: Ints, culprits: tuple[int, ...]) -> Ints:

@@ -17,6 +17,7 @@ _FRAMEWORK = re.compile(
 _NATIVE_LIBRARY = re.compile(
     r"^/(usr/)?(lib\d*|include)/|/(site|dist)-packages/|/include/c\+\+/"
     r"|/lib(mpi|open-|uc[mpst]\.|fabric|python\d|stdc\+\+|gfortran|gomp)[^/]*$|/python[\d.]*$"
+    r"|^linux-vdso|/artifacts/[0-9a-f]{40}/|/compiled/v\d"  # the kernel's; Julia's packages' own
 )
 
 

@@ -137,7 +137,7 @@ def _negation(test: ast.expr) -> str:
     return f"not ({_text(test)})"
 
 
-# C, C++ and Fortran, by their indentation.
+# C, C++, Fortran and Julia, by their indentation.
 
 _CHOICE = re.compile(r"(if|switch|select\s+case)\b", re.IGNORECASE)
 _LATER_ARM = re.compile(r"(}\s*)?(else(if)?|case|default)\b", re.IGNORECASE)
@@ -147,7 +147,7 @@ _JUMP_IN_LINE = re.compile(r";\s*(continue|return)\b")
 
 
 def native_branches(lines: Sequence[str], line: int) -> tuple[Branch, ...]:
-    """The branches around a line of tidily indented C or Fortran, innermost first."""
+    """The branches around a line of tidily indented C, Fortran or Julia, innermost first."""
     if not 0 < line <= len(lines):
         return ()
     branches = []

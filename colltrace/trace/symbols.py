@@ -1,7 +1,7 @@
 """Turning native frames into files, lines and functions, with binutils' addr2line.
 
 A trace may name any path. Only a regular file with the recorded build id is examined, and only
-source files that it names are quoted.
+source files that it names are quoted. Julia's frames name their own, by size and time of change.
 """
 
 import contextlib
@@ -29,8 +29,9 @@ _MAX_STARTS = 3  # of addr2line, for one program
 _MAX_SOURCE_BYTES = 1 << 23
 _NO_ADDRESS = f"{(1 << 64) - 1:#x}"  # asked after each real one, to mark the end of its answer
 _PLACE = re.compile(r"(.+):([1-9]\d{0,8})( \(discriminator \d+\))?")
-_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|[it]pp|inl|f\w{0,2}|rs)$", re.I)
+_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|[it]pp|inl|f\w{0,2}|rs|jl)$", re.I)
 _FORTRAN = re.compile(r"\.f\w{0,2}$", re.I)
+_JULIA = ".jl"
 _STARTUP = "_start"
 _MANGLED = "_Z"  # how a name of C++ begins, which only addr2line spells out
 _lock = threading.Lock()
@@ -42,9 +43,20 @@ def resolve_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     return tuple(chain.from_iterable(map(_resolve, frames)))
 
 
+def resolve_sample(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The same for a sample, in which the native code below the user's line is a library's."""
+    if not frames or not frames[0].module:
+        return frames
+    frames = resolve_frames(frames)
+    own = next((at for at, frame in enumerate(frames) if frame.file and not frame.library), 0)
+    return (*(replace(frame, library=True) for frame in frames[:own]), *frames[own:])
+
+
 @lru_cache(maxsize=1 << 16)
 def _resolve(frame: Frame) -> tuple[Frame, ...]:
     """One native frame as the frames of source that it stands for, innermost first."""
+    if frame.build_id and frame.file.endswith(_JULIA) and not frame.module:
+        return (_quoted_julia(frame),)
     is_resolved = frame.file or frame.function
     if is_resolved or not frame.module:
         return (frame,)
@@ -54,6 +66,22 @@ def _resolve(frame: Frame) -> tuple[Frame, ...]:
         if module and 0 <= frame.offset < 1 << 63:
             return module.frames_at(frame)
     return (frame,)
+
+
+def _quoted_julia(frame: Frame) -> Frame:
+    """A frame of Julia's with its source, if the file has the recorded size and time of change."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(frame.file)
+        if frame.build_id == f"{status.st_size}@{int(status.st_mtime)}":
+            lines = _source_lines(frame.file, status.st_mtime_ns)
+            return _quoted(replace(frame, build_id=""), lines)
+    return frame
+
+
+def _quoted(frame: Frame, lines: tuple[str, ...]) -> Frame:
+    """A frame with the text of its line, and the branches around that."""
+    source, branches = source_line(lines, frame.line), native_branches(lines, frame.line)
+    return replace(frame, source=source, branches=branches)
 
 
 def _open_regular(path: str) -> BinaryIO:
@@ -164,10 +192,7 @@ class _Module:
             return replace(frame, library=True)
         if frame.library:
             return frame
-        lines = _source_lines(file, self._built_ns)
-        return replace(
-            frame, source=source_line(lines, line), branches=native_branches(lines, line)
-        )
+        return _quoted(frame, _source_lines(file, self._built_ns))
 
 
 @lru_cache(maxsize=64)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 _RECORD = Path(__file__).parents[1]
 _SECRETS = Path(__file__).parents[2] / "format" / "secrets.py"
+_JULIA = _RECORD / "mpi" / "src" / "julia.jl"
 # The constants of that file that src/settings.c needs.
 _SECRETS_LISTS = ("PREFIXES", "HARMLESS_NAMES")
 _SECRETS_VALUES = (
@@ -49,10 +50,11 @@ def obstacle() -> str | None:
 
 
 def macro_options(version: str) -> list[str]:
-    """The compiler's options that define what the sources take from Python."""
+    """The compiler's options that define what the sources take from other languages."""
     secrets = runpy.run_path(str(_SECRETS))
     # JSON writes numbers and plain strings as C does.
     macros = {"_GNU_SOURCE": "1", "COLLTRACE_VERSION": json.dumps(version)}
+    macros["JULIA_SOURCE"] = json.dumps(_JULIA.read_text())
     for name in _SECRETS_LISTS:
         macros[f"SECRETS_{name}"] = ",".join(map(json.dumps, secrets[name]))
     for name in _SECRETS_VALUES:

@@ -47,6 +47,7 @@ SELDOM static Caller *enlist(void) {
         return NULL;
     }
     *caller = (Caller){callers, &thread, syscall(SYS_gettid)};
+    pthread_getcpuclockid(pthread_self(), &caller->clock);
     return own = callers = caller;
 }
 

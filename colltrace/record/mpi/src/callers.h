@@ -25,8 +25,9 @@ typedef struct Caller {
     struct Caller *next;
     const Thread *thread;
     pid_t id;
+    clockid_t clock; /* of its processor time */
     Watch watch;
-    word place; /* a hash of its last sampled stack; 0 if it has none since the last call */
+    word place; /* a hash of its last sample */
 } Caller;
 
 extern Caller *callers;

@@ -11,6 +11,7 @@
 #include "calls.h"
 #include "config.h"
 #include "error_codes.h"
+#include "julia.h"
 #include "lifetime.h"
 #include "modules.h"
 #include "sites.h"
@@ -84,10 +85,11 @@ static int first_error(const Call *call, int code) {
     return code;
 }
 
-/* Python's stack takes the GIL, whose holder may await the lock that MPICH holds at an error. */
+/* Python's stack takes the GIL, whose holder may await the lock that MPICH holds at an error.
+ * Julia's may wait for its other threads likewise. */
 static uint32_t stack_at(const Entry *entry, Call *call, bool is_mpi_running) {
     static Api unwrapped = {.op = NO_OP};
-    if (entry->origin == FROM_MPI4PY && is_mpi_running)
+    if ((entry->origin == FROM_MPI4PY || has_julia) && is_mpi_running)
         return call ? call->stack : 0;
     return stack_of(call ? call : &(Call){.api = &unwrapped, .caller = entry->caller,
                                           .origin = entry->origin});

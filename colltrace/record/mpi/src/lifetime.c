@@ -5,10 +5,12 @@
 #include "calls.h"
 #include "config.h"
 #include "ending.h"
+#include "julia.h"
 #include "lasting.h"
 #include "process.h"
 #include "recorders.h"
 #include "repeats.h"
+#include "samples.h"
 #include "warning.h"
 #include "windows.h"
 
@@ -19,6 +21,9 @@ static void tick(void) {
         return;
     write_windows();
     write_lasting_calls();
+    /* Python samples itself, and Julia's threads would show only its scheduler. */
+    if (!journal.unmanaged && !has_julia)
+        write_samples();
 }
 
 static void join_world(void) {
@@ -51,6 +56,7 @@ bool open_journal(void) {
     static bool begun;
     if (begun || (begun = true, !begin_recording()))
         return false;
+    samples_begin();
     watch_process(tick);
     comms_begin(launch.size);
     return true;
@@ -63,6 +69,8 @@ int record_init(Call *call) {
         refuse(&refusal, "it was called a second time");
     else if (!open_journal())
         return pass(call);
+    else
+        julia_find();
     Signature signature = signature_for(call, world);
     int result = perform(call, &signature, 1, &refusal);
     if (result == SUCCESS && !*refusal.message)
