@@ -19,7 +19,7 @@ from colltrace.analyzers.model.waits.graph import wait_graph
 from colltrace.analyzers.text import verb
 from colltrace.analyzers.wording.calls import call_name
 from colltrace.analyzers.wording.waits import call_indices, longest, wait_fields, waiting_sides
-from colltrace.format.ops import WHEN_LASTING, Lane, Scope, operation
+from colltrace.format.ops import WHEN_LASTING, Lane, OperationScope, operation
 
 _Waits = dict[int, Wait]  # by rank
 
@@ -27,10 +27,10 @@ _MAX_CYCLES = 8  # these two bound how many ranks are read again
 _MAX_HISTORIES = 64
 _LOOK_BACK = 4  # calls: a rank that skips half of an epoch's four gets through the others
 _HINTS = {
-    Scope.FILE: "Every rank that opened the file must make each collective call on it. One with "
-    "nothing to read or write passes a count of 0, or all use the independent form.",
-    Scope.WINDOW: "Every rank of the window must make each fence and free it, also one that has "
-    "nothing to transfer.",
+    OperationScope.FILE: "Every rank that opened the file must make each collective call on it. "
+    "One with nothing to read or write passes a count of 0, or all use the independent form.",
+    OperationScope.WINDOW: "Every rank of the window must make each fence and free it, also one "
+    "that has nothing to transfer.",
 }
 _EPOCH_HINT = (
     "Each MPI_Win_start needs an MPI_Win_post from its targets, and each MPI_Win_wait an "
@@ -53,7 +53,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 def _is_attached_collective(gate: Gate) -> bool:
     """Whether a gate is a collective on a file or a window."""
     scope = operation(longest(gate.waits).call.signature.op).scope
-    return gate.key.lane is Lane.COLLECTIVE and scope is not Scope.GROUP
+    return gate.key.lane is Lane.COLLECTIVE and scope is not OperationScope.GROUP
 
 
 def _is_epoch(evidence: Evidence, gate: Gate) -> bool:

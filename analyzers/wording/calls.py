@@ -9,7 +9,7 @@ from colltrace.analyzers.finding import Side
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.rank_names import compact
 from colltrace.analyzers.text import plural
-from colltrace.format.ops import ANY, Flow, Scope, is_lock_or_epoch, operation
+from colltrace.format.ops import ANY, Flow, OperationScope, is_lock_or_epoch, operation
 from colltrace.format.ranks import from_ranges
 from colltrace.format.records import Frame, Shapes, Signature
 from colltrace.trace.log import Call
@@ -40,7 +40,7 @@ def describe(signature: Signature) -> str:
 
 def call_name(signature: Signature) -> str:
     """The operation; or the framework's function, where people know the call only by that."""
-    if signature.op in _NAMED_BY_API or operation(signature.op).scope is not Scope.GROUP:
+    if signature.op in _NAMED_BY_API or operation(signature.op).scope is not OperationScope.GROUP:
         return signature.api or signature.op
     return signature.exact_op
 

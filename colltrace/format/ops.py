@@ -34,7 +34,7 @@ class Traffic(Enum):
     TWICE_ALL_BUT_OWN_SHARE = auto()
 
 
-class Scope(Enum):
+class OperationScope(Enum):
     """What an operation is about. A file and a window are groups of their own."""
 
     GROUP = auto()
@@ -54,7 +54,7 @@ class Operation:
     must_agree: tuple[str, ...] = ()  # the arguments that all members must share
     flow: Flow = Flow.OTHER
     traffic: Traffic | None = None
-    scope: Scope = Scope.GROUP
+    scope: OperationScope = OperationScope.GROUP
     waits_outside: bool = False  # also for storage or another job, so that it may take minutes
 
 
@@ -62,9 +62,9 @@ _SIZE = ("size", "dtype")
 _SHAPE = (*_SIZE, "shape")
 _REDUCTION = (*_SHAPE, "reduce op")
 _SHARES = Traffic.ALL_BUT_OWN_SHARE
-_ON_FILE = Operation(scope=Scope.FILE, waits_outside=True)
-_ON_WINDOW = Operation(scope=Scope.WINDOW)
-_LOCK_OR_EPOCH = Operation(Lane.NONE, scope=Scope.WINDOW)
+_ON_FILE = Operation(scope=OperationScope.FILE, waits_outside=True)
+_ON_WINDOW = Operation(scope=OperationScope.WINDOW)
+_LOCK_OR_EPOCH = Operation(Lane.NONE, scope=OperationScope.WINDOW)
 
 
 def _collective(must_agree: tuple[str, ...], flow: Flow, traffic: Traffic | None) -> Operation:
