@@ -8,7 +8,9 @@ import colltrace
 from colltrace.trace.symbols import resolve_frames
 from support.mpi import (
     MPICH,
+    MPICH_FORTRAN,
     OPEN_MPI,
+    OPEN_MPI_FORTRAN,
     STANDARD_ABI,
     MpiJob,
     assert_healthy,
@@ -91,3 +93,22 @@ def test_the_correct_program_shows_its_own_calls_only(mpi, tmp_path):
     assert list(counts[["MPI_File_open", "MPI_File_close", "MPI_Win_fence"]]) == [7, 6, 10]
     assert set(calls.query("api == 'MPI_File_write_at_all_begin'")["nbytes"]) == {8}
     assert 250 < counts["MPI_Win_lock"] < 300
+    if mpi is not OPEN_MPI:  # which has no large counts
+        assert set(calls.query("api == 'MPI_File_write_all_c'")["nbytes"]) == {8}
+        assert counts["MPI_Win_create_c"] == 1
+
+
+@on(MPICH_FORTRAN, OPEN_MPI_FORTRAN)
+@pytest.mark.parametrize("module", ["mpi", "mpi_f08"])
+def test_fortran_shows_each_call_once_at_its_line(mpi, module, tmp_path):
+    source = "attached.F90"
+    ended = run_mpi(mpi, [build(mpi.compiler, source, f"-DUSE_{module}")], 2, tmp_path)
+    assert_healthy(ended, tmp_path)
+    calls = colltrace.load(tmp_path).calls().query("rank == 1 and op != 'other'")
+    assert list(calls["op"])[1:-1] == [
+        *("file_open", "file_write", "file_close"),
+        *("win_create", "fence", "win_lock", "win_unlock", "win_free"),
+    ]
+    sites = dict(zip(calls["api"], calls["site"], strict=True))
+    for api in ("MPI_File_write_all", "MPI_Win_fence", "MPI_Win_lock"):
+        assert sites[api] == f"{source}:{line_of(source, api)}"

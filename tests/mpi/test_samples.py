@@ -51,10 +51,16 @@ def test_a_stuck_rank_shows_its_line(how, level, mpi, tmp_path):
     assert not find_threads(trace.log(1))[MAIN].moved_ns
 
 
-@pytest.mark.parametrize(("how", "handler"), [("works", "no"), ("handles", "own")])
-def test_samples_interrupt_nothing(how, handler, tmp_path):
-    ended = run_alone([build(MPICH.compiler, SOURCE, "-O0", "-pthread"), how], tmp_path)
-    assert ended.stdout == f"0 interruptions, 0 signals, {handler} handler\n"
+def output_of(how, trace):
+    return run_alone([build(MPICH.compiler, SOURCE, "-O0", "-pthread"), how], trace).stdout
+
+
+def test_a_handler_of_the_programs_own_is_left_alone(tmp_path):
+    assert output_of("handles", tmp_path) == "0 interruptions, 0 signals, own handler\n"
+
+
+def test_samples_interrupt_nothing(tmp_path):
+    assert output_of("works", tmp_path) == "0 interruptions, 0 signals, no handler\n"
     log = colltrace.load(tmp_path).log(0)
     stacks = [resolve_sample(log.frames(sample.stack)) for sample in log.notes_of(Sample)]
     assert any("works" in [frame.function for frame in stack] for stack in stacks)

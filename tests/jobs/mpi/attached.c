@@ -71,6 +71,11 @@ static void files(void) {
     pthread_join(writer, NULL);
     MPI_File_iwrite_at(file, 8 * rank, &value, 1, MPI_DOUBLE, &request);
     MPI_Wait(&request, IGNORE);
+#if MPI_VERSION >= 4
+    MPI_File_write_all_c(file, &value, 1, MPI_DOUBLE, IGNORE);
+    MPI_Win_create_c(&value, sizeof value, sizeof value, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_free(&window);
+#endif
     MPI_File_sync(file);
     MPI_File_close(&file);
 }
