@@ -41,8 +41,8 @@ def server(line):
 def test_no_call_is_counted_twice(tmp_path, on_path, version, mode):
     env = on_path | {"FAKE_NCCL_INTERFACE": version, "COLLTRACE_NCCL_PLUGIN": mode}
     trace = run(tmp_path, 2, server("graph.replay() if step % 2 else forward()"), env=env).trace
-    made = calls_of(trace, 1, "api")[1:-1]
-    assert sorted(made) == [("all_reduce",)] * 7 + [("ncclAllReduce",)] * 7
+    made = [api for api, op in calls_of(trace, 1, "api", "op") if op == "all_reduce"]
+    assert sorted(made) == ["all_reduce"] * 7 + ["ncclAllReduce"] * 7
     assert not faults(colltrace.analyze(trace))
 
 
