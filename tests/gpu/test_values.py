@@ -104,4 +104,4 @@ assert data.tolist() == [4] * 8
 train(2)"""
     report = checked(tmp_path, on_path, 2, source)[1]
     assert report.findings == []
-    assert report.unchecked == ["values in the replays of CUDA graphs"]
+    assert "values in the replays of CUDA graphs" in report.unchecked

@@ -127,6 +127,11 @@ def test_a_long_job_dates_a_drift_of_the_whole_model_and_brackets_one_of_a_part(
     check(Case("", DRIFT, (), 80, "", ["body.weight"], "equal in step 64"), analyze(part))
 
 
+def test_a_late_bucket_is_named_though_those_before_it_got_no_close_look(tmp_path, path_env):
+    trace = record(tmp_path, "2 bad_layer 1 70", STEPS="72", **path_env)
+    check(Case("", NOT_FINITE, (1,), 70, "", ["body.weight", "body.bias"]), analyze(trace))
+
+
 def test_values_stay_unread_by_default(tmp_path):
     trace = colltrace.load(record(tmp_path, "2 bad_sample 1 3", COLLTRACE_VALUES=""))
     kinds = (Kind.NOT_FINITE, Kind.DIGEST, Kind.HEALTH)

@@ -29,11 +29,11 @@ class DdpModel:
         self._buckets: list[tuple[int, Names | None]] = []  # their elements, and what they hold
         self._layout: tuple[int, bool] | None = None  # what the buckets were read from
         self._next_bucket = 0
-        self._awaits_round = False
+        self.awaits_round = False
 
     def after_forward(self, model: Any) -> None:
         """Prepare for a backward pass. In one, the reducer is locked and cannot be asked."""
-        self._next_bucket, self._awaits_round = 0, True
+        self._next_bucket, self.awaits_round = 0, True
         layout = id(model.reducer), model._has_rebuilt_buckets
         if layout == self._layout:
             return
@@ -49,9 +49,13 @@ class DdpModel:
     ) -> Names | None:
         """Note an all-reduce of gradients, and give the parameters of its bucket if it is one."""
         # On another group it is a hook's, for tensor parallelism or local SGD, and proves nothing.
-        if self._awaits_round and self.replicas and members == self._members:
-            self._awaits_round = False
+        if self.awaits_round and self.replicas and members == self._members:
+            self.awaits_round = False
             self.replicas.begin_round(ledger, call)
+        return self.take_bucket(elements)
+
+    def take_bucket(self, elements: int) -> Names | None:
+        """Go past the pass's next bucket of this size, and give its parameters."""
         for at in range(self._next_bucket, len(self._buckets)):
             size, names = self._buckets[at]
             if size == elements:

@@ -13,7 +13,6 @@ from torch.optim import optimizer as optimizers
 
 from colltrace.record.imports import after_import
 from colltrace.record.meeting import first_proposal
-from colltrace.record.torch import ddp
 from colltrace.record.torch.patching import hide_from_dynamo
 from colltrace.record.torch.scopes import patch_with_scope
 from colltrace.record.torch.session import Session, live
@@ -82,7 +81,7 @@ def _precede(owner: type, name: str, action: Callable[..., None], arguments: int
 def _after_forward(inspector: Inspector, model: Any) -> None:
     """Note a DDP model's forward pass, if a backward pass may follow."""
     if torch.is_grad_enabled():
-        inspector.after_forward(model, ddp.name_of(model))
+        inspector.after_forward(model)
 
 
 def _patch_scaler(scaler: type) -> None:

@@ -12,13 +12,14 @@ from torch._C._dynamo import eval_frame
 from colltrace.format.journal import NotFinite
 from colltrace.format.records import Group, Signature
 from colltrace.record.guard import is_the_jobs, with_headroom
+from colltrace.record.torch import ddp
 from colltrace.record.torch.flags import CHECKED, INDEX_SHIFT
 from colltrace.record.torch.operators import tensors_in
 from colltrace.record.torch.session import Session
 from colltrace.record.torch.values.ddp_models import DdpModel
 from colltrace.record.torch.values.ledger import Ledger, Names
 from colltrace.record.torch.values.optimizers import Members, WatchedOptimizer, parameters_of
-from colltrace.record.torch.values.reader import FLOATS
+from colltrace.record.torch.values.reader import FLOATS, is_finite_on_host
 from colltrace.record.torch.values.replicas import EARLY_ROUNDS, Replicas
 from colltrace.record.torch.values.results import Results
 from colltrace.record.warning import message_of, warn_once
@@ -39,6 +40,11 @@ class _Plan:
     group: str
     members: Members
     reads_input: bool
+    has_shared_result: bool
+    model: Callable[[], DdpModel | None] | None = (
+        None  # whose buckets they are, once one has been seen
+    )
+    elements: int = 0  # of such a bucket
     flags: int = 0  # how many inputs were not finite
 
 
@@ -86,7 +92,9 @@ class Inspector:
         if not has_floats and call.op != "all_reduce":
             return 0
         is_receiver = call.op == "broadcast" and call.root != self._session.recording.source.rank
-        plan = _Plan(call, group.id, _members(group), has_floats and not is_receiver)
+        members = _members(group)
+        is_shared = call.op == "all_reduce" and len(members) > 1
+        plan = _Plan(call, group.id, members, has_floats and not is_receiver, is_shared)
         self._session.interned.setdefault(("plan", call.ref), plan)
         return CHECKED
 
@@ -95,24 +103,34 @@ class Inspector:
         plan = self._session.interned.get(("plan", ref))
         if plan is None:
             return call_id & ~CHECKED
+        call = call_id >> INDEX_SHIFT
         try:
-            has_result = self.guarded(self._check, plan, call_id >> INDEX_SHIFT, tensors, is_finite)
+            is_picked = plan.has_shared_result and self._results.picks(plan.group)
+            is_routine = not is_picked and self._is_routine_bucket(plan, call, tensors, is_finite)
+            if is_routine or not self.guarded(
+                self._check, plan, call, tensors, is_finite, is_picked
+            ):
+                return call_id & ~CHECKED
         except BaseException:  # a signal handler has raised, so the call is off
+            if plan.has_shared_result:
+                self._results.give_back(plan.group)
             self._session.withdraw(call_id)
             raise
-        return call_id if has_result else call_id & ~CHECKED
+        return call_id
 
     def check_result(self, call_id: int) -> None:
         """Check a call that is done, or that this thread's stream has been put behind."""
         self.guarded(self._results.digest, self.ledger, call_id >> INDEX_SHIFT)
 
-    def after_forward(self, model: Any, owner: str) -> None:
+    def after_forward(self, model: Any) -> None:
         """Note a forward pass of a DDP model."""
         known = self._models.get(model)
         if known is None:
             members = self._members_of(model.process_group)
-            known = self._models[model] = DdpModel(model, owner, members, self._every)
+            known = self._models[model] = DdpModel(model, ddp.name_of(model), members, self._every)
             self._owners.update(dict.fromkeys(known.names, known))
+            for watched in self._optimizers.values():
+                watched.adopt(known)
         known.after_forward(model)
 
     def after_join(self, model: Any) -> None:
@@ -127,6 +145,8 @@ class Inspector:
         if watched is None:
             watched = WatchedOptimizer(optimizer, self._members_of, self._every)
             self._optimizers[optimizer] = watched
+            for model in self._models.values():
+                watched.adopt(model)
         watched.before_step(self.ledger, optimizer, self._newest_calls)
 
     def after_step(self, optimizer: Any) -> None:
@@ -137,9 +157,8 @@ class Inspector:
         if watched is None:
             return
         rates = tuple(_rate(group.get("lr")) for group in optimizer.param_groups)
-        begun = [replicas for replicas in watched.replicas if replicas.anchor is not None]
-        for replicas in begun + self._ddp_replicas(watched):
-            replicas.note_step(self.ledger, optimizer, rates)
+        for replicas in watched.replicas():
+            replicas.note_step(self.ledger, id(optimizer), rates)
             if replicas.may_be_local_sgd:
                 self._maybe_local.add(replicas)
                 self._has_local_steps = True
@@ -147,7 +166,23 @@ class Inspector:
             watched.flags_seen = self._flags
             self.ledger.look_at_parameters(parameters_of(optimizer))
 
-    def _check(self, plan: _Plan, call: int, argument: Any, is_finite: bool) -> bool:
+    def _is_routine_bucket(self, plan: _Plan, call: int, tensors: Any, is_finite: bool) -> bool:
+        """Deal with a finite bucket that begins no round, as most calls of a DDP step are.
+
+        Between large tensors the caches are cold, and `_check` takes longer than reading one.
+        """
+        model = plan.model() if plan.model else None
+        if model is None or model.awaits_round:
+            return False
+        if not (is_finite or self.guarded(is_finite_on_host, tensors[0])):
+            return False
+        self.ledger.last_call = self._newest_calls[plan.members] = call
+        model.take_bucket(plan.elements)
+        return True
+
+    def _check(
+        self, plan: _Plan, call: int, argument: Any, is_finite: bool, is_picked: bool
+    ) -> bool:
         """Check a call's input, and say whether its result is to be checked too."""
         tensors = [tensor for tensor in tensors_in(argument) if tensor.layout is torch.strided]
         if not tensors:
@@ -159,8 +194,9 @@ class Inspector:
             self.ledger.reader.finiteness(tensors, report)
         if self._results.held:
             self._results.drop_those_in(tensors)
-        is_shared = plan.call.op == "all_reduce" and len(plan.members) > 1
-        return is_shared and self._results.offer(plan.group, call, tensors)
+        if is_picked:
+            self._results.hold(call, tensors)
+        return is_picked
 
     def _follow_replicas(self, plan: _Plan, call: int, tensors: list[Any]) -> Names | None:
         """Learn what a call says of replicas. Gives the parameters of a bucket of DDP's."""
@@ -171,6 +207,8 @@ class Inspector:
             model = self._reducing_model() if op == "all_reduce" else None
             if model is None or not plan.reads_input:
                 return None
+            if plan.call.owner and plan.call.shapes and len(tensors) == 1 and tensors[0].is_cpu:
+                plan.model, plan.elements = weakref.ref(model), tensors[0].numel()
             return model.reduces(self.ledger, call, plan.members, tensors[0].numel())
         if self._has_local_steps and op in ("all_reduce", "broadcast"):
             for replicas in self._maybe_local:
@@ -186,11 +224,6 @@ class Inspector:
     def _reducing_model(self) -> DdpModel | None:
         """The DDP model whose gradient this thread is accumulating, if any."""
         return self._owners.get(id(getattr(_autograd_node(), "variable", None)))
-
-    def _ddp_replicas(self, watched: WatchedOptimizer) -> list[Replicas]:
-        """The replicas of the DDP models that an optimizer updates."""
-        models = self._models.values()
-        return [m.replicas for m in models if m.replicas and not watched.ids.isdisjoint(m.names)]
 
     def _flag(
         self, plan: _Plan, call: int, update: int, names: Names | None, found: NotFinite | None

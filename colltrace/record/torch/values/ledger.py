@@ -11,7 +11,8 @@ from colltrace.format.records import ParameterNames
 from colltrace.record.torch.session import Session
 from colltrace.record.torch.values.reader import Reader
 
-_DIGEST, _RATES = int(Kind.DIGEST), int(Digested.RATES)
+_DIGEST, _RESULT = int(Kind.DIGEST), int(Digested.RESULT)
+_PARAMETER, _RATES = int(Digested.PARAMETER), int(Digested.RATES)
 _HASH_BYTES = 4
 
 
@@ -65,25 +66,27 @@ class Ledger:
         """Write the digests of an all-reduce's results."""
         labels = [("result", at, tensor.numel(), tensor.dtype) for at, tensor in enumerate(tensors)]
 
-        def write(at: int, checksum: int) -> None:
-            self._session.mark(_DIGEST, call, self._value(labels[at], checksum), 0, Digested.RESULT)
+        def write(at: int, method: int, checksum: int) -> None:
+            value = self._value((*labels[at], method), checksum)
+            self._session.mark(_DIGEST, call, value, 0, _RESULT)
 
-        self.reader.checksums(tensors, write)
+        self.reader.checksums(tensors, write, whole=True)
 
     def digest_parameters(
-        self, call: int, key: str, names: Names, tensors: Sequence[Any], first: int
+        self, call: int, key: str, names: Names, tensors: Sequence[Any], sample: int | None
     ) -> None:
-        """Write the digests of parameters, whose names begin at position `first`.
+        """Write the digests of all the named parameters, or of the one at position `sample`.
 
         `key` tells this set of parameters from the others of the call's group.
         """
+        first = sample or 0
 
-        def write(at: int, checksum: int) -> None:
-            value = self._value((key, names.names[first + at]), checksum)
+        def write(at: int, method: int, checksum: int) -> None:
+            value = self._value((key, names.names[first + at], method), checksum)
             ref = self._first_ref(names) + first + at
-            self._session.mark(_DIGEST, call, value, ref, Digested.PARAMETER)
+            self._session.mark(_DIGEST, call, value, ref, _PARAMETER)
 
-        self.reader.checksums(tensors, write)
+        self.reader.checksums(tensors, write, whole=sample is None)
 
     def digest_rates(self, call: int, optimizer: int, rates: tuple[float, ...]) -> None:
         """Write the digest of an optimizer's rates. Those that step after one call are numbered."""

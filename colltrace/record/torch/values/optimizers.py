@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from colltrace.record.torch.values import modules
+from colltrace.record.torch.values.ddp_models import DdpModel
 from colltrace.record.torch.values.ledger import Ledger, Names
 from colltrace.record.torch.values.replicas import Replicas, Selection
 
@@ -40,6 +41,7 @@ class WatchedOptimizer:
         self.flags_seen = 0  # how many inputs had not been finite when its parameters were read
         self._optimizer, self._every = weakref.ref(optimizer), every
         self._sets: list[_Set] = []
+        self._of_ddp: list[Replicas] = []
         # Between its first and second steps, the all-reduces are searched for its gradients.
         self._sizes: set[int] = set()
         self._reduced: dict[Members, dict[int, Hashable]] = defaultdict(dict)  # by parameter's id
@@ -47,10 +49,14 @@ class WatchedOptimizer:
         for members, ids in _declared_replicas(parameters, members_of).items():
             self._add_set(optimizer, members, ids, members)
 
-    @property
+    def adopt(self, model: DdpModel) -> None:
+        """Take note of a DDP model, if it has some of the optimizer's parameters."""
+        if model.replicas and not self.ids.isdisjoint(model.names):
+            self._of_ddp.append(model.replicas)
+
     def replicas(self) -> list[Replicas]:
-        """Its sets of replicated parameters."""
-        return [one.replicas for one in self._sets]
+        """The sets of replicated parameters that it updates."""
+        return self._of_ddp + [one.replicas for one in self._sets if one.replicas.rounds]
 
     def look_for_gradient(self, tensor: Any, members: Members, site: Hashable) -> None:
         """Note an all-reduce of the job's own, if its tensor is the gradient of a parameter."""

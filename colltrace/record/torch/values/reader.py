@@ -4,7 +4,9 @@ The host's are read at once. A GPU's are read in the order of the current stream
 comes later, on some other thread. No tensor is copied or changed.
 """
 
+import ctypes
 import math
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,8 +18,12 @@ from colltrace.record.torch.values.mailbox import Mailbox, Receiver, process_mai
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
 _MODULUS = (1 << 31) - 1  # makes a sum of 64 bits fit a float64
+_FEW_BYTES = 1 << 14  # of the host's, which a CRC reads faster than torch starts an operator
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _BEHIND = "some values: the device was too far behind its host"
+
+# Is given a tensor's position, how many of its bytes a CRC is of (0: it is a sum), and the number.
+ChecksumReport = Callable[[int, int, int], None]
 
 
 def readable(tensor: Any) -> Any:
@@ -32,7 +38,12 @@ def readable(tensor: Any) -> Any:
         return None
     if not tensor.untyped_storage().nbytes():  # FSDP frees a tensor's memory and keeps its shape
         return None
-    return tensor.detach() if tensor.requires_grad else tensor
+    return tensor
+
+
+def is_finite_on_host(tensor: Any) -> bool:
+    """Whether a tensor's sum is finite, and so every term. It is much faster than a norm."""
+    return math.isfinite(tensor.detach().sum().item())
 
 
 class Reader:
@@ -49,22 +60,24 @@ class Reader:
         floats = [t for t in map(readable, tensors) if t is not None and t.dtype in FLOATS]
         for device, own in _by_device(floats).items():
             if device < 0:
-                # A sum is much faster than the norm, and if it is finite then so is every term.
-                doubtful = [tensor for tensor in own if not math.isfinite(tensor.sum().item())]
+                doubtful = [tensor for tensor in own if not is_finite_on_host(tensor)]
                 report(_worst([_largest(tensor).item() for tensor in doubtful]))
             else:
                 self._send(own, _largest, lambda norms: report(_worst(norms)))
 
-    def checksums(self, tensors: Sequence[Any], report: Callable[[int, int], None]) -> None:
-        """Report the position of each tensor, and a number that depends on all its bits."""
+    def checksums(self, tensors: Sequence[Any], report: ChecksumReport, *, whole: bool) -> None:
+        """Report a number that depends on each tensor's bits; unless `whole`, perhaps the first."""
         held: dict[int, dict[int, Any]] = {}
         for position, tensor in enumerate(map(readable, tensors)):
             if tensor is None or tensor.element_size() not in _INTEGERS:
                 continue
-            if tensor.is_cpu:
-                report(position, _checksum(tensor).item())
-            else:
+            if not tensor.is_cpu:
                 held.setdefault(tensor.get_device(), {})[position] = tensor
+            elif tensor.is_contiguous() and (tensor.nbytes <= _FEW_BYTES or not whole):
+                size = min(tensor.nbytes, _FEW_BYTES)
+                report(position, size, zlib.crc32(ctypes.string_at(tensor.data_ptr(), size)))
+            else:
+                report(position, 0, _checksum(tensor).item())
         for own in held.values():
             self._send(list(own.values()), _checksum, _reporting_each(list(own), report))
 
@@ -102,7 +115,7 @@ def _by_device(tensors: Iterable[Any]) -> dict[int, list[Any]]:
 
 def _largest(tensor: Any) -> Any:
     """The largest magnitude, or NaN if there is one. It needs no temporary tensor."""
-    return torch.linalg.vector_norm(tensor, math.inf)
+    return torch.linalg.vector_norm(tensor.detach(), math.inf)
 
 
 def _worst(norms: list[float]) -> NotFinite | None:
@@ -115,15 +128,15 @@ def _worst(norms: list[float]) -> NotFinite | None:
 def _checksum(tensor: Any) -> Any:
     """The wrapping sum of the elements' bits, which is the same in any order of adding."""
     integer = _INTEGERS[tensor.element_size()]
-    total = tensor.view(integer).sum(dtype=integer)  # a wider sum would copy the tensor
+    total = tensor.detach().view(integer).sum(dtype=integer)  # a wider sum would copy the tensor
     return total % _MODULUS if integer is torch.int64 else total
 
 
-def _reporting_each(positions: list[int], report: Callable[[int, int], None]) -> Receiver:
+def _reporting_each(positions: list[int], report: ChecksumReport) -> Receiver:
     """The receiver of the checksums of the tensors at these positions."""
 
     def receive(checksums: list[float]) -> None:
         for position, checksum in zip(positions, checksums, strict=True):
-            report(position, int(checksum))
+            report(position, 0, int(checksum))
 
     return receive

@@ -50,7 +50,7 @@ class Replicas:
         sizes = parameters.sizes
         self._sizes = {*sizes, sum(sizes)} - {1}  # one element is far more often a loss
         self._sample = min(reversed(range(len(sizes))), key=lambda at: _cost(sizes[at]))
-        self._stepped_at: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
+        self._stepped_at: dict[int, int] = {}  # each optimizer's last anchor, by its id
         self._steps_since_anchor = 0
         self._has_local_step = False
         self._is_local_sgd = False
@@ -61,12 +61,13 @@ class Replicas:
         number, self.rounds = self.rounds, self.rounds + 1
         if self._is_local_sgd:
             return
-        is_full = number < EARLY_ROUNDS or number % self._every == 0
-        part = slice(0, None) if is_full else slice(self._sample, self._sample + 1)
+        sample, part = None, slice(None)
+        if number >= EARLY_ROUNDS and number % self._every:
+            sample, part = self._sample, slice(self._sample, self._sample + 1)
         parameters = self._parameters.fetch(part)
-        ledger.digest_parameters(anchor, self._key, self._names, parameters, part.start)
+        ledger.digest_parameters(anchor, self._key, self._names, parameters, sample)
 
-    def note_step(self, ledger: Ledger, optimizer: Any, rates: tuple[float, ...]) -> None:
+    def note_step(self, ledger: Ledger, optimizer: int, rates: tuple[float, ...]) -> None:
         """Note that an optimizer has updated some of the parameters."""
         if self.anchor is None or self._stepped_at.get(optimizer) == self.anchor:
             if not self._has_local_step:

@@ -6,8 +6,9 @@ from typing import Any
 from colltrace.record.torch.values.ledger import Ledger
 from colltrace.record.torch.values.replicas import EARLY_ROUNDS
 
-_EARLY_CALLS = 4 * EARLY_ROUNDS  # of each group, which are all compared
+_EARLY_CALLS = 2 * EARLY_ROUNDS  # of each group, which are all compared
 _GOLDEN = 0.6180339887498949  # its multiples pick calls in no pattern that a step could share
+_RARITY = 4  # results are compared less often than parameters, in which wrong gradients end up
 _MAX_HELD = 8  # a call that nobody waits for must not keep its tensor alive for long
 
 
@@ -16,19 +17,24 @@ class Results:
 
     def __init__(self, every: int) -> None:
         self.held: dict[int, tuple[list[Any], list[int]]] = {}
-        self._every = every
+        self._share = 1 / (_RARITY * every)
         self._calls: Counter[str] = Counter()  # by group
 
-    def offer(self, group: str, call: int, tensors: list[Any]) -> bool:
-        """Keep an all-reduce's tensors, if it is one that all its ranks pick."""
+    def picks(self, group: str) -> bool:
+        """Count an all-reduce, and say whether it is one that all its ranks pick."""
         number = self._calls[group]
         self._calls[group] = number + 1
-        if number >= _EARLY_CALLS and number * _GOLDEN % 1 * self._every >= 1:
-            return False
+        return number < _EARLY_CALLS or number * _GOLDEN % 1 < self._share
+
+    def give_back(self, group: str) -> None:
+        """Take back the count of a call that was not made."""
+        self._calls[group] -= 1
+
+    def hold(self, call: int, tensors: list[Any]) -> None:
+        """Keep a picked call's tensors."""
         self.held[call] = tensors, _versions(tensors)
         for oldest in list(self.held)[:-_MAX_HELD]:
             self.held.pop(oldest, None)
-        return True
 
     def drop_those_in(self, tensors: list[Any]) -> None:
         """Give up the results that lie in these tensors, which another call may be changing."""
