@@ -22,13 +22,13 @@ numbers = itertools.count()
 kept = []
 
 
-def pass_through():
+def pass_through(operator):
     """The least that a Python kernel can do."""
     later = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    redispatch = torch.ops.c10d.allreduce_.default._handle.redispatch_boxed
-    library = torch.library.Library("c10d", "IMPL")
+    redispatch = operator.default._handle.redispatch_boxed
+    library = torch.library.Library(operator.default.namespace, "IMPL")
     library.impl(
-        "allreduce_",
+        operator.__name__,
         lambda keys, *args: redispatch(keys & later, *args),
         "BackendSelect",
         with_keyset=True,
@@ -146,7 +146,8 @@ TASKS = {
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 cores = sorted(os.sched_getaffinity(0), reverse=True)
 os.sched_setaffinity(0, {cores[rank % len(cores)]})  # the threads of gloo inherit it
-kernel = pass_through() if "--pass-through" in sys.argv else None
+if "--pass-through" in sys.argv:
+    kept += map(pass_through, (torch.ops.c10d.allreduce_, functional.wait_tensor))
 dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], size), rank=rank, world_size=size)
 initialized, group_name = time.monotonic(), dist.group.WORLD.group_name
 if "--ddp" in sys.argv or "--fsdp2" in sys.argv:
