@@ -27,7 +27,7 @@ LOSS, WRONG_CALL, LOADER = 50, 51, 52  # lines of the program, which are their s
 HEARTBEAT_NS = 460_000_000
 FIRST_SAMPLE_NS = SECOND
 JOURNAL_BYTES = 1 << 25
-KEPT_S = 120  # where no monitor reads them again, older slots become holes: they would take 20 GB
+KEPT_S = 180  # where no monitor reads them again, older slots become holes: they would take 20 GB
 PUNCH_HOLE = 3  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 TURNS = 64  # one in so many files gets its hole at each write
 

@@ -1,9 +1,9 @@
 """One monitor on a large job: what each minute costs, and how soon faults are named.
 
 The monitor is `colltrace watch --json`, in a process of its own and in real time. Only the ranks
-are simulated: this process writes their journals twice a second. The job's last healthy minute is
-compared with the first after the monitor has caught up. Then one rank is stuck until it has been
-named, and once the job runs again it makes a wrong call.
+are simulated: this process writes their journals twice a second. The job's last minute is compared
+with the first after the monitor has caught up. Between them one rank is stuck until it has been
+named, and at the end it makes a wrong call.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from table import Row, print_rows
 TICK_S = 0.5
 STALL_LIMIT_S = 10
 CAUGHT_UP_S = 8  # a look's own time, and a pause
-GIVE_UP_S = 180
+GIVE_UP_S = 300
 TARGET_S = 15
 LEFT_TO_ANALYZE = "`colltrace analyze`"  # in the lines of `unchecked` that stay
 FLAT = 1.2  # minutes differ by this much on a quiet machine
@@ -117,14 +117,14 @@ def _rows(watched: Watched, minutes: float, what: str) -> list[Row]:
     watched.run_until("a recent report", watched.has_caught_up)
     span_s = 60 * min(1, minutes / 2)
     spans = [watched.run_healthy(span_s)]
+    stuck_s, all_stuck_s = watched.run_fault("stuck", "rank_stuck", STALL_LIMIT_S)
+    watched.job.program.release(int(watched.job_s() * SECOND))
+    watched.run_until("the all-clear", watched.has_caught_up)
     if (between_s := 60 * minutes - span_s - watched.job_s()) > 0:
         spans.append(watched.run_healthy(between_s))
     spans.append(watched.run_healthy(span_s))
     (first, _), (last, _), lag_s = spans[0], spans[-1], max(lag for _, lag in spans)
     last_minute = round(watched.job_s() / 60)
-    stuck_s, all_stuck_s = watched.run_fault("stuck", "rank_stuck", STALL_LIMIT_S)
-    watched.job.program.release(int(watched.job_s() * SECOND))
-    watched.run_until("the all-clear", watched.has_caught_up)
     desync_s, all_desync_s = watched.run_fault("desync", "order_mismatch")
     peak_mib = watched.peak_bytes / (1 << 20)
     return [
@@ -184,6 +184,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=16_384, help="a multiple of 8")
     parser.add_argument("--rate", type=int, default=20, help="calls a second, on each rank")
-    parser.add_argument("--minutes", type=float, default=10, help="until the first fault")
+    parser.add_argument("--minutes", type=float, default=10, help="until the wrong call")
     given = parser.parse_args()
     print_rows(measure(given.ranks, given.rate, given.minutes))

@@ -19,7 +19,7 @@ from colltrace.trace.loading import NoTraceError
 from colltrace.trace.runs import Run, choose_run, find_runs, twin_of
 from colltrace.trace.sources import Source
 from colltrace.trace.trace import Trace
-from colltrace.trace.workers import fold_on_cores, worker_count
+from colltrace.trace.workers import can_fork, fold_on_cores, worker_count
 
 # Each rank keeps its share of so many calls, within the two bounds.
 CALLS_IN_ALL_WINDOWS = 1 << 20
@@ -31,7 +31,8 @@ _BATCH_BYTES = 1 << 21  # of new slots that are compared at once
 _TAILS_AT_ONCE = 64  # whose kept slots are about as many
 _MAX_KEPT_LOGS = 256  # a log takes ten times the memory of its window
 _RANKS_WORTH_CORES = 2048
-_RANKS_AT_ONCE = 4096  # that one set of workers judges
+# That one set of workers judges. A fork comes to hold 90 kB for each; an interpreter starts slowly.
+_RANKS_FOR_FORKS, _RANKS_FOR_INTERPRETERS = 1024, 4096
 _SILENT_AFTER_S = 3  # a host that is late for one look is not yet reported
 _SECOND = 1_000_000_000
 
@@ -263,7 +264,8 @@ def _fold_in_parts(fold: Fold[T], sources: Sequence[Source]) -> T:
     """Fold windows on all cores, a part at a time, since workers come to hold copies of them."""
     if len(sources) < _RANKS_WORTH_CORES or worker_count() == 1:
         return fold_sources(fold, sources)
-    parts = chunked(sources, math.ceil(len(sources) / _RANKS_AT_ONCE))
+    at_once = _RANKS_FOR_FORKS if can_fork() else _RANKS_FOR_INTERPRETERS
+    parts = chunked(sources, math.ceil(len(sources) / at_once))
     return merge_all(fold, (fold_on_cores(fold, part) for part in parts))
 
 

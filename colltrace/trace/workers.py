@@ -40,12 +40,12 @@ def fold_on_cores(fold: Fold[T], sources: Sequence[Source]) -> T:
     """Run a fold in one worker for each core, and merge their answers here."""
     chunks = chunked(sources, worker_count() * _CHUNKS_PER_WORKER)
     count = min(worker_count(), len(chunks))
-    if _can_fork():
+    if can_fork():
         return _fold_in_forks(fold, chunks, count)
     return _fold_in_interpreters(fold, chunks, count)
 
 
-def _can_fork() -> bool:
+def can_fork() -> bool:
     """Whether this process may have forked children, and no other thread can hold a lock."""
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return False

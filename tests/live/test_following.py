@@ -17,7 +17,7 @@ from colltrace.format.ops import ANY
 from colltrace.format.paths import SegmentPaths
 from colltrace.format.records import ParameterNames, WindowLock, WindowSync
 from colltrace.format.seal import seal_segment
-from colltrace.live import folder, following, judging, rereading, schedule, tail
+from colltrace.live import folder, following, judging, rereading, sampling, schedule, tail
 from colltrace.live.monitor import Monitor
 from colltrace.live.news import Cursor
 from colltrace.live.notes import Notes
@@ -210,6 +210,25 @@ def test_a_healthy_job_is_judged_once_and_takes_no_more_memory_with_age(tmp_path
     assert (report.status, len(judged)) == ("ok", 1)
     assert report.calls > 3900
     assert max(sizes[50:]) <= 1.2 * max(sizes[:20])
+
+
+@pytest.mark.parametrize("fault", ["another operation", "a stuck rank"])
+def test_a_large_job_is_first_judged_on_a_sample_and_then_in_parts(tmp_path, monkeypatch, fault):
+    for name, value in {"MIN_RANKS": 8, "SAMPLED_RANKS": 4, "MAX_ALIKE": 2}.items():
+        monkeypatch.setattr(sampling, name, value)
+    for name in ("_MAX_KEPT_LOGS", "_RANKS_WORTH_CORES", "_RANKS_FOR_FORKS"):
+        monkeypatch.setattr(following, name, 8)
+    programs = [one_step(rank) * 3 for rank in range(16)]
+    FAULTS[fault](programs[11], 11)
+    trace = GrowingTrace(tmp_path, p.play(programs, ending=20))
+    trace.grow(4 * p.MS)
+    watcher = Monitor(tmp_path, Options(**OPTIONS), clock=lambda: 0)
+    assert watcher.snapshot().report.status == "ok"
+    trace.grow(60 * p.SECOND)
+    first, second = watcher.snapshot().report, watcher.snapshot().report
+    assert p.only_alarm(first).culprits == (11,)
+    assert "a sample of the others" in first.unchecked[0]
+    assert verdict(second) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
 
 
 def test_each_kept_call_has_its_own_step(tmp_path):
