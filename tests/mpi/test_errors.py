@@ -19,6 +19,7 @@ from support.mpi import (
     on,
     run_alone,
     run_mpi,
+    stand_in,
 )
 
 pytestmark = pytest.mark.job
@@ -86,6 +87,14 @@ def test_a_truncated_receive_is_shown_with_its_send(mpi, arguments, tmp_path):
     assert (finding.kind, finding.summary) == ("argument_mismatch", expected)
     assert "essage truncated" in message_in(finding)
     assert {line_of("errors.c", "@too much"), line_of("errors.c", f"@{name} ")} <= lines_in(finding)
+
+
+def test_nothing_is_recorded_after_an_abort_that_returns(tmp_path):
+    program = build("cc", "stand_ins.c", "-DOUTLIVES_ABORT", stand_in("LONE_MPI"))
+    assert run_alone([program], tmp_path, STAND_IN_RANK="0").returncode == 0
+    log = colltrace.load(tmp_path).log(0)
+    assert [signature.op for signature in log.signatures] == ["init", "abort"]
+    assert (log.end.how, log.problems) == ("abort", [])
 
 
 def test_a_truncated_receive_in_fortran(tmp_path):

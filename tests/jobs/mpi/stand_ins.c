@@ -125,6 +125,7 @@ int PMPI_Get_library_version(char *version, int *length) {
 
 int MPI_Init(int *argc, char ***argv) { return 0; }
 int MPI_Finalize(void) { return 0; }
+int MPI_Abort(int comm, int code) { return 0; } /* as MPICH 5, which leaves it to the launcher */
 int PMPI_Comm_size(int comm, int *size) { return *size = 2, 0; }
 int PMPI_Comm_rank(int comm, int *rank) { return *rank = atoi(getenv("STAND_IN_RANK")), 0; }
 
@@ -141,6 +142,11 @@ FAILS(Type_get_extent_x) FAILS(Type_get_true_extent_x) FAILS(Initialized)
 
 int MPI_Init(int *argc, char ***argv), MPI_Finalize(void);
 int main(void) { return MPI_Init(NULL, NULL) + MPI_Finalize(); }
+
+#elif defined(OUTLIVES_ABORT)
+
+int MPI_Init(int *argc, char ***argv), MPI_Abort(int comm, int code), MPI_Finalize(void);
+int main(void) { return MPI_Init(NULL, NULL) + MPI_Abort(0x44000000, 9) + MPI_Finalize(); }
 
 #elif defined(UNKNOWN_MPI) /* like the serial stubs that numerical libraries bring */
 

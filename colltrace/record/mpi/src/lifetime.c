@@ -103,5 +103,8 @@ int record_abort(Call *call) {
     issue(call, &signature, now_ns());
     write_end("abort", "MPI_Abort", &code, stack_define(signature.stack));
     journal_save();
-    return pass(call);
+    int result = pass(call);
+    if (result == SUCCESS && journal.open) /* MPICH returns, and the rank runs until it is killed */
+        journal_close();
+    return result;
 }
