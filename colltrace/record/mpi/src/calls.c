@@ -22,8 +22,8 @@ bool find_comm(const Call *call, Comm **comm, Refusal *refusal) {
     else if (call->api->flags & IMMEDIATE && !ARGUMENT(call, 'q'))
         refuse(refusal, "the address of the request is NULL");
     else if (!*comm)
-        process_add_limit("calls on communicators that come from spawning, connecting or a "
-                          "session were not recorded");
+        process_add_limit("calls on unknown communicators were not recorded: those that were "
+                          "freed, or come from spawning, connecting or a session");
     return *comm || *refusal->message;
 }
 
