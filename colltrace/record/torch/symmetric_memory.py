@@ -8,6 +8,7 @@ import contextlib
 import math
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ _LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
 _libraries: list[Any] = []  # their kernels last as long as they do
 
 _Arguments = Mapping[str, Any]
+_origins: "weakref.WeakKeyDictionary[Any, _Arguments]" = weakref.WeakKeyDictionary()  # of handles
 
 
 class _Nesting(threading.local):
@@ -91,8 +93,15 @@ def _patch() -> None:
                 library.impl(name, _kernel(name, schema), "BackendSelect", with_keyset=True)
     handle = torch._C._distributed_c10d._SymmetricMemory
     observe(handle, "barrier", _barrier)
+    if not _tells_its_origin(handle):
+        observe(sys.modules[_MODULE], "rendezvous", _rendezvous)
     for method in vars(handle).keys() & _SIGNALLING:
         observe(handle, method, _signal)
+
+
+def _tells_its_origin(handle: Any) -> bool:
+    """Whether a handle, or its class, has its group and device. In torch 2.14 it does not."""
+    return hasattr(handle, "group_name") and hasattr(handle, "device")
 
 
 def _kernel(name: str, schema: Any) -> Callable[..., Any]:
@@ -120,14 +129,24 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
     return kernel
 
 
+def _rendezvous(session: Session, tensor: Any, group: Any) -> Observation:
+    """Observe `rendezvous`, where a handle does not tell its group and device itself."""
+    handle, _ = yield
+    if handle is not None:
+        name = getattr(group, "group_name", group)
+        _origins[handle] = {"group_name": name, "device": tensor.device}
+
+
 def _barrier(session: Session, handle: Any, *_: Any, **__: Any) -> Observation:
-    """Observe a handle's `barrier`. In older versions, a handle does not tell its group."""
+    """Observe a handle's `barrier`."""
     if _nesting.is_inside:
         return
-    if not (hasattr(handle, "group_name") and hasattr(handle, "device")):
+    arguments = _origins.get(handle)
+    if _tells_its_origin(handle):
+        arguments = {"group_name": handle.group_name, "device": handle.device}
+    if arguments is None:
         notice(SIGNALS)
         return
-    arguments = {"group_name": handle.group_name, "device": handle.device}
     call_id = _begin(session, "barrier", arguments, sys._getframe())
     _, error = yield
     _end(session, "barrier", call_id, error)
