@@ -299,7 +299,9 @@ def _group_ended_at(log: RankLog) -> Ints:
         finalized_at[groups[: position + 1]] = position  # groups made later start afresh
     requests = log.events_of(Kind.REQUEST)
     has_request = log.column(requests, requests.call) != ABSENT
-    ended_at = finalized_at[groups]
+    # Calls that the framework does not watch are on communicators of the program's own.
+    is_unwatched = log.per_call([signature.unwatched for signature in log.signatures])
+    ended_at = np.where(is_unwatched, len(log), finalized_at[groups])
     return np.where(has_request, ended_at, np.minimum(ended_at, destroyed_at[groups]))
 
 

@@ -36,10 +36,12 @@ def test_calls_join_those_of_torch_in_the_order_of_the_program(tmp_path, version
             comm.send(0) if rank == 0 else comm.recv(1)
         comm.synchronize()
         dist.destroy_process_group()
+        comm.all_gather()  # which outlives torch's groups
+        comm.synchronize()
     """
     trace = run(tmp_path, 2, source, torch=True, FAKE_NCCL_INTERFACE=version).trace
     step = [("all_reduce", None, None), ("ncclBroadcast", 1, None), ("ncclSend", None, 1)]
-    assert calls_of(trace, 0, "api", "root", "peer")[1:-1] == step * 2
+    assert calls_of(trace, 0, "api", "root", "peer")[1:-2] == step * 2
     assert len(list((trace / "processes").iterdir())) == 2
     assert colltrace.load(trace).processes[1].versions["nccl_plugin"] == f"v{version}"
     healthy_report(trace)
