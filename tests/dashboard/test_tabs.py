@@ -1,5 +1,6 @@
 """Each tab in a real browser. The `visitor` fails a test on a console error or outside request."""
 
+import re
 from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
@@ -253,7 +254,8 @@ def test_the_picker_opens_another_trace_and_explains_one_that_is_unreadable(visi
         page.locator("header .choice button").first.click()
         page.get_by_role("option", name=name, exact=True).click()
         expect(page.locator("main")).to_contain_text(said)
-    assert parameters(page) == {"trace": "ring", "run": "run"}
+    # The run joins the address a moment after the drawing.
+    expect(page).to_have_url(re.compile(r"\?trace=ring&run=run$"))
 
 
 @pytest.mark.parametrize(
