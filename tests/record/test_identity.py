@@ -79,10 +79,10 @@ def test_a_store_that_does_not_answer_does_not_hold_the_job_up(monkeypatch):
             store = dist.TCPStore("127.0.0.1", port, timeout=timedelta(seconds=100))
             server.send_signal(signal.SIGSTOP)
             os.waitpid(server.pid, os.WUNTRACED)
-            assert meeting._first_proposal(store, "first") is None
+            assert meeting.first_proposal(store, "key", "first") is None
             server.send_signal(signal.SIGCONT)
             monkeypatch.setattr(meeting, "_DEADLINE_S", 100)
-            assert meeting._first_proposal(store, "second") == "first"
+            assert meeting.first_proposal(store, "key", "second") == "first"
         finally:
             server.kill()
 
