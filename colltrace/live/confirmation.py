@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.hangs.should_kill import is_hopeless
+from colltrace.analyzers.model.rank_state import RankState, RankStates
 from colltrace.live.snapshot import Snapshot
 from colltrace.trace.liveness import Liveness
-from colltrace.trace.log import RankLog
 
 # After a rank has failed, torchrun gives the others 30 s to obey SIGTERM before it restarts them.
 LAUNCHER_GRACE_S = 45
@@ -26,19 +26,11 @@ class _Status(NamedTuple):
     has_failed: bool
     last_ns: int
 
-
-class _Statuses:
-    """The fold that gives each rank's status."""
-
-    def map(self, log: RankLog) -> dict[int, _Status]:
-        """One rank's status."""
-        status = _Status(log.liveness, log.surely_alive, log.running, _has_failed(log), log.last_ns)
-        return {log.rank: status}
-
-    def merge(self, left: dict[int, _Status], right: dict[int, _Status]) -> dict[int, _Status]:
-        """The statuses of both."""
-        left.update(right)
-        return left
+    @classmethod
+    def of(cls, state: RankState) -> "_Status":
+        """The status of a rank in this state."""
+        has_failed = _has_failed(state)
+        return cls(state.liveness, state.surely_alive, state.running, has_failed, state.last_ns)
 
 
 @dataclass(frozen=True)
@@ -72,7 +64,7 @@ class HangConfirmation:
         if not is_hopeless(evidence, report):
             self._standstill = None
             return False
-        statuses = evidence.trace.fold(_Statuses())
+        statuses = {rank: _Status.of(one) for rank, one in evidence.survey(RankStates).items()}
         progress = report.run, len(statuses), report.calls
         first = self._standstill
         if first is None or first.progress != progress:
@@ -88,13 +80,13 @@ class HangConfirmation:
         return all(_is_accounted_for(first.statuses[rank], now) for rank, now in statuses.items())
 
 
-def _has_failed(log: RankLog) -> bool:
+def _has_failed(state: RankState) -> bool:
     """Whether a rank has ended in a way that its launcher may answer with a restart."""
-    if log.running:
+    if state.running:
         return False
-    if log.end is None:
+    if state.end is None:
         return True
-    return log.end.how != "exit" or bool(log.end.code)
+    return state.end.how != "exit" or bool(state.end.code)
 
 
 def _is_accounted_for(first: _Status, now: _Status) -> bool:

@@ -32,7 +32,7 @@ _TAILS_AT_ONCE = 64  # whose kept slots are about as many
 _MAX_KEPT_LOGS = 256  # a log takes ten times the memory of its window
 _RANKS_WORTH_CORES = 2048
 # That one set of workers judges. A fork comes to hold 90 kB for each; an interpreter starts slowly.
-_RANKS_FOR_FORKS, _RANKS_FOR_INTERPRETERS = 1024, 4096
+_RANKS_FOR_FORKS, _RANKS_FOR_INTERPRETERS = 512, 4096
 _SILENT_AFTER_S = 3  # a host that is late for one look is not yet reported
 _SECOND = 1_000_000_000
 

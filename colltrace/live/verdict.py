@@ -82,6 +82,8 @@ class RunVerdict:
         whole = evidence
         if self._job.has_dropped_calls:
             whole = evidence.over(self._job.whole(), kept=[RankStates, wait_graph])
+        if len(self._job.tails) > sampling.MIN_RANKS:
+            evidence = whole  # a snapshot lasts, and old windows would double the tails' memory
         run = CheckRun(started_s, self._clock(), is_stalled, started_s + _next_limit_s(evidence))
         return Snapshot(evidence, report, whole), run
 

@@ -17,9 +17,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from typing import IO, Any
 
 from colltrace.errors import ColltraceError
+from colltrace.format.records import Process
 from colltrace.trace import cores
 from colltrace.trace.folding import Fold, T, chunked, fold_sources, merge_all, tracked
 from colltrace.trace.sources import Source
@@ -29,6 +31,7 @@ _CHUNKS_PER_WORKER = 2  # more would even out the work, and cost more merging
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # folds make many that last, and few cycles
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _inherited: list[Callable[[], Any]] = []  # in a forked child
+_forked_processes: dict[int, Process] = {}  # by id, which a forked child sees unchanged
 
 
 def worker_count() -> int:
@@ -55,15 +58,33 @@ def can_fork() -> bool:
 def _fold_in_forks(fold: Fold[T], chunks: list[Sequence[Source]], count: int) -> T:
     """Fold the chunks in `count` forked children."""
     context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(count, context, _inherit, (fold, chunks)) as pool:
-        return merge_all(fold, tracked(pool.map(_fold_inherited, range(len(chunks))), chunks))
+    processes = [source.process for chunk in chunks for source in chunk]
+    _forked_processes.update({id(process): process for process in processes})
+    try:
+        with ProcessPoolExecutor(count, context, _inherit, (fold, chunks)) as pool:
+            return merge_all(fold, tracked(pool.map(_fold_inherited, range(len(chunks))), chunks))
+    finally:
+        _forked_processes.clear()
 
 
 def _inherit(fold: Fold[T], chunks: list[Sequence[Source]]) -> None:
     """In a forked child: note its work, which it has from its parent's memory without a copy."""
     gc.freeze()  # a collection would write to every page that it shares with the parent
     _inherited.extend(partial(fold_sources, fold, chunk) for chunk in chunks)
+    ForkingPickler.register(Process, _reduce_process)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _reduce_process(process: Process) -> Any:
+    """In a forked child: send only the id of a record that the parent has. A copy takes 5 kB."""
+    if id(process) in _forked_processes:
+        return _forked_process, (id(process),)
+    return process.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+
+def _forked_process(key: int) -> Process:
+    """The parent's own record for an id that a child has sent."""
+    return _forked_processes[key]
 
 
 def _exit_with_parent() -> None:

@@ -231,6 +231,14 @@ def test_a_large_job_is_first_judged_on_a_sample_and_then_in_parts(tmp_path, mon
     assert verdict(second) == verdict(colltrace.analyze(tmp_path, **OPTIONS))
 
 
+def test_a_large_jobs_snapshot_holds_no_windows(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "MIN_RANKS", 1)
+    chance = random.Random(0)
+    snapshot = follow(GrowingTrace(tmp_path, played("none", chance)), chance)
+    assert snapshot.evidence is snapshot.whole
+    assert snapshot.evidence.trace.log(0).dropped_calls == 0
+
+
 def test_each_kept_call_has_its_own_step(tmp_path):
     trace = GrowingTrace(tmp_path, played("none", random.Random(0)))
     watcher = Monitor(tmp_path, Options(), clock=lambda: 0)

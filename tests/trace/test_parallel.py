@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -94,6 +94,23 @@ def test_a_workers_error_reaches_the_caller(tmp_path, monkeypatch, threads):
     path.write_bytes(journal.HEADER.pack(journal.MAGIC, journal.VERSION + 1))
     with pytest.raises(colltrace.ColltraceError, match="Upgrade colltrace"):
         fold_on_cores(Together([]), sources)
+
+
+class Processes:
+    def map(self, log):
+        return [log.process, replace(log.process, host="other")]
+
+    def merge(self, left, right):
+        return left + right
+
+
+def test_forked_workers_send_no_copy_of_a_record_that_the_parent_has(tmp_path, monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)
+    write_journals(tmp_path, p.play([[p.barrier()]] * 2))
+    sources = read_catalog(find_segments(tmp_path), SegmentReader()).sources
+    own, changed, *_ = fold_on_cores(Processes(), sources)
+    assert own is sources[0].process
+    assert changed == replace(own, host="other")
 
 
 def test_a_cluster(folder, cluster):
