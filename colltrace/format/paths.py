@@ -37,7 +37,8 @@ class SegmentPaths:
     @property
     def journal(self) -> Path:
         """The journal that the process writes."""
-        return self.folder / f"{JOURNAL}/{self.name}.{self.number}.journal"
+        # `/` would swallow a TypeError that a signal handler of the job raises meanwhile.
+        return self.folder.joinpath(f"{JOURNAL}/{self.name}.{self.number}.journal")
 
     @property
     def calls(self) -> Path:

@@ -32,8 +32,6 @@ def branches_of(frame: Frame) -> tuple[Branch, ...]:
 
 # Python, by its syntax tree.
 
-# The parser warns of an invalid escape, on the job's standard error. No branch depends on one.
-_ESCAPE = re.compile(r"\\[^\n{}]")
 _PYTHON_JUMPS = (ast.Continue, ast.Return)
 
 
@@ -46,15 +44,10 @@ class _Arm(NamedTuple):
 
 
 class PythonBranches:
-    """The branches of one Python file. One that does not parse has none."""
+    """The branches of one Python file, from its syntax tree."""
 
-    def __init__(self, lines: Sequence[str]) -> None:
-        try:
-            tree = ast.parse(_ESCAPE.sub("__", "".join(lines)))
-            arms = list(_arms_in(tree))
-        except (SyntaxError, ValueError, RecursionError, SystemError):
-            arms = []  # SystemError: Python 3.11's parser, when two threads use it at once
-        self._arms = sorted(arms, key=lambda arm: (-arm.first, arm.last))
+    def __init__(self, tree: ast.AST) -> None:
+        self._arms = sorted(_arms_in(tree), key=lambda arm: (-arm.first, arm.last))
 
     def around(self, line: int) -> tuple[Branch, ...]:
         """The branches that hold a line, innermost first."""

@@ -15,12 +15,13 @@ from __future__ import annotations
 
 import ast
 import inspect
-import linecache
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
+
+from colltrace.record.files import syntax_tree
 
 # Functions whose result stands for their first argument.
 _CONVERSIONS = re.compile(
@@ -33,7 +34,6 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = (*_LOOPS, *_COMPREHENSIONS, *_FUNCTIONS, ast.ClassDef, ast.Lambda)
-_MAX_PARSED_FILES = 8  # a tree is large, and is needed only for a line's first call
 _MAX_KNOWN_LINES = 1 << 12
 
 
@@ -68,7 +68,7 @@ def keys_at(
     file: str, code: CodeType, line: int, inner: DataPath
 ) -> tuple[tuple[Key, ...], DataPath]:
     """The keys of the call at a line, and the flow from there to the function's own caller."""
-    tree = _parsed(file)
+    tree = syntax_tree(file)
     if tree is None:
         return (), _NO_FLOW
     scope = _Scope(tree, line)
@@ -199,17 +199,6 @@ class _Scope:
                 if isinstance(target, ast.Attribute):
                     self.follow_back(target.value)  # what selects the object that keeps it
         return returned
-
-
-@lru_cache(maxsize=_MAX_PARSED_FILES)
-def _parsed(file: str) -> ast.Module | None:
-    """A file's tree; None if it has no source that parses."""
-    # The parser would repeat its warnings about invalid escapes.
-    source = re.sub(r"\\[^\n{}]", "__", "".join(linecache.getlines(file)))
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, SystemError):
-        return None
 
 
 def _walk_towards(root: ast.AST, line: int) -> Iterator[ast.AST]:

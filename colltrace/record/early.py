@@ -1,6 +1,5 @@
 """The trace of a rank that fails before `init_process_group`, and so before its recording."""
 
-import linecache
 import os
 import sys
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from colltrace.format.records import End
 from colltrace.record import environment, identity
 from colltrace.record.archive import seal_segments
 from colltrace.record.config import Config, read_config
+from colltrace.record.files import source_lines
 from colltrace.record.guard import ignoring
 from colltrace.record.journal import Journal
 from colltrace.record.recording import Recording, new_process
@@ -159,4 +159,4 @@ def _is_spawned_rank() -> bool:
         return False
     if "MASTER_PORT" in os.environ:
         return True
-    return "init_process_group" in "".join(linecache.getlines(spawn.file))
+    return "init_process_group" in "".join(source_lines(spawn.file))

@@ -4,7 +4,6 @@ A file is a library's if its path says so, if it is part of a well-known framewo
 installed it (`--target`, `-e`) and it is not of the project that the job's script belongs to.
 """
 
-import glob
 import json
 import os
 import sys
@@ -13,6 +12,8 @@ from functools import cache, lru_cache
 from urllib.parse import unquote, urlsplit
 
 from colltrace.format.libraries import is_installed
+from colltrace.record.files import names_in, read_text, real_path
+from colltrace.record.guard import ignoring
 
 # These stay libraries even for a script in their own checkout, such as one of their examples.
 _FRAMEWORKS = (
@@ -22,12 +23,12 @@ _FRAMEWORKS = (
     *("deepspeed", "fairscale", "megatron.core", "composer", "ignite", "mmengine", "ray", "mpi4py"),
 )
 _MAX_KNOWN_FILES = 1 << 12
-_library_folders = [os.path.realpath(sysconfig.get_path("stdlib"))]
+_library_folders = [real_path(sysconfig.get_path("stdlib"))]
 
 
 def add_library(folder: str) -> None:
     """Count a folder as not the user's, wherever it is installed."""
-    _library_folders.append(os.path.realpath(folder))
+    _library_folders.append(real_path(folder))
     is_library.cache_clear()
 
 
@@ -38,7 +39,7 @@ def is_library(file: str) -> bool:
         return True
     if file.startswith("<"):  # passed to exec; torch names such code after the file that made it
         return any(folder in file for folder in _framework_folders())
-    path = os.path.realpath(file)
+    path = real_path(file)
     if any(_is_within(path, folder) for folder in (*_library_folders, *_framework_folders())):
         return True
     return _is_in_target(path) or _is_of_other_editable_project(path)
@@ -70,8 +71,8 @@ def _is_in_target(path: str) -> bool:
 def _installed_in(folder: str) -> frozenset[str]:
     """The packages and modules that the installers' records in a folder list."""
     names = set()
-    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
-        for row in _read(record).splitlines():
+    for record in _metadata_files(folder, "RECORD"):
+        for row in read_text(record).splitlines():
             names.add(row.partition(",")[0].partition("/")[0])
     return frozenset(names)
 
@@ -92,7 +93,7 @@ def _is_of_other_editable_project(path: str) -> bool:
 
 def _is_launched_by_entry_point(script: str) -> bool:
     """Whether the script is a command that pip made, which may well be the project's own."""
-    return os.path.dirname(script) == os.path.realpath(sysconfig.get_path("scripts"))
+    return os.path.dirname(script) == real_path(sysconfig.get_path("scripts"))
 
 
 @cache
@@ -100,22 +101,25 @@ def _editable_projects() -> list[str]:
     """The folders from which projects are installed as editable (PEP 610), innermost first."""
     projects = []
     for entry in list(sys.path):
-        pattern = os.path.join(glob.escape(str(entry)), "*.dist-info", "direct_url.json")
-        for file in glob.glob(pattern):
-            try:
-                origin = json.loads(_read(file))
+        for file in _metadata_files(os.path.abspath(entry), "direct_url.json"):
+            with ignoring(ValueError, KeyError, TypeError):
+                origin = json.loads(read_text(file))
                 if origin["dir_info"]["editable"]:
-                    projects.append(os.path.realpath(unquote(urlsplit(origin["url"]).path)))
-            except (ValueError, KeyError, TypeError):
-                continue
+                    projects.append(real_path(unquote(urlsplit(origin["url"]).path)))
     return sorted(projects, key=len, reverse=True)
+
+
+def _metadata_files(folder: str, name: str) -> list[str]:
+    """Where each distribution that is installed in a folder would have the file of this name."""
+    distributions = [found for found in names_in(folder) if found.endswith(".dist-info")]
+    return [os.path.join(folder, distribution, name) for distribution in distributions]
 
 
 def _checkout_of(project: str) -> str:
     """The git checkout that holds a project, as it may hold several; else the project's folder."""
     folder = project
     while folder != os.path.dirname(folder):
-        if os.path.exists(os.path.join(folder, ".git")):
+        if os.access(os.path.join(folder, ".git"), os.F_OK):
             return folder
         folder = os.path.dirname(folder)
     return project
@@ -124,19 +128,11 @@ def _checkout_of(project: str) -> str:
 def _script() -> str:
     """The path of the program's main file, or "" if it has none."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)
-    return os.path.realpath(file) if file else ""
+    return real_path(file) if file else ""
 
 
-_real_folder = cache(os.path.realpath)  # each look costs a shared file system several requests
+_real_folder = cache(real_path)  # each look costs a shared file system several requests
 
 
 def _is_within(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import linecache
 import os
 import sys
 import threading
@@ -15,6 +14,8 @@ from types import CodeType, FrameType, TracebackType
 from colltrace.format.columns import user_frames
 from colltrace.format.records import Frame, Stack
 from colltrace.format.source import PythonBranches, source_line
+from colltrace.record.files import source_lines, syntax_tree
+from colltrace.record.guard import ignoring
 from colltrace.record.packages import is_library
 from colltrace.record.sink import Sink
 
@@ -148,8 +149,9 @@ def _frame(file: str, line: int, function: str) -> Frame | None:
     if file == "<string>":
         # `python -c` keeps its command line as source, and a command line may hold a secret.
         return Frame(file, line, function, library="--multiprocessing-fork" in sys.orig_argv)
-    source = source_line(linecache.getlines(file), line)
-    return Frame(file, line, function, source, branches=_branches_in(file).around(line))
+    source = source_line(source_lines(file), line)
+    branches = _branches_in(file)
+    return Frame(file, line, function, source, branches=branches.around(line) if branches else ())
 
 
 def _installed_file(file: str, function: str) -> str:
@@ -161,5 +163,9 @@ def _installed_file(file: str, function: str) -> str:
 
 
 @lru_cache(maxsize=_MAX_PARSED_FILES)
-def _branches_in(file: str) -> PythonBranches:
-    return PythonBranches(linecache.getlines(file))
+def _branches_in(file: str) -> PythonBranches | None:
+    """A file's branches; None if it does not parse, or a condition cannot be put into words."""
+    if tree := syntax_tree(file):
+        with ignoring(ValueError, RecursionError):
+            return PythonBranches(tree)
+    return None

@@ -5,7 +5,6 @@ import mmap
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
@@ -14,6 +13,7 @@ from colltrace.format.records import Sample, Signalled
 from colltrace.record import descriptors, signals
 from colltrace.record.descriptors import Descriptor
 from colltrace.record.guard import ignoring
+from colltrace.record.pauses import CollectorPauses
 from colltrace.record.sink import Sink
 from colltrace.record.stacks import Places, Stacks, places_from
 from colltrace.record.threads import (
@@ -28,7 +28,6 @@ STALL_NS = 900 * _MS  # without a call; just under four ticks, so that a second'
 _TICK_S = 0.23  # not round, so that it does not keep time with a job's steps
 _HEARTBEAT_NS = 400 * _MS  # every second tick
 _SHORT_GAP_NS = 30 * _MS  # between calls; a shorter one hides no straggler worth naming
-_MIN_PAUSE_NS = _MS  # of the garbage collector; shorter ones are too many, and harmless
 _MEMORY_CHANGE = 0.01  # smaller changes are the allocator's noise
 _STOP_DEADLINE_S = 5
 
@@ -52,7 +51,7 @@ class Watchdog:
         self._stopping = threading.Event()
         self._thread: HiddenThread | None = None
         self._sampler = _StackSampler(sink, stacks, last_call_ns)
-        self._pauses = _CollectorPauses(sink)
+        self._pauses = CollectorPauses(sink)
         self._memory = _MemoryGauge(sink)
         self._written_signals: set[Signalled] = set()
         self._beat_ns = monotonic_ns()
@@ -60,7 +59,7 @@ class Watchdog:
     def start(self) -> None:
         """Start the thread."""
         self._thread = HiddenThread(self._run)
-        gc.callbacks.append(self._pauses.time_collection)
+        self._pauses.start()
 
     def stop(self) -> None:
         """End the thread, and write what it has not."""
@@ -74,8 +73,7 @@ class Watchdog:
 
     def abandon(self) -> None:
         """Stop timing collections, which is all that a forked child has to do."""
-        if self._pauses.time_collection in gc.callbacks:
-            gc.callbacks.remove(self._pauses.time_collection)
+        self._pauses.stop()
 
     def _run(self) -> None:
         """The body of the thread."""
@@ -164,28 +162,6 @@ def places_of_threads() -> dict[int, Places]:
     finally:
         if paused:
             gc.enable()
-
-
-class _CollectorPauses:
-    """Times garbage collections, and writes the long ones later."""
-
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-        self._unwritten: deque[bytes] = deque(maxlen=1024)
-        self._started_ns = monotonic_ns()
-
-    def time_collection(self, phase: str, _: object) -> None:
-        """The collector's callback. It runs in the middle of any code, so it takes no lock."""
-        now = monotonic_ns()
-        if phase == "start":
-            self._started_ns = now
-        elif now - self._started_ns > _MIN_PAUSE_NS:
-            self._unwritten.append(event(Kind.PAUSE, now, value=now - self._started_ns))
-
-    def write(self) -> None:
-        """Write the pauses since the last time."""
-        while self._unwritten:
-            self._sink.append(self._unwritten.popleft())
 
 
 class _MemoryGauge:

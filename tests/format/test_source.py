@@ -1,5 +1,5 @@
+import ast
 import textwrap
-import warnings
 
 import pytest
 
@@ -25,7 +25,7 @@ def test_a_python_line_is_in_every_arm_around_it():
             d()
         e()
         """
-    around = PythonBranches(lines_of(source)).around
+    around = PythonBranches(ast.parse("".join(lines_of(source)))).around
     assert around(1) == around(9) == ()
     assert around(3) == (Branch(2, 2, condition="x"),)
     assert around(6) == (Branch(4, 4, condition="not y"), Branch(2, 4, condition="not x"))
@@ -49,7 +49,7 @@ def test_cases_handlers_and_early_exits_are_arms():
                 return
             g()
         """
-    around = PythonBranches(lines_of(source)).around
+    around = PythonBranches(ast.parse("".join(lines_of(source)))).around
     assert [around(line) for line in (4, 6, 8, 10, 12, 14)] == [
         (Branch(2, 3),),
         (Branch(2, 5),),
@@ -58,14 +58,6 @@ def test_cases_handlers_and_early_exits_are_arms():
         (Branch(11, 11, 13, "rank != 0"),),
         (Branch(11, 14, condition="not (rank != 0)"),),
     ]
-
-
-def test_parsing_neither_warns_nor_raises():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert PythonBranches(["if x:\n", '    find("\\d\\"")\n']).around(2)
-    assert caught == []
-    assert PythonBranches(["if x:\n", "    half(\n"]).around(2) == ()
 
 
 def test_the_arms_of_c_are_told_by_their_indentation():

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 import tempfile
 from pathlib import Path
 
@@ -83,3 +84,21 @@ def test_each_way_to_end(tmp_path, ending):
 def test_a_sigterm_handler_still_interrupts_a_blocked_read(tmp_path):
     codes, output, _ = run("torch", ("is_woken_by_its_sigterm_handler", "returns"), tmp_path)
     assert (codes, output[1]) == ([0], "woken")
+
+
+def check_interrupted_everywhere(framework, trace, env):
+    env = MPICH.env | {"COLLTRACE_MAX_MB": "1"} | env
+    options = {"env": env, "rank_env": {0: {"RANK": ""}}, "fresh": True, "timeout": 150}
+    result = run_job("record/interrupted_everywhere.py", 1, trace, args=[framework], **options)
+    tried = re.fullmatch(r"tried (\d+)\n", result.output)
+    assert tried, result.output
+    assert int(tried[1]) > 50
+    check_trace(trace)
+
+
+def test_a_handlers_exception_reaches_a_torch_job_from_anywhere(tmp_path, on_path):
+    check_interrupted_everywhere("torch", tmp_path, on_path)
+
+
+def test_a_handlers_exception_reaches_an_mpi4py_job_from_anywhere(tmp_path):
+    check_interrupted_everywhere("mpi", tmp_path, {})

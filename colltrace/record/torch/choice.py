@@ -1,5 +1,6 @@
 """Choosing between the native path and the Python one, and getting a build that is missing."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -61,7 +62,7 @@ def choose_path() -> Choice:
 
 def _choose_by_build(library: Path) -> Choice:
     """The path that follows from the state of the build."""
-    if library.is_file():
+    if os.access(library, os.F_OK):
         try:
             return Choice("a build matches this torch", native.load(library))
         except ImportError as error:

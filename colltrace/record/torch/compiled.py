@@ -5,13 +5,13 @@ That code names the node of the graph that each line stands for, and a node know
 which it was traced.
 """
 
-import linecache
 import re
 import sys
 import weakref
 from types import CodeType
 from typing import Any
 
+from colltrace.record.files import line_of
 from colltrace.record.imports import after_import
 from colltrace.record.stacks import Places
 from colltrace.record.torch.patching import Observation, observe
@@ -73,9 +73,9 @@ def _stack_trace(inner: Places, graph: dict[str, str]) -> str:
     for code, line in inner:
         module = _fx_modules.get(code.co_filename)
         if module is not None:
-            return _of_fx_line(module, linecache.getline(code.co_filename, line))
+            return _of_fx_line(module, line_of(code.co_filename, line))
         for number in range(line - 1, line - 1 - _MAX_COMMENT_DISTANCE, -1):
-            comment = _INDUCTOR_NODE.search(linecache.getline(code.co_filename, number))
+            comment = _INDUCTOR_NODE.search(line_of(code.co_filename, number))
             if comment:
                 return graph.get(comment[1], "")
     return ""

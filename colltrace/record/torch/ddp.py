@@ -1,7 +1,6 @@
 """Which DistributedDataParallel model a call is made for."""
 
 import functools
-import linecache
 import re
 import sys
 import weakref
@@ -13,6 +12,7 @@ from torch.distributed import distributed_c10d as c10d
 from torch.nn.parallel import DistributedDataParallel
 
 from colltrace.format.journal import Kind
+from colltrace.record.files import line_of
 from colltrace.record.packages import is_library
 from colltrace.record.stacks import frames_from, is_own
 from colltrace.record.torch.context import Scope
@@ -122,7 +122,7 @@ def _assigned_variable() -> str | None:
             continue
         if is_library(frame.f_code.co_filename):
             return None
-        assignment = _ASSIGNMENT.match(linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+        assignment = _ASSIGNMENT.match(line_of(frame.f_code.co_filename, frame.f_lineno))
         return assignment[1] if assignment else None
     return None
 

@@ -37,6 +37,8 @@ PyObject* returning(PyObject* result, Kernels& kernels, Action action) {
 template <typename... Values>
 PyObject* raising(Kernels& kernels, const char* function, const Values&... values) {
   py::error_already_set raised;
+  // Its traceback tells whether a signal handler raised it. Before 3.12, Python keeps that apart.
+  if (raised.trace()) PyException_SetTraceback(raised.value().ptr(), raised.trace().ptr());
   returning(nullptr, kernels, [&] { kernels.tell(function, raised.value(), values...); });
   if (!PyErr_Occurred()) raised.restore();
   return nullptr;

@@ -8,6 +8,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from colltrace.format.journal import Failure
 from colltrace.record.config import is_on
+from colltrace.record.guard import ignoring, is_the_jobs
 
 _BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 _NCCL2_NAMES = ("nccl2", "nccl-lazy")
@@ -44,7 +45,9 @@ class DeviceBackend:
             return None
         try:
             error = backend.get_error().name
-        except RuntimeError:
+        except RuntimeError as failure:
+            if is_the_jobs(failure):
+                raise
             self.reports_errors = False
             return None
         if error == "SUCCESS":
@@ -72,7 +75,6 @@ class DeviceBackend:
         pg = self._pg()
         if pg is None:
             return None
-        try:
+        with ignoring(RuntimeError):
             return pg._get_backend(torch.device(self._device.type))
-        except RuntimeError:
-            return None
+        return None

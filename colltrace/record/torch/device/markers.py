@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch.distributed import Work
 
+from colltrace.record.guard import ignoring
 from colltrace.record.torch import flags
 from colltrace.record.torch.device.runtime import DeviceError, Runtime
 
@@ -170,10 +171,9 @@ def _future_of(work: Any) -> Any:
     """The future of a Work's success or failure, which holds no tensor. None if it has none."""
     if _result_future is None:
         return None
-    try:
+    with ignoring(RuntimeError):
         return _result_future(work)
-    except RuntimeError:
-        return None
+    return None
 
 
 # Plain numbers, since an enum's members are slow to look up.
