@@ -7,13 +7,8 @@ from colltrace.analyzers.evidence import Analyzer, Evidence
 from colltrace.analyzers.finding import Finding, Precedence
 from colltrace.analyzers.messages.truncations import Truncation, Truncations
 from colltrace.analyzers.messages.wildcards import is_too_large, may_have_gone_elsewhere, oversized
-from colltrace.analyzers.model.messages import (
-    Channel,
-    Matching,
-    Unpaired,
-    calls_of,
-    unpaired,
-)
+from colltrace.analyzers.model.channels import Channel
+from colltrace.analyzers.model.messages import Matching, Unpaired, calls_of, unpaired
 from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.analyzers.model.sites import site
 from colltrace.analyzers.text import verb

@@ -2,13 +2,8 @@
 
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.messages.truncations import Truncations
-from colltrace.analyzers.model.messages import (
-    Channel,
-    are_halves,
-    calls_of,
-    has_wildcard,
-    unpaired,
-)
+from colltrace.analyzers.model.channels import Channel
+from colltrace.analyzers.model.messages import are_halves, calls_of, has_wildcard, unpaired
 from colltrace.analyzers.model.open_calls import MAX_MESSAGES, SECOND
 from colltrace.analyzers.model.rank_state import RankState, RankStates
 from colltrace.format.ops import ANY

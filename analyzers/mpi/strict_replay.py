@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.analyzers.model.messages import channel_ends
+from colltrace.analyzers.model.channels import channel_ends
 from colltrace.format.journal import Kind, Release, WaitFor
 from colltrace.format.ops import ANY, Lane
 from colltrace.format.segment import Ints

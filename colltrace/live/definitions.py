@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colltrace.analyzers.divergence.splits import OPS_WITH_SHARES, balance
-from colltrace.analyzers.model.messages import takes_unnumbered
+from colltrace.analyzers.model.channels import takes_unnumbered
 from colltrace.analyzers.model.signatures import aspect_codes, site_code, thread_code
 from colltrace.format.ops import ANY, Lane, lane_of
 from colltrace.format.records import Group, Record, Signature, Stack

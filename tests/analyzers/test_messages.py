@@ -5,7 +5,8 @@ import pytest
 import colltrace
 from colltrace.analyzers.evidence import Evidence
 from colltrace.analyzers.model import near_misses
-from colltrace.analyzers.model.messages import Channel, Matching, channel_ends
+from colltrace.analyzers.model.channels import Channel, channel_ends
+from colltrace.analyzers.model.messages import Matching
 from colltrace.format.journal import Kind, Release
 from colltrace.format.ops import ANY
 from colltrace.format.records import End

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colltrace.analyzers.model.messages import channel_ends
+from colltrace.analyzers.model.channels import channel_ends
 from colltrace.analyzers.model.timing.arrays import Floats, group_max, numbered, row_hashes
 from colltrace.analyzers.model.timing.times import Times
 from colltrace.format.ops import ANY, Flow, Lane, lane_of, operation, synchronizes

@@ -6,7 +6,8 @@ MPI_Waitall and MPI_Sendrecv say nothing until all are done, so each of theirs l
 from collections import defaultdict
 
 from colltrace.analyzers.evidence import Evidence
-from colltrace.analyzers.model.messages import Channel, Unpaired, are_halves, unpaired
+from colltrace.analyzers.model.channels import Channel
+from colltrace.analyzers.model.messages import Unpaired, are_halves, unpaired
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.rank_state import RankState, States
 from colltrace.format.ops import ANY
