@@ -246,7 +246,7 @@ def _unfinished_batch(names: RankNamer, dispute: Dispute) -> str | None:
             continue
         if other_backwards > backwards:
             return _backward_without_call(names, other)
-        if other_forwards >= forwards > 0 and _has_left_the_loop(dispute, other):
+        if other_forwards >= max(forwards, 1) and _has_left_the_loop(dispute, other):
             return _forward_without_backward(names, other)
     return None
 

@@ -285,3 +285,10 @@ def test_a_rank_that_repeats_a_call_is_blamed_although_the_others_finish():
     usual = [LOSS, TOKENS] * 5
     finding = only_alarm(analyzed([usual, [*usual[:6], TOKENS, *usual[6:]], usual]))
     assert finding.summary == "rank 1 makes an all_reduce that ranks 0,2 do not"
+
+
+def test_a_skipped_backward_pass_is_named_in_a_model_with_buffers():
+    forward = [FORWARD, p.collective("broadcast", 9, root=0, purpose="buffers")]
+    step = [*forward, GRADIENTS, BACKWARD, STEP]
+    programs = [step * 5, [*step * 3, *forward, *step], step * 5]
+    assert "Rank 1 ran a forward pass without its backward" in only_alarm(analyzed(programs)).hint
