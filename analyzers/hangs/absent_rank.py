@@ -38,6 +38,7 @@ from colltrace.format.records import Frame
 
 _OUTLIVED_NS = 2 * SECOND  # ranks that are stopped together end closer than this
 _WORTH_A_NOTE_NS = SECOND
+_TELLING_SILENCE_NS = 5 * SECOND  # heartbeats may take seconds to cross a network file system
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,12 @@ _LATE = _Absence(
     "Nothing shows a fault so far. If a wait this long is already wrong for this job, lower "
     "--stall-limit.",
 )
+_BRIEFLY_SILENT = _Absence(
+    "rank_late",
+    "{who} stopped giving signs of life, and {others}",
+    "It may have been killed, or be in native code that holds the GIL; the trace cannot tell yet. "
+    "Look at its host: dmesg for the out-of-memory killer, and its output for a crash.",
+)
 _LATE_IN_SNAPSHOT = _Absence(
     "rank_late",
     "{who} had yet to make a call in which {others}",
@@ -113,7 +120,9 @@ _BAD_MEMORY_HINT = (
 )
 
 
-_OF_THE_LIVING = (_ELSEWHERE, _NOT_IN_NEW_GROUP, _BUSY, _LATE)
+_OF_THE_LIVING = (_ELSEWHERE, _NOT_IN_NEW_GROUP, _BUSY, _LATE, _BRIEFLY_SILENT)
+_WITHOUT_LIFE = (_DIED, _SILENT, _BRIEFLY_SILENT)
+_LIKE_BEING_STOPPED = (_SILENT, _BRIEFLY_SILENT, _LATE)
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -155,7 +164,7 @@ def _absences(evidence: Evidence, graph: WaitGraph) -> dict[int, _Absence]:
         absence = _absence_of_awaited(graph, root)
         if root.inside and absence in _OF_THE_LIVING:
             continue  # it may be waiting itself, so it is for inside_call.py
-        if absence and not (is_stopped_for_it and absence in (_SILENT, _LATE)):
+        if absence and not (is_stopped_for_it and absence in _LIKE_BEING_STOPPED):
             awaited[root.rank] = absence
     for absence in (_SILENT, _DIED):
         gone = [graph.states[rank] for rank in awaited if awaited[rank] is absence]
@@ -194,10 +203,18 @@ def _absence_by_life(graph: WaitGraph, state: RankState, wait: Wait) -> _Absence
     if is_alive and 2 * state.idle_ns < wait.age_ns:
         return _absence_of_busy(graph, wait)
     if not graph.is_overdue(wait, _limit_s(state)):
-        return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
+        return _absence_within_limit(state, wait, is_alive)
     if not is_alive:
         return _SILENT
     return _NOT_IN_NEW_GROUP if wait.call.signature.op == "new_group" else _ELSEWHERE
+
+
+def _absence_within_limit(state: RankState, wait: Wait, is_alive: bool) -> _Absence | None:
+    """How a rank is absent that has not yet been waited for too long."""
+    should_have_beaten = state.process.shows.heartbeats and wait.age_ns >= _TELLING_SILENCE_NS
+    if should_have_beaten and not (is_alive or state.interrupted):
+        return _BRIEFLY_SILENT
+    return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
 
 
 def _absence_of_busy(graph: WaitGraph, wait: Wait) -> _Absence | None:
@@ -254,7 +271,7 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
             )
             hint = _NO_GRADIENTS.hint
         fields = wait_fields(evidence, waits, *details)
-    if absence in (_DIED, _SILENT):
+    if absence in _WITHOUT_LIFE:
         fields["details"] = (*fields.get("details", ()), *memory_lines(evidence, first))
     own = sides_of((state.rank, _what(state, absence), _stack(state, absence)) for state in states)
     return Finding(
@@ -320,7 +337,7 @@ def _what(state: RankState, absence: _Absence) -> str:
         return f"{end.name}: {first_line(end.message)}"
     if absence is _CRASHED:
         return _ending(state)
-    if absence in (_DIED, _SILENT):
+    if absence in _WITHOUT_LIFE:
         return "last seen here" if was_seen else f"no sign of life after {last_call or 'its start'}"
     if was_seen or state.away_stack:
         return "alive, and not in the call"

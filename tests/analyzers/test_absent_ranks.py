@@ -67,6 +67,20 @@ def test_a_job_that_is_killed_in_its_first_checkpoint_is_undecided(seconds, stat
     assert p.sides_of(report.findings[0]) == [[0], [1, 2]]
 
 
+@pytest.mark.parametrize(
+    ("lives", "words"), [(True, "s late, and"), (False, "stopped giving signs of life")]
+)
+def test_a_rank_that_fell_silent_is_not_called_late(lives, words):
+    ranks = [Rank(rank, 3, queued=True, clock="one host") for rank in range(3)]
+    for rank in ranks[1:]:
+        rank.call()
+    for rank in ranks if lives else ranks[1:]:
+        rank.lives(8)
+    report = report_of(ranks)
+    assert (report.status, report.findings[0].culprits) == ("undecided", ())
+    assert words in report.findings[0].summary
+
+
 @pytest.mark.parametrize(("seconds", "status"), [(300, "undecided"), (700, "fault")])
 def test_a_rank_that_goes_from_line_to_line_is_given_longer(seconds, status):
     ranks = waited_for(seconds)
