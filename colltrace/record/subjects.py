@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from colltrace.format.secrets import SECRET_NAME
 from colltrace.record.data_flow import DataPath, Key, keys_at
 from colltrace.record.stacks import frames_from
-from colltrace.record.variables import Variable, reader_of
+from colltrace.record.variables import Reader, Variable, key_reader, reader_of
 
 # A rank may go through these in an order of its own. They are looked for in a variable's name, in
 # the source of what it loops over, and in its value.
@@ -23,6 +23,7 @@ _OWN_VARIABLES = re.compile(r"rank|batch|sample|step|epoch|src|dst|device", re.I
 # Most numbers count steps or samples, and most printed strings are remarks. These are names.
 _NUMBERED_THINGS = re.compile(r"task|metric|head|layer", re.IGNORECASE)
 _REPORTED_THINGS = re.compile(r"task|metric|head|layer|name|key", re.IGNORECASE)
+_VALUES_OF_DICT = re.compile(r"([\w.]+)\.values\(\)")
 _COUNTING = ("range(", "enumerate(")
 _MAX_VARIABLES = 2  # such as a task and a parameter's name; each costs a reading in every call
 _MAX_FRAMES = 24  # that the data is followed through
@@ -44,7 +45,7 @@ def subject_variables(
             continue
         keys, onward = keys_at(code.co_filename, code, outer.f_lineno or 0, flow)
         for key in keys:
-            read = reader_of(code, key.name)
+            read = _reader_of_name(outer, key)
             if read is None or key.name in in_comprehension:
                 continue
             if _is_a_name(key, read(outer)):
@@ -56,6 +57,15 @@ def subject_variables(
         if flow.has_ended or followed == _MAX_FRAMES:
             break
     return variables[:_MAX_VARIABLES]
+
+
+def _reader_of_name(frame: FrameType, key: Key) -> Reader | None:
+    """The reader of a key's variable; in a loop over a dict's values, that of their keys."""
+    read = reader_of(frame.f_code, key.name)
+    loop = _VALUES_OF_DICT.fullmatch(key.origin)
+    if read is None or loop is None or type(read(frame)) is str:
+        return read
+    return key_reader(frame.f_code, loop[1], read)
 
 
 def _is_a_name(key: Key, value: object) -> bool:

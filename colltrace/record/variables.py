@@ -5,14 +5,18 @@ would keep deleted tensors alive, and rewrite a dict that the job got from `loca
 """
 
 import ctypes
+import functools
 import inspect
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from colltrace.record.guard import ignoring
+
 Reader = Callable[[FrameType], object]  # gives None for a variable that has no value
 
+_MAX_SEARCHED_KEYS = 64  # each costs a comparison in every call
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _HAS_INTERPRETER_FRAMES = sys.version_info >= (3, 11)
 # CPython 3.11 and 3.12: a frame object ends in six words of its own and the head of an interpreter
@@ -53,6 +57,32 @@ def reader_of(code: CodeType, name: str) -> Reader | None:
     if sys.implementation.name != "cpython" or hasattr(sys, "getobjects"):
         return None  # its objects have another layout
     return _slot_reader(slot_of(code, name) * _WORD, name in cells)
+
+
+def key_reader(code: CodeType, path: str, read_value: Reader) -> Reader:
+    """The reader of the one key under which a dict holds what a variable does.
+
+    The dict is found by a path such as `self.meters`. None of the job's code is run for that.
+    """
+    name, *attributes = path.split(".")
+    read_owner = reader_of(code, name) or (lambda frame: frame.f_globals.get(name))
+
+    def read(frame: FrameType) -> object:
+        found: Any = functools.reduce(_stored_attribute, attributes, read_owner(frame))
+        if not issubclass(type(found), dict) or dict.__len__(found) > _MAX_SEARCHED_KEYS:
+            return None
+        value = read_value(frame)
+        keys = [key for key, held in list(dict.items(found)) if held is value]
+        return keys[0] if len(keys) == 1 else None
+
+    return read
+
+
+def _stored_attribute(owner: object, name: str) -> object:
+    """An attribute that an object holds itself; None for a property or a missing one."""
+    with ignoring(AttributeError):
+        return object.__getattribute__(owner, "__dict__").get(name)
+    return None
 
 
 def slot_of(code: CodeType, name: str) -> int:

@@ -78,6 +78,22 @@ def metric_objects_behind_a_decorator(group):
         meters[name].update(1)
 
 
+def values_of_a_dict(group):
+    class Meter:
+        def synchronize(self):
+            self.total = mean(1, group)
+
+    class Logger:
+        def __init__(self):
+            self.meters = {name: Meter() for name in own_order(values)}
+
+        def synchronize(self):
+            for meter in self.meters.values():
+                meter.synchronize()
+
+    Logger().synchronize()
+
+
 def numbered_tasks(group):
     losses = [1.0, 2.0]
     for task in own_order([0, 1]):
@@ -125,6 +141,13 @@ def own_names(group):
     sizes = {f"part{rank}": 1, f"part{rank + 1}": 2}
     for name in [*sizes] * 3:
         mean(sizes[name], group)
+
+
+def values_that_are_one_object(group):
+    for step in range(5):
+        counts = {"hits": 0, "misses": 0 if (rank, step) == (2, 4) else 1}
+        for count in counts.values():
+            mean(count, group)
 
 
 def peers_in_a_ring(group):
@@ -186,6 +209,7 @@ FAULTS = [
     metrics_in_a_comprehension,
     tasks_in_a_helper,
     metric_objects_behind_a_decorator,
+    values_of_a_dict,
     numbered_tasks,
     another_metric_against_habit,
     private_names,
@@ -195,6 +219,7 @@ HEALTHY = [
     shuffled_shards,
     shuffled_files,
     own_names,
+    values_that_are_one_object,
     peers_in_a_ring,
     one_sum_of_all,
     one_model_on_tasks_in_any_order,
