@@ -1,4 +1,4 @@
-"""Ranks that raised, and then hang in a call of their cleanup before the error is printed."""
+"""Ranks that raised, and then hang in a call of their cleanup: in a handler, or at exit."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,19 +11,21 @@ from colltrace.analyzers.model.hardware import cause_of_error
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.signatures import differences
 from colltrace.analyzers.model.sites import site
+from colltrace.analyzers.model.threads import MAIN
 from colltrace.analyzers.model.waits.cycles import cycles
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.model.waits.patience import WORK_LIMIT_S
 from colltrace.analyzers.wording.calls import first_line, located, sides_of
 from colltrace.analyzers.wording.waits import call_indices, wait_fields, waiting_sides
-from colltrace.format.records import Frame, Handling
-from colltrace.trace.log import RankLog
+from colltrace.format.records import End, Frame, Handling
+from colltrace.trace.log import Call, RankLog
 
 _NO_ERRORS = ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "StopIteration")
-_Raised = tuple[Wait, Handling, tuple[Frame, ...]]  # the call that hangs, the error and its stack
+_Error = Handling | End
+_Raised = tuple[Wait, _Error, tuple[Frame, ...]]  # the call that hangs, the error and its stack
 _HINT = (
-    "This is the first failure. A call in `finally`, `except` or `__exit__` kept it from being "
-    "printed. Mend it, and make no collective call on the way out of an error."
+    "This is the first failure. Mend it, and make no collective call on the way out of an error: "
+    "in `finally`, `except`, `__exit__` or an `atexit` function."
 )
 
 
@@ -33,7 +35,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     in_cycles = {rank for cycle in evidence.derive(cycles) for rank in cycle.gates}
     alike = defaultdict(list)
     for gate in graph.gates:
-        handlers = [wait for wait in gate.waits.values() if wait.call.signature.in_handler]
+        handlers = [wait for wait in gate.waits.values() if _is_cleanup(graph, wait)]
         peers = _calls_of_peers(graph, handlers[0], gate.peers) if handlers else []
         for wait in handlers:
             is_unanswered = bool(gate.needs) and _others_went_on(graph, wait, gate.missing)
@@ -48,13 +50,26 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield _finding(evidence, f"{name} at {where}" if where else name, own, raised)
 
 
+def _is_cleanup(graph: WaitGraph, wait: Wait) -> bool:
+    """Whether a call was made while an exception was handled, or after one ended the program."""
+    call = wait.call
+    return call.signature.in_handler or _follows_fatal_error(call, graph.states[call.rank].end)
+
+
+def _follows_fatal_error(call: Call, end: End | None) -> bool:
+    """Whether the main thread made a call after an uncaught exception, other than to leave."""
+    if end is None or end.how != "exception" or call.issued_ns < end.time_ns:
+        return False
+    return call.signature.thread == MAIN and call.signature.op != "finalize"
+
+
 def _calls_of_peers(graph: WaitGraph, wait: Wait, peers: tuple[int, ...]) -> list[Wait]:
-    """The peers' own waits at this collective's position that are not in a handler, one a kind."""
+    """The peers' own waits at this collective's position that are no cleanup, one a kind."""
     found = {}
     for rank in graph.states.keys() & peers:
         for other in graph.states[rank].waits:
             is_here = other.key == wait.key and other.call.seq == wait.call.seq
-            if is_here and not other.call.signature.in_handler:
+            if is_here and not _is_cleanup(graph, other):
                 found[other.call.signature] = other
     return list(found.values())
 
@@ -66,15 +81,18 @@ def _others_went_on(graph: WaitGraph, wait: Wait, missing: tuple[int, ...]) -> b
     return all(2 * graph.states[rank].idle_ns < wait.age_ns for rank in missing)
 
 
-def _new_error(log: RankLog, wait: Wait) -> Handling | None:
+def _new_error(log: RankLog, wait: Wait) -> _Error | None:
     """The error that a call was made for, unless its handler has got through such calls before."""
     call = wait.call
+    if _follows_fatal_error(call, log.end):
+        return log.end
     errors = [note for note in log.notes_of(Handling) if note.time_ns <= call.issued_ns]
     errors = [note for note in errors if note.thread == call.signature.thread]
     if not errors or errors[-1].name in _NO_ERRORS:
         return None
-    same_line = log.per_call([s.stack == call.signature.stack for s in log.signatures])
-    return None if np.any(same_line & (log.calls.call < call.index)) else errors[-1]
+    # `finally` and `__exit__` make the call without an error too, which says nothing.
+    alike = log.per_call([s.in_handler and s.stack == call.signature.stack for s in log.signatures])
+    return None if np.any(alike & (log.calls.call < call.index)) else errors[-1]
 
 
 def _finding(evidence: Evidence, what: str, own: dict[int, Wait], raised: list[_Raised]) -> Finding:
@@ -96,7 +114,7 @@ def _finding(evidence: Evidence, what: str, own: dict[int, Wait], raised: list[_
         cause=cause_of_error(raised[0][1].name, raised[0][1].message),
         precedence=Precedence.INVALID,
         call_indices=call_indices(own),
-        **wait_fields(evidence, own, f"while handling it, rank {call.rank} made {located(call)}"),
+        **wait_fields(evidence, own, f"on its way out, rank {call.rank} made {located(call)}"),
     )
 
 

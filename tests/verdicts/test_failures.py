@@ -141,6 +141,35 @@ CASES = {
         (1,),
         "AssertionError: bad batch",
     ),
+    "a_rank_raises_in_a_block_that_always_ends_in_a_barrier": Case(
+        3,
+        """
+        ready()
+        for step in range(5):
+            try:
+                assert (rank, step) != (1, 2), "bad batch"  # here
+                dist.all_reduce(x)
+            finally:
+                dist.barrier()
+        """,
+        "rank_failed",
+        (1,),
+        "AssertionError: bad batch",
+    ),
+    "a_rank_raises_and_waits_at_exit": Case(
+        3,
+        """
+        import atexit
+        ready()
+        atexit.register(dist.barrier)
+        for step in range(5):
+            assert (rank, step) != (1, 2), "bad batch"  # here
+            dist.all_reduce(x)
+        """,
+        "rank_failed",
+        (1,),
+        "AssertionError: bad batch",
+    ),
     "a_stage_skips_a_send": Case(
         2,
         """
