@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from colltrace.analyzers.divergence.lane_calls import LaneCalls
 from colltrace.analyzers.divergence.stacks import are_alternatives, own_conditions
 from colltrace.analyzers.model.edits import (
@@ -70,14 +72,30 @@ def diagnose(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis:
 
 def _from_what_follows(usual: LaneCalls, deviant: LaneCalls, index: int) -> Diagnosis | None:
     """The edit after which the ranks agree the longest, if they went on."""
-    candidates = [
-        _as_wrong_argument(usual, deviant, index),
-        _as_swap(usual, deviant, index),
-        _as_skip(Edit.SKIP, usual, deviant, index),
-        _as_skip(Edit.EXTRA, deviant, usual, index),
-    ]
+    candidates = [_as_wrong_argument(usual, deviant, index), _as_swap(usual, deviant, index)]
+    if not _are_level_after_step(usual, deviant, index):
+        candidates.append(_as_skip(Edit.SKIP, usual, deviant, index))
+        candidates.append(_as_skip(Edit.EXTRA, deviant, usual, index))
     best = max(filter(None, candidates), key=lambda one: (one.certain, one.explained), default=None)
     return best.diagnosis if best else None
+
+
+def _are_level_after_step(usual: LaneCalls, deviant: LaneCalls, index: int) -> bool:
+    """Whether both ranks begin their next step with the same call, at the same position.
+
+    Then no call was skipped, although a loop's next turn would fit a skip of a whole turn too.
+    """
+    ends = {_end_of_step(calls, index) for calls in (usual, deviant)}
+    end = ends.pop()
+    if ends or end is None:
+        return False
+    return bool(usual.stack_tokens[end] == deviant.stack_tokens[end])
+
+
+def _end_of_step(calls: LaneCalls, index: int) -> int | None:
+    """The index of the first call after the step of the one at `index`, if there is one."""
+    later = np.flatnonzero(calls.steps[index:] > calls.steps[index])
+    return index + int(later[0]) if len(later) else None
 
 
 def _as_wrong_argument(usual: LaneCalls, deviant: LaneCalls, index: int) -> _Candidate | None:

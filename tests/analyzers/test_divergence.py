@@ -292,3 +292,15 @@ def test_a_skipped_backward_pass_is_named_in_a_model_with_buffers():
     step = [*forward, GRADIENTS, BACKWARD, STEP]
     programs = [step * 5, [*step * 3, *forward, *step], step * 5]
     assert "Rank 1 ran a forward pass without its backward" in only_alarm(analyzed(programs)).hint
+
+
+def test_another_layer_in_one_step_is_no_skip_of_a_whole_step():
+    def step(*layers):
+        gathers = [p.collective("all_gather", 10, owner=name, owner_key=name) for name in layers]
+        return [*gathers, STEP]
+
+    usual = step("first", "second", "last") * 6
+    other = [*step("first", "second", "last") * 3, *step("first", "third", "last"), *usual[:8]]
+    for programs in ([usual, usual, other], [other, other, usual]):
+        finding = only_alarm(analyzed(programs))
+        assert (finding.kind, finding.culprits) == ("order_mismatch", (2,))
