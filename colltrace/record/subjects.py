@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from colltrace.format.secrets import SECRET_NAME
 from colltrace.record.data_flow import DataPath, Key, keys_at
 from colltrace.record.stacks import frames_from
-from colltrace.record.variables import Reader, Variable, key_reader, reader_of
+from colltrace.record.variables import Reader, Variable, key_reader, reader_of, stored_attribute
 
 # A rank may go through these in an order of its own. They are looked for in a variable's name, in
 # the source of what it loops over, and in its value.
@@ -60,12 +60,15 @@ def subject_variables(
 
 
 def _reader_of_name(frame: FrameType, key: Key) -> Reader | None:
-    """The reader of a key's variable; in a loop over a dict's values, that of their keys."""
+    """The reader of a key's variable. An object is known by its key in a dict, or by its `name`."""
     read = reader_of(frame.f_code, key.name)
-    loop = _VALUES_OF_DICT.fullmatch(key.origin)
-    if read is None or loop is None or type(read(frame)) is str:
+    if read is None or type(read(frame)) is str:
         return read
-    return key_reader(frame.f_code, loop[1], read)
+    if loop := _VALUES_OF_DICT.fullmatch(key.origin):
+        return key_reader(frame.f_code, loop[1], read)
+    if type(stored_attribute(read(frame), "name")) is str:
+        return lambda frame: stored_attribute(read(frame), "name")
+    return read
 
 
 def _is_a_name(key: Key, value: object) -> bool:

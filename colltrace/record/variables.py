@@ -68,7 +68,7 @@ def key_reader(code: CodeType, path: str, read_value: Reader) -> Reader:
     read_owner = reader_of(code, name) or (lambda frame: frame.f_globals.get(name))
 
     def read(frame: FrameType) -> object:
-        found: Any = functools.reduce(_stored_attribute, attributes, read_owner(frame))
+        found: Any = functools.reduce(stored_attribute, attributes, read_owner(frame))
         if not issubclass(type(found), dict) or dict.__len__(found) > _MAX_SEARCHED_KEYS:
             return None
         value = read_value(frame)
@@ -78,7 +78,7 @@ def key_reader(code: CodeType, path: str, read_value: Reader) -> Reader:
     return read
 
 
-def _stored_attribute(owner: object, name: str) -> object:
+def stored_attribute(owner: object, name: str) -> object:
     """An attribute that an object holds itself; None for a property or a missing one."""
     with ignoring(AttributeError):
         return object.__getattribute__(owner, "__dict__").get(name)

@@ -5,6 +5,7 @@ In the functions of FAULTS, rank 2 mixes things up. In those of HEALTHY, no rank
 
 import enum
 import weakref
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -92,6 +93,12 @@ def values_of_a_dict(group):
                 meter.synchronize()
 
     Logger().synchronize()
+
+
+def objects_with_names(group):
+    results = {}
+    for metric in [SimpleNamespace(name=name, value=1) for name in own_order(values)]:
+        results[metric.name] = mean(metric.value, group)
 
 
 def numbered_tasks(group):
@@ -210,6 +217,7 @@ FAULTS = [
     tasks_in_a_helper,
     metric_objects_behind_a_decorator,
     values_of_a_dict,
+    objects_with_names,
     numbered_tasks,
     another_metric_against_habit,
     private_names,

@@ -16,6 +16,7 @@ FAULTS = {
     "metrics_in_a_comprehension": METRICS,
     "metric_objects_behind_a_decorator": METRICS,
     "values_of_a_dict": METRICS,
+    "objects_with_names": METRICS,
     "another_metric_against_habit": METRICS,
     "tasks_in_a_helper": "rank 2 reduces 'NORMALS' where ranks 0,1 reduce 'DEPTH'",
     "numbered_tasks": "rank 2 reduces '1' where ranks 0,1 reduce '0'",
