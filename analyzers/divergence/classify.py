@@ -93,8 +93,9 @@ def _are_level_after_step(usual: LaneCalls, deviant: LaneCalls, index: int) -> b
 
 
 def _end_of_step(calls: LaneCalls, index: int) -> int | None:
-    """The index of the first call after the step of the one at `index`, if there is one."""
-    later = np.flatnonzero(calls.steps[index:] > calls.steps[index])
+    """The index of the first call after the step, or else the backward pass, at `index`."""
+    steps = calls.steps if calls.steps[-1] else calls.work_before(Kind.BACKWARD)
+    later = np.flatnonzero(steps[index:] > steps[index])
     return index + int(later[0]) if len(later) else None
 
 

@@ -294,10 +294,11 @@ def test_a_skipped_backward_pass_is_named_in_a_model_with_buffers():
     assert "Rank 1 ran a forward pass without its backward" in only_alarm(analyzed(programs)).hint
 
 
-def test_another_layer_in_one_step_is_no_skip_of_a_whole_step():
+@pytest.mark.parametrize("end", [STEP, BACKWARD])
+def test_another_layer_in_one_step_is_no_skip_of_a_whole_step(end):
     def step(*layers):
         gathers = [p.collective("all_gather", 10, owner=name, owner_key=name) for name in layers]
-        return [*gathers, STEP]
+        return [*gathers, end]
 
     usual = step("first", "second", "last") * 6
     other = [*step("first", "second", "last") * 3, *step("first", "third", "last"), *usual[:8]]
