@@ -156,7 +156,9 @@ while True:
     with Job(write_script(tmp_path, source), 3, tmp_path / "trace") as job:
         job.wait_for_output("pid")
         wait_until(lambda: len(colltrace.load(job.trace).log(0)) > calls)
-        job.signal(signum)
+        # All stop first, so that a busy machine cannot let one rank outlive the others.
+        for number in (signal.SIGSTOP, signum, signal.SIGCONT):
+            job.signal(number)
         job.wait()
     alarms = colltrace.analyze(job.trace).alarms
     assert [finding.summary for finding in alarms if finding.kind != "straggler"] == []

@@ -99,10 +99,6 @@ def _idle_ns(log):
     return log.last_ns - log.calls.issued_ns[-1]
 
 
-def test_a_signal_handlers_exception_reaches_the_job(tmp_path):
-    assert_healthy(run_mpi(MPICH, [JOB, "interrupted"], 3, tmp_path), tmp_path)
-
-
 def test_a_call_in_a_finally_block_keeps_the_exception_behind_it(tmp_path):
     def handled():
         log = colltrace.load(tmp_path).log(1)

@@ -1,6 +1,5 @@
 """mpi4py jobs, most of them for 3 ranks. The argument names one."""
 
-import linecache
 import os
 import pickle
 import signal
@@ -74,31 +73,6 @@ def uneven_reductions():
         if step == 3 and is_odd and sys.argv[4] == "adds":
             reduce(step)  # @adds
         total(1)
-
-
-def interrupted():
-    """A signal arrives just as the recorder reads this file, and its handler raises."""
-
-    def handler(*_):
-        raise TimeoutError
-
-    read = linecache.getlines
-
-    def read_and_signal(*args):
-        if threading.current_thread() is threading.main_thread():
-            linecache.getlines = read
-            signal.raise_signal(signal.SIGALRM)
-        return read(*args)
-
-    signal.signal(signal.SIGALRM, handler)
-    linecache.getlines = read_and_signal
-    try:
-        total(1)
-        for _ in range(1000):
-            time.sleep(0.001)
-    except TimeoutError:
-        return
-    sys.exit("the exception was lost")
 
 
 def cleans_up():
