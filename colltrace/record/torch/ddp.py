@@ -21,7 +21,7 @@ from colltrace.record.torch.scopes import patch_with_scope, within
 from colltrace.record.torch.session import Session
 
 # `name = DDP(...)`, and not an argument's `name=...` or a list of models.
-_ASSIGNMENT = re.compile(r"\s*(?:self\.)?([A-Za-z_][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\(")
+_ASSIGNMENT = re.compile(r"\s*(?:else:\s*)?(?:self\.)?([A-Za-z_][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\(")
 _FORWARD = int(Kind.FORWARD)
 _UNKNOWN = Scope(purpose="gradients")
 _scope = functools.lru_cache(Scope)  # cheaper than making one in every step
