@@ -152,6 +152,10 @@ def _as_skip(edit: Edit, full: LaneCalls, lacking: LaneCalls, index: int) -> _Ca
     if weak and _differ_in_arguments_only(full.call(index), lacking.call(index)):
         return None  # a wrong argument is the simpler story
     run = index - run_around(full.tokens, index).start
+    # In a loop, a swap in every later turn fits as well, but it would leave the counts equal.
+    explains_counts = index + agreed == len(lacking) == len(full) - count
+    if explains_counts and not weak and _is_inserted(full, lacking, index):
+        agreed += count
     return _Candidate(Diagnosis(edit, count, run), agreed)
 
 

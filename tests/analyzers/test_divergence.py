@@ -305,3 +305,12 @@ def test_another_layer_in_one_step_is_no_skip_of_a_whole_step(end):
     for programs in ([usual, usual, other], [other, other, usual]):
         finding = only_alarm(analyzed(programs))
         assert (finding.kind, finding.culprits) == ("order_mismatch", (2,))
+
+
+def test_without_stacks_a_skip_in_a_loop_is_told_from_a_lasting_swap():
+    big, small = all_reduce((), 1024), all_reduce((), 1)
+    usual = [big, small] * 9
+    for rest, kind in [(usual[10:], "missing_call"), ([big, *usual[9:-1]], "order_mismatch")]:
+        programs = [usual, usual, [*usual[:9], *rest][: len(usual)]]
+        finding = only_alarm(analyzed(programs, queued=p.Queued(100)))
+        assert (finding.kind, finding.culprits) == (kind, (2,))
