@@ -114,6 +114,10 @@ _LATE_IN_SNAPSHOT = _Absence(
     "{who} had yet to make a call in which {others}",
     "A healthy job looks the same in mid-step. Dump it again: if nothing has moved, it hangs.",
 )
+_DEVICE_HINT = (
+    " A line that copies or reads a tensor waits for the GPU, so a kernel that never ends looks "
+    "the same: see nvidia-smi, and look for an Xid in dmesg."
+)
 _BAD_MEMORY_HINT = (
     "MPI trusts the addresses and handles that it is given. Check that each buffer is as large as "
     "its count and datatype say and has not been freed, and that each handle was created."
@@ -229,11 +233,16 @@ def _absence_of_busy(graph: WaitGraph, wait: Wait) -> _Absence | None:
 
 def _limit_s(state: RankState) -> float:
     """How long a rank may stay away, by what its threads are seen to do."""
-    if all(thread.is_parked for thread in state.threads.values()):
-        return patience.CALL_LIMIT_S  # none is left to wake the others
+    if _is_parked(state):
+        return patience.CALL_LIMIT_S
     if state.is_moving:
         return patience.LONGEST_LIMIT_S
     return patience.WORK_LIMIT_S
+
+
+def _is_parked(state: RankState) -> bool:
+    """Whether all threads of a rank wait to be woken, so that none is left to wake them."""
+    return all(thread.is_parked for thread in state.threads.values())
 
 
 def _broke_after_timeout(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
@@ -261,6 +270,8 @@ def _finding(evidence: Evidence, absence: _Absence, states: list[RankState]) -> 
     hint = absence.hint.format(noun=first.process.shows.noun)
     if absence is _CRASHED and first.end and crashed_in_mpi(first.end, first.end_stack):
         hint = _BAD_MEMORY_HINT
+    if absence is _ELSEWHERE and first.device and not _is_parked(first):
+        hint += _DEVICE_HINT
     if waits:
         words["others"] = f"{evidence.names.subject(waits)} {verb(waits, 'waits', 'wait')}"
         words["age"] = duration(longest(waits).age_ns)
@@ -294,7 +305,7 @@ def _cause(evidence: Evidence, absence: _Absence, states: list[RankState]) -> Ca
         return "host" if are_lost_hosts(evidence, [state.rank for state in states]) else None
     if absence in (_CRASHED, _DIED):
         return cause_of_end(states[0])
-    if absence is _ELSEWHERE and _limit_s(states[0]) == patience.CALL_LIMIT_S:
+    if absence is _ELSEWHERE and _is_parked(states[0]):
         return "program"
     return None
 

@@ -257,3 +257,14 @@ def test_a_rank_that_obeys_the_schedulers_signal_is_no_culprit(name):
         rank.call()
         rank.lives(200)
     assert report_of(ranks).alarms == []
+
+
+@pytest.mark.parametrize(
+    ("device", "frames", "may_be_the_device"),
+    [("cuda:0", p.frames_at(5), True), ("cuda:0", PARKED, False), ("", p.frames_at(5), False)],
+)
+def test_a_rank_at_a_line_may_wait_for_its_own_device(device, frames, may_be_the_device):
+    ranks = waited_for(130, queued=True)
+    ranks[0].builder.signature("all_reduce", group=ranks[0].group, device=device)
+    ranks[0].seen_at(frames)
+    assert ("nvidia-smi" in only_alarm(report_of(ranks)).hint) == may_be_the_device
