@@ -84,6 +84,12 @@ _NOT_IN_NEW_GROUP = replace(
     _ELSEWHERE,
     hint=_ELSEWHERE.hint + " If it never means to call new_group, it must: every rank has to.",
 )
+_NEVER_JOINED = _Absence(
+    "rank_failed",
+    "{who} never joined, while {others}",
+    "It was stopped before it came to init_process_group. Look for slow or stuck work before that "
+    "call, such as an import from shared storage or a download.",
+)
 _NO_GRADIENTS = _Absence(
     "missing_call",
     "{who} finished a backward pass without reducing gradients, and {others}",
@@ -126,7 +132,7 @@ _BAD_MEMORY_HINT = (
 
 _OF_THE_LIVING = (_ELSEWHERE, _NOT_IN_NEW_GROUP, _BUSY, _LATE, _BRIEFLY_SILENT)
 _WITHOUT_LIFE = (_DIED, _SILENT, _BRIEFLY_SILENT)
-_LIKE_BEING_STOPPED = (_SILENT, _BRIEFLY_SILENT, _LATE)
+_LIKE_BEING_STOPPED = (_SILENT, _BRIEFLY_SILENT, _LATE, _NEVER_JOINED)
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -182,6 +188,8 @@ def _absence_of_awaited(graph: WaitGraph, root: Executor) -> _Absence | None:
     state, wait = root.state, root.longest_awaited
     if wait is None:
         return None
+    if state.interrupted and not state.process.initialized:  # nothing shows what it did
+        return _NEVER_JOINED if graph.is_overdue(wait, patience.WORK_LIMIT_S) else _late(wait)
     if graph.patience.came_too_late(state):
         return _CAME_TOO_LATE
     # A side thread may lose its connection once those who awaited the main one have given up.
@@ -218,7 +226,7 @@ def _absence_within_limit(state: RankState, wait: Wait, is_alive: bool) -> _Abse
     should_have_beaten = state.process.shows.heartbeats and wait.age_ns >= _TELLING_SILENCE_NS
     if should_have_beaten and not (is_alive or state.interrupted):
         return _BRIEFLY_SILENT
-    return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
+    return _late(wait)
 
 
 def _absence_of_busy(graph: WaitGraph, wait: Wait) -> _Absence | None:
@@ -228,6 +236,11 @@ def _absence_of_busy(graph: WaitGraph, wait: Wait) -> _Absence | None:
     is_limited = graph.patience.stall_limit_s is not None or graph.patience.first_timeout
     if is_limited and graph.is_overdue(wait):
         return _BUSY
+    return _late(wait)
+
+
+def _late(wait: Wait) -> _Absence | None:
+    """The absence of a rank that is only late; None if the wait for it is not worth a note."""
     return _LATE if wait.age_ns >= _WORTH_A_NOTE_NS else None
 
 

@@ -268,3 +268,16 @@ def test_a_rank_at_a_line_may_wait_for_its_own_device(device, frames, may_be_the
     ranks[0].builder.signature("all_reduce", group=ranks[0].group, device=device)
     ranks[0].seen_at(frames)
     assert ("nvidia-smi" in only_alarm(report_of(ranks)).hint) == may_be_the_device
+
+
+@pytest.mark.parametrize(("seconds", "culprits"), [(30, []), (130, [(1,)])])
+def test_a_rank_that_its_launcher_stopped_before_init_never_joined(seconds, culprits):
+    builders = [p.builder_for(rank, 3, initialized=rank != 1) for rank in range(3)]
+    for builder in builders[::2]:
+        group = builder.group("default", range(3))
+        builder.call(builder.signature("init", group=group), 0)
+        builder.event(Kind.HEARTBEAT, seconds * SECOND)
+    builders[1].note(End(seconds * SECOND, "signal", "SIGTERM"))
+    alarms = colltrace.analyze(p.trace_of(builders)).alarms
+    assert [alarm.culprits for alarm in alarms if "never joined" in alarm.summary] == culprits
+    assert len(alarms) == len(culprits)
