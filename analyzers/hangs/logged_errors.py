@@ -181,7 +181,7 @@ def _unexplained(evidence: Evidence, ranks: _Ranks) -> Finding | None:
     failed = [rank for rank, own in ranks.items() if own.failed]
     if not failed:
         ended = [rank for rank, own in ranks.items() if own.exit]
-        summary = f"{evidence.names.label(ended)} failed, and the log does not say why"
+        summary = f"{evidence.names.label(ended)} failed, and no line with a rank says why"
         return _finding(evidence, "rank_failed", summary, _RECORD)
     timed_out = [rank for rank in failed if ranks[rank].failed[0].failure is Failure.TIMEOUT]
     summary = f"a call failed on {evidence.names.label(failed)}"

@@ -291,3 +291,19 @@ def test_a_log_that_unpacks_too_well_is_refused_before_it_is_parsed(tmp_path, mo
 def test_a_converted_log_keeps_its_verdict(tmp_path, cli):
     cli("convert", LOGS / "stuck_rank-2.14.txt", tmp_path / "trace")
     assert verdict(colltrace.analyze(tmp_path / "trace")) == ("rank_stuck", (1,))
+
+
+def test_an_exception_before_init_is_quoted_and_blames_nobody(tmp_path):
+    report = analyzed(
+        tmp_path,
+        "ImportError: an optional package, which the job went on without",
+        "Traceback (most recent call last):",
+        "3: ModuleNotFoundError: No module named 'flash_attn'",
+        "W1231 13:01:22.6 30662 api.py:1028] Sending process 30664 closing signal SIGTERM",
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: train.py FAILED",
+        "  rank      : 1 (local_rank: 1)",
+        "  exitcode  : 1 (pid: 30665)",
+    )
+    assert verdict(report) == ("rank_failed", ())
+    quoted = "an exception names no rank: ModuleNotFoundError: No module named 'flash_attn'"
+    assert quoted in report.unchecked

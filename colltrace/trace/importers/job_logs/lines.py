@@ -16,7 +16,7 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[A-Za-z]")
 # Every line that parsing.py reads has one of these. Most lines of a log have none.
 _MARK = re.compile(
     rb"\[rank|Rank |NCCL|[Gg]loo|#\d+ \S+ from |\(pid: |local_rank|host +:|closing signal"
-    rb"|worker group|across cluster"
+    rb"|worker group|across cluster|Error: "
 )
 # torchrun's `--role rank` puts the local rank, in the same form, before torch's global one.
 _RANK = re.compile(r"(?:\[rank\d{1,7}\]:){0,1}\[rank(\d{1,7})\]:")

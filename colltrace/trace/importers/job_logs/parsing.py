@@ -48,6 +48,8 @@ _UNRANKED_ERROR = re.compile(
     r"Received data size doesn't match expected size|op\.preamble\.length <= op\.nbytes"
     r"|Timed out waiting \d+ms for \w+ operation|Connection (closed|reset) by peer"
 )
+# As Python prints it. Before init_process_group, torch puts no rank before it.
+_UNRANKED_EXCEPTION = re.compile(r"(?<![\w.])(?:\w+\.){0,9}(?P<error>[A-Z]\w*Error: \S.*)")
 
 _NCCL_MEMBER = re.compile(
     r"(?<![\w.-])(?P<host>[\w.-]+):(?P<pid>\d{1,9}):\d+ \[\d+\] NCCL INFO .*?"
@@ -93,6 +95,7 @@ class LogParser:
             (_RESTART, self._restart),
             (_COUNTS, self._counts),
             (_UNRANKED_ERROR, self._unranked_error),
+            (_UNRANKED_EXCEPTION, self._unranked_exception),
         ]
 
     def read(self, line: Line) -> None:
@@ -215,6 +218,11 @@ class LogParser:
             return
         if not self.file.unranked_error:
             self.file.unranked_error = line.text[match.start() :].strip()
+
+    def _unranked_exception(self, match: re.Match[str], line: Line) -> None:
+        """An exception that may be a rank's, if none has been found dead yet."""
+        if line.rank is None and not (self._closed_pids or self.file.ranks):
+            self.file.unranked_exception = match["error"].strip()
 
     def _nccl_member(self, match: re.Match[str], _: Line) -> None:
         """NCCL's line on a new communicator, with NCCL_DEBUG=INFO."""

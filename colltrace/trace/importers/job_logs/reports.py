@@ -71,6 +71,7 @@ class LogFile:
     # From NCCL's lines: for each size of communicator, the host and pid of each of its ranks.
     members: dict[int, dict[int, tuple[str, int]]] = field(default_factory=dict)
     unranked_error: str = ""  # the first error of communication that names no rank
+    unranked_exception: str = ""  # the last before any rank was heard of
     has_restarts: bool = False
     is_deduplicated: bool = False  # Ray has left out lines that resemble another rank's
 

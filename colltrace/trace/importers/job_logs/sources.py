@@ -86,6 +86,7 @@ def _add_file(job: LogFile, file: LogFile) -> None:
         job.members[size] = members | job.members.get(size, {})
     job.world_size = max(job.world_size, file.world_size)
     job.unranked_error = job.unranked_error or file.unranked_error
+    job.unranked_exception = job.unranked_exception or file.unranked_exception
     job.has_restarts |= file.has_restarts
     job.is_deduplicated |= file.is_deduplicated
 
@@ -131,6 +132,8 @@ def _limits(job: LogFile) -> Iterator[str]:
         yield "Ray left out lines that resemble another rank's (set RAY_DEDUP_LOGS=0)"
     if job.unranked_error and not _is_repetition(job):
         yield f"an error names no rank: {job.unranked_error[:_QUOTED]}"
+    if job.unranked_exception and not any(own.calls or own.raised for own in job.ranks.values()):
+        yield f"an exception names no rank: {job.unranked_exception[:_QUOTED]}"
 
 
 def _is_repetition(job: LogFile) -> bool:
