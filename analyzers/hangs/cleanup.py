@@ -11,14 +11,13 @@ from colltrace.analyzers.model.hardware import cause_of_error
 from colltrace.analyzers.model.open_calls import Wait
 from colltrace.analyzers.model.signatures import differences
 from colltrace.analyzers.model.sites import site
-from colltrace.analyzers.model.threads import MAIN
 from colltrace.analyzers.model.waits.cycles import cycles
 from colltrace.analyzers.model.waits.graph import WaitGraph, wait_graph, waits_at
 from colltrace.analyzers.model.waits.patience import WORK_LIMIT_S
 from colltrace.analyzers.wording.calls import first_line, located, sides_of
 from colltrace.analyzers.wording.waits import call_indices, wait_fields, waiting_sides
 from colltrace.format.records import End, Frame, Handling
-from colltrace.trace.log import Call, RankLog
+from colltrace.trace.log import RankLog
 
 _NO_ERRORS = ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "StopIteration")
 _Error = Handling | End
@@ -53,14 +52,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 def _is_cleanup(graph: WaitGraph, wait: Wait) -> bool:
     """Whether a call was made while an exception was handled, or after one ended the program."""
     call = wait.call
-    return call.signature.in_handler or _follows_fatal_error(call, graph.states[call.rank].end)
-
-
-def _follows_fatal_error(call: Call, end: End | None) -> bool:
-    """Whether the main thread made a call after an uncaught exception, other than to leave."""
-    if end is None or end.how != "exception" or call.issued_ns < end.time_ns:
-        return False
-    return call.signature.thread == MAIN and call.signature.op != "finalize"
+    return call.signature.in_handler or graph.states[call.rank].made_after_crash(call)
 
 
 def _calls_of_peers(graph: WaitGraph, wait: Wait, peers: tuple[int, ...]) -> list[Wait]:
@@ -84,7 +76,7 @@ def _others_went_on(graph: WaitGraph, wait: Wait, missing: tuple[int, ...]) -> b
 def _new_error(log: RankLog, wait: Wait) -> _Error | None:
     """The error that a call was made for, unless its handler has got through such calls before."""
     call = wait.call
-    if _follows_fatal_error(call, log.end):
+    if not call.signature.in_handler:
         return log.end
     errors = [note for note in log.notes_of(Handling) if note.time_ns <= call.issued_ns]
     errors = [note for note in errors if note.thread == call.signature.thread]

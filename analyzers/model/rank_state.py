@@ -137,6 +137,12 @@ class RankState:
             return self.reaped.by_launcher or self.reaped.signal in _STOP_SIGNALS
         return self.got_sigterm
 
+    def made_after_crash(self, call: Call) -> bool:
+        """Whether the main thread made a call after an uncaught exception, other than to leave."""
+        if self.end is None or self.end.how != "exception" or call.issued_ns < self.end.time_ns:
+            return False
+        return call.signature.thread == MAIN and call.signature.op != "finalize"
+
     def wall_ns(self, time_ns: int) -> int:
         """A time of its own clock as a date."""
         return self.process.started_wall_ns + time_ns - self.process.started_ns

@@ -281,3 +281,16 @@ def test_a_rank_that_its_launcher_stopped_before_init_never_joined(seconds, culp
     alarms = colltrace.analyze(p.trace_of(builders)).alarms
     assert [alarm.culprits for alarm in alarms if "never joined" in alarm.summary] == culprits
     assert len(alarms) == len(culprits)
+
+
+@pytest.mark.parametrize("queued", [False, True])
+def test_an_exception_comes_before_the_call_that_its_rank_makes_at_exit(queued):
+    ranks = waited_for(8, queued)
+    stack = ranks[0].builder.stack(p.frames_at(3))
+    ranks[0].builder.note(End(6 * MS, "exception", "KeyError", "label", stack=stack))
+    ranks[0].call(7 * MS, op="broadcast", line=9, root=0)
+    for rank in ranks if queued else ():
+        rank.builder.event(Kind.PENDING, SECOND, 5, detail=Pending.REACHED)
+    finding = only_alarm(report_of(ranks))
+    assert (finding.kind, finding.culprits) == ("rank_failed", (0,))
+    assert "raised KeyError" in finding.summary

@@ -56,12 +56,14 @@ class Wiring:
 
     def _open(self, state: RankState) -> Iterator[Wait]:
         """The waits that still hold a rank up."""
-        if state.why_unknown or state.crashed or state.rank in self._late:
+        if state.why_unknown or state.rank in self._late:
             return
         if state.finished and state.end is not None:
             return
         for wait in state.waits:
             signature = wait.call.signature
+            if state.crashed and not state.made_after_crash(wait.call):
+                continue
             if wait.presumed and wait.age_ns < SECOND and not self._not_issued(wait):
                 continue  # the usual end of a healthy job's log
             meets = synchronizes(signature.op, signature.nbytes, signature.uneven)
