@@ -207,8 +207,7 @@ def _absence_by_life(graph: WaitGraph, state: RankState, wait: Wait) -> _Absence
     is_alive = graph.patience.lived_through(state, wait)
     if state.interrupted and state.wrote_end and 2 * state.idle_ns < wait.age_ns:
         return None  # it obeyed a stop signal, which ranks that are blocked cannot
-    is_gone = state.is_gone and not state.interrupted
-    if is_gone and graph.patience.running and wait.age_ns >= _OUTLIVED_NS:
+    if _is_outlived(graph, state, wait):
         return _DIED
     if is_alive and _skipped_gradients(state, wait) and graph.is_overdue(wait):
         return _NO_GRADIENTS
@@ -219,6 +218,17 @@ def _absence_by_life(graph: WaitGraph, state: RankState, wait: Wait) -> _Absence
     if not is_alive:
         return _SILENT
     return _NOT_IN_NEW_GROUP if wait.call.signature.op == "new_group" else _ELSEWHERE
+
+
+def _is_outlived(graph: WaitGraph, state: RankState, wait: Wait) -> bool:
+    """Whether a rank is gone from a job that runs on, and is not just the first to be stopped."""
+    if not state.is_gone or state.interrupted or not graph.patience.running:
+        return False
+    if wait.age_ns < _OUTLIVED_NS:
+        return False
+    if state.process.clock != graph.states[wait.call.rank].process.clock:
+        return True  # two hosts' clocks cannot tell a second
+    return graph.patience.reaches(wait.until_ns - state.last_ns, _OUTLIVED_NS // 2)
 
 
 def _absence_within_limit(state: RankState, wait: Wait, is_alive: bool) -> _Absence | None:

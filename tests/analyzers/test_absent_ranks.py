@@ -1,11 +1,17 @@
 """Slow against stuck, jobs that stand still as a whole, and which of several ranks ended first."""
 
+from dataclasses import replace
+
 import pytest
 
 import colltrace
+from colltrace.analyzers.engine import judge
+from colltrace.analyzers.evidence import Evidence
+from colltrace.analyzers.model.rank_state import RankStates
 from colltrace.format.journal import Done, Kind, Pending
 from colltrace.format.ranks import to_ranges
 from colltrace.format.records import Cut, End, Frame, Reaped, Sample
+from colltrace.trace.liveness import Liveness
 from support import programs as p
 from support.programs import MS, SECOND, only_alarm
 
@@ -294,3 +300,17 @@ def test_an_exception_comes_before_the_call_that_its_rank_makes_at_exit(queued):
     finding = only_alarm(report_of(ranks))
     assert (finding.kind, finding.culprits) == ("rank_failed", (0,))
     assert "raised KeyError" in finding.summary
+
+
+@pytest.mark.parametrize(("gone_at", "status"), [(30, "undecided"), (28, "fault")])
+def test_the_first_rank_to_be_stopped_has_not_died_while_the_others_ran_on(gone_at, status):
+    ranks = [Rank(rank, 3) for rank in range(3)]
+    ranks[0].lives(gone_at)
+    for rank in ranks[1:]:
+        rank.call()
+        rank.lives(30.2)
+    evidence = Evidence(p.trace_of([rank.builder for rank in ranks]))
+    states = evidence.survey(RankStates)
+    for rank in (1, 2):
+        states[rank] = replace(states[rank], running=True, liveness=Liveness.ALIVE)
+    assert judge(evidence).status == status

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 import pytest
 
 import colltrace
@@ -135,6 +136,13 @@ class Ended:
     output: str
 
 
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
 class MpiJob:
     """Leaving its `with` block ends whatever is left of it."""
 
@@ -166,11 +174,17 @@ class MpiJob:
         return self
 
     def __exit__(self, *_):
+        running = self._launcher.poll() is None
+        ranks = psutil.Process(self._launcher.pid).children(recursive=True) if running else []
         self._launcher.send_signal(signal.SIGTERM)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._launcher.wait(20)
         self._launcher.kill()
         self._launcher.wait()
+        for rank in ranks:  # Open MPI's launcher may end before they have
+            with contextlib.suppress(psutil.NoSuchProcess):
+                rank.kill()
+        wait_until(lambda: not any(map(_is_alive, ranks)))
 
     @property
     def output(self):
