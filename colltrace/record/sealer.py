@@ -30,9 +30,11 @@ class Sealer:
         command = shlex.join([sys.executable, "-I", "-S", str(loop), str(folder), name])
         own_files = f"/proc/{os.getpid()}/fd"
         try:
+            requests, answers = self._requests.fileno(), self._answers.fileno()
+            inodes = f"{os.fstat(requests).st_ino} {os.fstat(answers).st_ino}"
             run_unseen(
-                f"exec 3<{own_files}/{self._requests.number} 4>>{own_files}/{self._answers.number}"
-                f" 2>/dev/null; unset COLLTRACE_DIR LD_PRELOAD; {command} <&3 >&4 &"
+                f"exec 2>/dev/null 3<{own_files}/{requests} 4>>{own_files}/{answers}; "
+                f"unset COLLTRACE_DIR LD_PRELOAD; {command} {inodes} <&3 >&4 &"
             )
         except OSError:
             self.close()

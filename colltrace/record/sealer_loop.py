@@ -1,4 +1,4 @@
-"""The sealer's own program: `sealer_loop.py FOLDER NAME`, run without site-packages.
+"""The sealer's own program: `sealer_loop.py FOLDER NAME INODE INODE`, run without site-packages.
 
 For each line "FIRST STOP" on standard input it has those segments sealed, and answers with an empty
 line. It ends when its rank does. The sealing is done in a child, so that its memory is given back.
@@ -10,8 +10,10 @@ import subprocess
 import sys
 
 
-def main(folder: str, name: str) -> None:
-    """Serve requests until the input ends."""
+def main(folder: str, name: str, *inodes: str) -> None:
+    """Serve requests until the input ends, if input and output are the pipes with these inodes."""
+    if [os.fstat(fd).st_ino for fd in (0, 1)] != list(map(int, inodes)):
+        return  # the job has closed them meanwhile, and these are files of its own
     # The job's sockets and pipes must close when the job closes them.
     for fd in map(int, os.listdir("/proc/self/fd")):
         if fd > 2:

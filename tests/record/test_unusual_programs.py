@@ -1,8 +1,10 @@
 """Unusual but legal programs give the same output, files and status with recording off and on."""
 
 import functools
+import os
 import random
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 import colltrace
 from colltrace.format.journal import Failure
 from colltrace.format.records import Cut
+from colltrace.record import sealer
 from support.launch import run_job
 from support.mpi import MPICH
 
@@ -102,3 +105,24 @@ def test_a_handlers_exception_reaches_a_torch_job_from_anywhere(tmp_path, on_pat
 
 def test_a_handlers_exception_reaches_an_mpi4py_job_from_anywhere(tmp_path):
     check_interrupted_everywhere("mpi", tmp_path, {})
+
+
+@pytest.mark.parametrize("reuses", [False, True])
+def test_a_job_that_closes_the_sealers_pipes_as_it_starts_hears_nothing(
+    tmp_path, monkeypatch, capfd, reuses
+):
+    own = tmp_path / "own"
+    own.write_text("0 0\n")
+
+    def start_after_closing(command):
+        numbers = list(map(int, re.findall(r"/fd/(\d+)", command)))
+        with open(own) as file:
+            for number in numbers:
+                os.dup2(file.fileno(), number) if reuses else os.close(number)
+        subprocess.run(["sh", "-c", f"{command} wait"], timeout=60)
+        for number in numbers if reuses else ():
+            os.close(number)
+
+    monkeypatch.setattr(sealer, "run_unseen", start_after_closing)
+    sealer.Sealer(tmp_path, "job").close()
+    assert (own.read_text(), capfd.readouterr().err) == ("0 0\n", "")
