@@ -119,7 +119,7 @@ def test_a_job_that_closes_the_sealers_pipes_as_it_starts_hears_nothing(
         with open(own) as file:
             for number in numbers:
                 os.dup2(file.fileno(), number) if reuses else os.close(number)
-        subprocess.run(["sh", "-c", f"{command} wait"], timeout=60)
+        subprocess.run(["timeout", "30", "sh", "-c", f"{command} wait"])  # ends the helper too
         for number in numbers if reuses else ():
             os.close(number)
 
