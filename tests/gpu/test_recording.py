@@ -272,3 +272,41 @@ def test_groups_keep_their_ranks_when_the_default_one_shrinks(tmp_path, on_path)
     assert (call.group.ranks, call.root, call.seq) == ((0, 2), 2, 0)
     assert call.group.id == shrink.group.id == rank2.one("shrunk").group.id
     assert "DONE DEVICE" in call.story
+
+
+SHARDED = {
+    "fsdp1": "model = fsdp.FullyShardedDataParallel(model, auto_wrap_policy=lambda **_: True)",
+    "fsdp2": "for module in (*model, model): fsdp.fully_shard(module)",
+}
+
+
+@pytest.mark.parametrize("generation", SHARDED)
+def test_the_default_streams_wait_for_each_of_fsdps_calls_is_timed(tmp_path, on_path, generation):
+    source = f"""
+        from torch.distributed import fsdp
+
+        model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(3))).cuda()
+        {SHARDED[generation]}
+        model(ones(4, 16)).sum().backward()  # step
+        torch.cuda.synchronize()
+    """
+    calls = Recorded(run(tmp_path, 2, source, env=on_path).trace, 1).at("step")
+    of_layers = [call for call in calls if call.purpose in ("parameters", "gradients")]
+    assert {call.op for call in of_layers} == {"all_gather", "reduce_scatter"}
+    assert {call.story.count("DEVICE_START WAIT") for call in of_layers} == {1}
+
+
+def test_a_wait_long_after_a_prefetch_has_finished_is_timed(tmp_path, on_path):
+    source = """
+        from torch.distributed.fsdp import fully_shard
+
+        model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Linear(16, 16)).cuda()
+        for module in (*model, model):
+            fully_shard(module)
+        model[0].set_modules_to_forward_prefetch([model[1]])
+        model[0].register_forward_hook(lambda *_: time.sleep(0.5))
+        model(ones(4, 16))  # forward
+        torch.cuda.synchronize()
+    """
+    prefetch = times(Recorded(run(tmp_path, 2, source, env=on_path).trace, 1).at("forward")[1])
+    assert prefetch["DEVICE_START WAIT"] - prefetch["DEVICE_START"] > 400e6

@@ -16,7 +16,7 @@ from colltrace.record.handling import is_handling
 from colltrace.record.packages import is_library
 from colltrace.record.stacks import Places, frames_from, is_own
 from colltrace.record.subjects import SubjectSignatures, subject_variables
-from colltrace.record.torch import compiled, ddp, flags, fsdp
+from colltrace.record.torch import compiled, ddp, flags, fsdp, side_streams
 from colltrace.record.torch.context import Scope, thread
 from colltrace.record.torch.failures import failure_to_issue, is_about_the_call
 from colltrace.record.torch.flags import Site
@@ -94,7 +94,8 @@ def _describe(
         return Site(flags=site_flags), places
     caller = _caller(frame, in_method)
     facts = facts_of(name, arguments, carrier.group.ranks)
-    scope = fsdp.layer_scope(frame) or thread.scope
+    layer = fsdp.layer_scope(frame)
+    scope = layer or thread.scope
     facts |= _manner(caller, scope, name, facts)
     facts |= _route(carrier, device)
     signature = Signature(0, thread=thread_name, in_handler=is_handling(), **facts)
@@ -110,6 +111,8 @@ def _describe(
     if signature.queued:
         site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
+        if layer and signature.mode == "blocking" and signature.stream:
+            awaiter = side_streams.follow(session, device.index, signature.stream)
     ref = session.intern(signature, carrier.group, shown)
     if session.values:
         site_flags |= session.values.plan(replace(signature, ref=ref), carrier.group)

@@ -167,7 +167,9 @@ class DeviceMonitor:
 
     def _apply_late(self, marker: Marker) -> None:
         """Deal with a marker of a call that has finished, or has been dropped."""
-        if marker.call_id not in self._unawaited:
+        # A blocking call has a wait only where another stream waits for it, at any later time.
+        is_other_streams = marker.point == Point.BEFORE_WAIT and marker.call_id & flags.BLOCKING
+        if marker.call_id not in self._unawaited and not is_other_streams:
             self._times.discard(marker)
             return
         self._times.read_later(marker)
