@@ -1,5 +1,7 @@
 """Verdicts from times that were taken on simulated GPUs, whose hosts run ahead."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -39,21 +41,24 @@ def beside_gloo(loop, factor):
     loop.meet("barrier", 20, transfer=0.1)
 
 
-def sharded(loop, factor, layers=32):
+def sharded(loop, factor, layers=32, timed_waits=False, host_ms=0):
     """As FSDP: gathers run a layer ahead on one side stream, and reductions behind on another."""
     loop.wait_stream(1, loop.streams[0])
+    reductions = []
     for cost in (5, 10):
         freed = loop.streams[0]
         for _ in range(layers):
             loop.wait_stream(1, freed)
             gathered = loop.all_reduce(line=cost, stream=1)
             freed = loop.streams[0]
-            loop.wait_stream(0, gathered)
+            loop.wait_for_side(gathered, timed_waits)
+            loop.work(0, r2=host_ms)
             loop.kernel(cost, r2=cost * factor)
             if cost == 10:
                 loop.wait_stream(2, loop.streams[0])
-                loop.all_reduce(line=30, stream=2)
-    loop.wait_stream(0, loop.streams[2])
+                reductions.append(loop.all_reduce(line=30, stream=2))
+    for reduction in reductions:
+        loop.wait_for_side(reduction, timed_waits)
 
 
 def run(step_of, factor=1, load_ms=0, item_every=10, steps=30, **fields):
@@ -166,6 +171,23 @@ def test_slow_loading_is_found_where_calls_overlap_work():
     assert finding.extra["slowdown"] == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("factor", "host_ms", "part"), [(1.3, 0, "device"), (3, 0, "device"), (1, 25, "host")]
+)
+@pytest.mark.parametrize("transfer_ms", [1, 4, 8])
+def test_timed_waits_for_side_streams_give_the_true_cost(
+    monkeypatch, factor, host_ms, part, transfer_ms
+):
+    monkeypatch.setattr("support.device_loops.TRANSFER_MS", transfer_ms)
+    step_of = partial(sharded, timed_waits=True)
+    loop, healthy = run(partial(step_of, host_ms=host_ms), factor, steps=12), run(step_of, steps=12)
+    [finding] = slowness_in(loop.trace())
+    assert (finding.culprits, finding.extra["slow_part"]) == ((2,), part)
+    assert finding.extra["slowdown"] == pytest.approx(true_slowdown(loop, healthy), rel=0.02)
+    assert "rough" not in " ".join(finding.details)
+    assert slowness_in(healthy.trace()) == []
+
+
 def in_windows(rank, step):
     return step < 20 or step % 61 < 7
 
@@ -220,7 +242,7 @@ def test_the_advice_on_missing_times_fits_the_source(framework, variable):
 
 
 def test_kernels_that_vary_at_random_blame_nobody():
-    for step_of in (blocking, overlapped, buckets, sharded):
+    for step_of in (blocking, overlapped, buckets, sharded, partial(sharded, timed_waits=True)):
         dice, loop = np.random.default_rng(0), DeviceLoop(4)
         for _ in loop.steps(20):
             loop.kernel(0, **{f"r{rank}": dice.exponential(5) for rank in loop.ranks})

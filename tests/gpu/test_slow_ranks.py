@@ -71,5 +71,6 @@ def test_the_slow_rank_and_its_slow_part_are_named(tmp_path, loop, part):
     [finding] = report.alarms
     assert (finding.kind, finding.culprits) == ("straggler", (1,))
     assert finding.to_dict()["slow_part"] == part
-    assert 1.5 < finding.extra["slowdown"] < 8  # truly about 3 or 4, and rough under FSDP
+    assert 1.5 < finding.extra["slowdown"] < 5  # truly about 3 or 4
+    assert "rough" not in " ".join(finding.details)
     assert report.unchecked == []

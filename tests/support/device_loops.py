@@ -34,12 +34,19 @@ class DeviceLoop(Loop):
         self.now = self._reached(0).tolist()
 
     def all_reduce(self, line=10, stream=0, **fields):
-        """The caller's stream goes on when the call has ended. Returns that time."""
+        """The caller's stream goes on when the call has ended. Returns the calls and that time."""
         calls, end = self._enqueue(line, stream, **fields)
         self.streams[stream] = np.full(len(self.ranks), end)
         self._on_device(Kind.DONE, calls, self.streams[stream], Done.DEVICE)
         self._host_goes_on(calls)
-        return end
+        return calls, end
+
+    def wait_for_side(self, work, timed):
+        """The main stream stops for a side stream's call, which the recorder sees if `timed`."""
+        calls, end = work
+        if timed:
+            self._on_device(Kind.DEVICE_START, calls, self._reached(0), Reached.WAIT)
+        self.wait_stream(0, end)
 
     def begin(self, line=10, **fields):
         """An asynchronous call, for `wait` or `end_backward`."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from colltrace.analyzers.model.channels import channel_ends
 from colltrace.analyzers.model.timing.arrays import Floats, group_max, numbered, row_hashes
-from colltrace.analyzers.model.timing.times import Times
+from colltrace.analyzers.model.timing.times import Times, slack_ns
 from colltrace.format.ops import ANY, Flow, Lane, lane_of, operation, synchronizes
 from colltrace.format.records import Signature, Stack
 from colltrace.format.segment import Ints, Mask
@@ -54,6 +54,7 @@ class CallTable(NamedTuple):
     start: Ints
     wait: Ints
     done: Ints
+    slack: Ints  # see `slack_ns`
 
 
 class SharedTimes(NamedTuple):
@@ -95,6 +96,7 @@ def call_matrix(log: RankLog, times: Times, positions: Ints) -> Ints:
     calls.start[:] = times.start[positions]
     calls.wait[:] = times.wait[positions]
     calls.done[:] = times.done[positions]
+    calls.slack[:] = slack_ns(log, times, positions)
     return matrix
 
 

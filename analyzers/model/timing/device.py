@@ -73,12 +73,13 @@ def overlapped_ns(
 ) -> Floats | None:
     """For each step, the waiting that kernels may have filled; None if no call can overlap any.
 
-    FSDP makes blocking calls on side streams, and nothing shows when its main stream stops for
+    This is about blocking calls on side streams, where nothing shows when the main stream stops for
     them. A rank that leads by 2 ms spends 2 ms longer in each of a hundred such calls, yet waits
-    only once. So all but the longest of a step's calls on side streams are in doubt.
+    only once. So all but the longest of a step's are in doubt.
     """
     streams = np.array([signature.stream or 0 for signature in log.signatures])[log.calls.signature]
     on_side = on_device & (streams != 0) & (times.wait == times.start)
+    on_side &= reached_ns(log, Reached.WAIT) == ABSENT
     in_loop = slice(bounds[1], bounds[-1])
     if not on_side.any() or len(np.unique(streams[in_loop][on_device[in_loop]])) < 2:
         return None

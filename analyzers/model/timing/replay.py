@@ -37,6 +37,9 @@ class Replay:
 
     def __init__(self, sample: StepSample, clocks: Clocks, times: SharedTimes) -> None:
         self.sample, self.times = sample, times
+        # A call that ended early could hold the rank no sooner than where that waited for it.
+        slack = sample.calls.slack.clip(0)
+        times = times._replace(wait=times.wait + slack, done=times.done + slack)
         track = sample.row * len(sample.window) + sample.window[sample.step]
         self.call, self.starts, self.ends = _nodes(track, times)
         self.row, self.step = sample.row[self.call], sample.step[self.call]
@@ -47,7 +50,7 @@ class Replay:
         rows, steps = self.row[self._firsts], self.step[self._firsts]
         self._origins = clocks.shared(sample.ranks[rows], origins[rows, steps])
         self._link()
-        self._measure()
+        self._measure(times)
 
     @cached_property
     def gaps(self) -> tuple[Ints, int]:
@@ -85,9 +88,9 @@ class Replay:
         self._awaits = np.where(awaited == EVERYONE, operation, start_of[np.maximum(awaited, 0)])
         self._awaits[~self.ends | (awaited == NO_ONE)] = self._at_once
 
-    def _measure(self) -> None:
+    def _measure(self, times: SharedTimes) -> None:
         """Find each node's `work` and `transfer` from the recorded times."""
-        call, times = self.call, self.times
+        call = self.call
         entered = np.where(self.starts, times.start[call], times.wait[call])
         left = np.where(self.ends, times.done[call], entered)
         # Of calls that are awaited together, only the last to be ready holds the rank any longer.
@@ -103,7 +106,20 @@ class Replay:
         events = group_max(self._feeds, entered, self._events)
         events[: len(call)] = entered
         self._clock_error = np.maximum(events[self._awaits] - self.left, 0)
-        self.transfer = self.left - np.maximum(entered, events[self._awaits] - self._clock_error)
+        ready = events[self._awaits] - self._clock_error
+        self._may_overlap = self._held_by_device(entered)
+        self.transfer = self.left - np.where(self._may_overlap, ready, np.maximum(entered, ready))
+
+    def _held_by_device(self, entered: Floats) -> Mask:
+        """The waits in which a stream stopped for a call that ran beside it.
+
+        Such a call transfers as soon as all have started it, so kernels can hide that. A host's
+        call may make no progress until it is waited for.
+        """
+        is_timed_wait = ~self.starts & (self.sample.calls.slack[self.call] < 0)
+        needs_everyone = self.times.awaited[self.call] == EVERYONE
+        held: Mask = is_timed_wait & needs_everyone & (self.left - entered > _SAME_MOMENT_NS)
+        return held
 
     def _running_max(self, times: Floats) -> Floats:
         """The latest of these times so far, along each track."""
@@ -143,12 +159,14 @@ class Replay:
         events, left = np.full(self._events, -np.inf), np.empty(len(work))
         reached = np.empty(len(work) + 1)
         reached[self._firsts] = self._origins
+        least_stay = np.where(self._may_overlap, 0, transfer)  # however early the peers come
         for entering, leaving in self._rounds:
             entered = reached[entering] + work[entering]
             events[entering] = entered
             np.maximum.at(events, self._feeds[entering], entered)
             ready = events[self._awaits[leaving]] - self._clock_error[leaving]
-            left[leaving] = np.maximum(events[leaving], ready) + transfer[leaving]
+            earliest = events[leaving] + least_stay[leaving]
+            left[leaving] = np.maximum(earliest, ready + transfer[leaving])
             reached[leaving + 1] = left[leaving]  # a next track's first node was entered at once
         return left
 

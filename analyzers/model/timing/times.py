@@ -122,6 +122,17 @@ def reached_ns(log: RankLog, what: Reached) -> Ints:
     return log.column(events, events.time_ns, events.detail == what)
 
 
+def slack_ns(log: RankLog, times: Times, positions: Ints) -> Ints:
+    """How long each of these calls had been done when a stream came to wait for it.
+
+    It is negative where the stream had to wait, and 0 where the wait was not timed.
+    """
+    if not log.has_events(Kind.DEVICE_START):
+        return np.zeros(len(positions), np.int64)
+    done, reached = times.done[positions], reached_ns(log, Reached.WAIT)[positions]
+    return np.where((done == ABSENT) | (reached == ABSENT), 0, reached - done)
+
+
 def _device_times(log: RankLog, host_wait: Ints) -> Times:
     """The times of a rank with queued calls. Those need a start on the device and their own end."""
     queued = queued_calls(log)
