@@ -49,14 +49,14 @@ def sharded(loop, factor, layers=32, timed_waits=False, host_ms=0):
         freed = loop.streams[0]
         for _ in range(layers):
             loop.wait_stream(1, freed)
-            gathered = loop.all_reduce(line=cost, stream=1)
+            gathered = loop.all_reduce(line=cost, stream=1, owner="layer")
             freed = loop.streams[0]
             loop.wait_for_side(gathered, timed_waits)
             loop.work(0, r2=host_ms)
             loop.kernel(cost, r2=cost * factor)
             if cost == 10:
                 loop.wait_stream(2, loop.streams[0])
-                reductions.append(loop.all_reduce(line=30, stream=2))
+                reductions.append(loop.all_reduce(line=30, stream=2, owner="layer"))
     for reduction in reductions:
         loop.wait_for_side(reduction, timed_waits)
 
@@ -186,6 +186,19 @@ def test_timed_waits_for_side_streams_give_the_true_cost(
     assert finding.extra["slowdown"] == pytest.approx(true_slowdown(loop, healthy), rel=0.02)
     assert "rough" not in " ".join(finding.details)
     assert slowness_in(healthy.trace()) == []
+
+
+def test_a_wait_after_the_host_has_waited_for_the_side_stream_hides_no_straggler():
+    def on_own_stream(loop, factor):
+        loop.kernel(30, r2=30 * factor)
+        loop.wait_stream(1, loop.streams[0])
+        call = loop.all_reduce(stream=1)
+        loop.now = (loop.streams[1] + 0.01).tolist()
+        loop.wait_for_side(call, timed=True)
+
+    [finding] = slowness_in(run(on_own_stream, factor=3).trace())
+    assert finding.culprits == (2,)
+    assert finding.extra["slowdown"] == pytest.approx(92 / 32, rel=0.02)
 
 
 def in_windows(rank, step):

@@ -281,7 +281,7 @@ SHARDED = {
 
 
 @pytest.mark.parametrize("generation", SHARDED)
-def test_the_default_streams_wait_for_each_of_fsdps_calls_is_timed(tmp_path, on_path, generation):
+def test_the_main_streams_wait_for_each_of_fsdps_calls_is_timed(tmp_path, on_path, generation):
     source = f"""
         from torch.distributed import fsdp
 

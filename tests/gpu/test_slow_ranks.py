@@ -26,6 +26,26 @@ LOOPS = {
         work()
         handle.wait()
     """,
+    "side_stream": """
+    side = torch.cuda.Stream()
+    for step in range(10):
+        for bucket in range(4):
+            work(1 / 4)
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                dist.all_reduce(x)
+        torch.cuda.current_stream().wait_stream(side)
+        colltrace.step()
+    """,
+    "kernels_on_side_stream": """
+    side = torch.cuda.Stream()
+    for step in range(10):
+        with torch.cuda.stream(side):
+            work()
+            dist.all_reduce(x)
+        side.synchronize()
+        torch.cuda.current_stream().wait_stream(side)
+    """,
     "ddp": """
     model = DDP(torch.nn.Linear(4, 4).cuda(), init_sync=False)
     for step in range(10):

@@ -45,7 +45,7 @@ class DeviceLoop(Loop):
         """The main stream stops for a side stream's call, which the recorder sees if `timed`."""
         calls, end = work
         if timed:
-            self._on_device(Kind.DEVICE_START, calls, self._reached(0), Reached.WAIT)
+            self._on_device(Kind.DEVICE_START, calls, self._reached(0), Reached.WAIT, self.now)
         self.wait_stream(0, end)
 
     def begin(self, line=10, **fields):
@@ -89,7 +89,8 @@ class DeviceLoop(Loop):
         for rank in self.ranks:
             self.event(rank, Kind.DONE, calls[rank], detail=Done.ENQUEUED)
 
-    def _on_device(self, kind, calls, times, detail):
+    def _on_device(self, kind, calls, times, detail, enqueued=None):
         for rank, builder in enumerate(self.builders):
             if self._timed(rank, builder.step):
-                builder.event(kind, round(times[rank] * MS), calls[rank], detail=detail)
+                value = round(enqueued[rank] * MS) if enqueued else 0
+                builder.event(kind, round(times[rank] * MS), calls[rank], value, detail=detail)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from colltrace.analyzers.model.timing.arrays import Floats, group_max
-from colltrace.analyzers.model.timing.times import Times, queued_calls, reached_ns
+from colltrace.analyzers.model.timing.times import Times, queued_calls, reached_ns, timed_waits_ns
 from colltrace.format.journal import Reached
 from colltrace.format.segment import Ints, Mask
 from colltrace.trace.log import ABSENT, RankLog
@@ -79,7 +79,7 @@ def overlapped_ns(
     """
     streams = np.array([signature.stream or 0 for signature in log.signatures])[log.calls.signature]
     on_side = on_device & (streams != 0) & (times.wait == times.start)
-    on_side &= reached_ns(log, Reached.WAIT) == ABSENT
+    on_side &= timed_waits_ns(log, times.done) == ABSENT
     in_loop = slice(bounds[1], bounds[-1])
     if not on_side.any() or len(np.unique(streams[in_loop][on_device[in_loop]])) < 2:
         return None

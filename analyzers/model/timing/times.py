@@ -122,6 +122,19 @@ def reached_ns(log: RankLog, what: Reached) -> Ints:
     return log.column(events, events.time_ns, events.detail == what)
 
 
+def timed_waits_ns(log: RankLog, done: Ints) -> Ints:
+    """When a stream with kernels reached its wait for each call; ABSENT unless that is known.
+
+    A wait that the host enqueued after a side stream's call had ended says nothing: that stream may
+    have had the kernels, and the host may have waited for it. FSDP's side streams have none.
+    """
+    events = log.events_of(Kind.DEVICE_START)
+    enqueued = log.column(events, events.value, events.detail == Reached.WAIT)
+    is_fsdps = log.per_call([bool(signature.owner) for signature in log.signatures])
+    is_late = (enqueued > 0) & (enqueued > done)
+    return np.where(is_late & ~is_fsdps, ABSENT, reached_ns(log, Reached.WAIT))
+
+
 def slack_ns(log: RankLog, times: Times, positions: Ints) -> Ints:
     """How long each of these calls had been done when a stream came to wait for it.
 
@@ -129,7 +142,7 @@ def slack_ns(log: RankLog, times: Times, positions: Ints) -> Ints:
     """
     if not log.has_events(Kind.DEVICE_START):
         return np.zeros(len(positions), np.int64)
-    done, reached = times.done[positions], reached_ns(log, Reached.WAIT)[positions]
+    done, reached = times.done[positions], timed_waits_ns(log, times.done)[positions]
     return np.where((done == ABSENT) | (reached == ABSENT), 0, reached - done)
 
 
@@ -159,7 +172,7 @@ def _own_ends(log: RankLog) -> Ints:
 
 def _stream_waits(log: RankLog, start: Ints, done: Ints) -> Ints:
     """When the caller's stream stopped for each queued call, by the best evidence for each."""
-    timed_wait = reached_ns(log, Reached.WAIT)
+    timed_wait = timed_waits_ns(log, done)
     blocking = log.per_call([signature.mode == "blocking" for signature in log.signatures])
     bucket = log.per_call([signature.purpose == "gradients" for signature in log.signatures])
     managed = log.per_call([signature.mode == "managed" for signature in log.signatures])

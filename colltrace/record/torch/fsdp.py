@@ -18,7 +18,6 @@ from torch.compiler import is_dynamo_compiling
 from colltrace.format.journal import Kind
 from colltrace.record.imports import after_import
 from colltrace.record.stacks import frames_from
-from colltrace.record.torch import side_streams
 from colltrace.record.torch.context import Scope
 from colltrace.record.torch.patching import Observation, observe, replace
 from colltrace.record.torch.session import Session, attempt_shallow, live
@@ -89,7 +88,6 @@ def _patch() -> None:
             owner = getattr(owner, class_name, None)
         if owner is not None and name in vars(owner):
             patch(owner, name, function)
-    side_streams.install()
 
 
 def _scope_of(holder: Any, purpose: str) -> Scope | None:

@@ -94,8 +94,7 @@ def _describe(
         return Site(flags=site_flags), places
     caller = _caller(frame, in_method)
     facts = facts_of(name, arguments, carrier.group.ranks)
-    layer = fsdp.layer_scope(frame)
-    scope = layer or thread.scope
+    scope = fsdp.layer_scope(frame) or thread.scope
     facts |= _manner(caller, scope, name, facts)
     facts |= _route(carrier, device)
     signature = Signature(0, thread=thread_name, in_handler=is_handling(), **facts)
@@ -111,7 +110,7 @@ def _describe(
     if signature.queued:
         site_flags |= (device.index or 0) << flags.DEVICE_SHIFT
         site_flags |= session.monitor.follow(site_flags, counter, carrier, pg, device)
-        if layer and signature.mode == "blocking" and signature.stream:
+        if signature.mode == "blocking" and signature.stream:  # 0 is the default stream
             awaiter = side_streams.follow(session, device.index, signature.stream)
     ref = session.intern(signature, carrier.group, shown)
     if session.values:

@@ -97,7 +97,8 @@ class Awaited {
 
   void add(int64_t awaiter, uint64_t call_id) {
     std::lock_guard lock(mutex_);
-    if (calls_.size() == kMaxAwaited) calls_.erase(calls_.begin());
+    // Nobody may ever take a side stream's calls, so room is made seldom.
+    if (calls_.size() == kMaxAwaited) calls_.erase(calls_.begin(), calls_.begin() + kMaxAwaited / 4);
     calls_.push_back({awaiter, call_id});
   }
 

@@ -54,6 +54,11 @@ class Marker(NamedTuple):
     future: Any
     left_ns: int
 
+    @property
+    def is_wait_of_other_stream(self) -> bool:
+        """Whether this is a wait for a blocking call, which may come at any time after it."""
+        return self.point == Point.BEFORE_WAIT and bool(self.call_id & flags.BLOCKING)
+
 
 class Markers(Protocol):
     """What the Python markers and the native ones both offer."""

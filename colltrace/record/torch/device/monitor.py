@@ -167,9 +167,7 @@ class DeviceMonitor:
 
     def _apply_late(self, marker: Marker) -> None:
         """Deal with a marker of a call that has finished, or has been dropped."""
-        # A blocking call has a wait only where another stream waits for it, at any later time.
-        is_other_streams = marker.point == Point.BEFORE_WAIT and marker.call_id & flags.BLOCKING
-        if marker.call_id not in self._unawaited and not is_other_streams:
+        if marker.call_id not in self._unawaited and not marker.is_wait_of_other_stream:
             self._times.discard(marker)
             return
         self._times.read_later(marker)

@@ -88,7 +88,8 @@ class DeviceTimes:
             return False
         index = flags.index_of(marker.call_id)
         kind, detail = _KIND_AND_DETAIL[marker.point]
-        self._writer.write(event(kind, time_ns, index, detail=detail))
+        enqueued_ns = marker.left_ns if marker.is_wait_of_other_stream else 0
+        self._writer.write(event(kind, time_ns, index, enqueued_ns, detail=detail))
         if kind == Kind.DONE:
             self._bounds.pop(index, None)
         return True
