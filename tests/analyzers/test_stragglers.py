@@ -37,6 +37,17 @@ def test_every_style_of_waiting_gives_the_same_verdict(style):
     assert [side.ranks for side in finding.sides] == [(2,), (0, 1, 3)]
 
 
+def test_slow_loading_costs_in_full_where_all_calls_come_from_one_line():
+    loop = Loop(4)
+    for _ in loop.steps(40):
+        loop.work(0, r2=66)
+        for _ in range(3):
+            loop.work(10)
+            loop.meet()
+    [finding] = slowness_in(loop.trace())
+    assert finding.extra["slowdown"] == pytest.approx(99 / 33, rel=0.01)
+
+
 @pytest.mark.parametrize("style", ["enqueued", "future"])
 def test_enqueue_times_convict_nobody(style):
     report = judge(Evidence(plain_loop(lambda _: {"r2": 99}, style=style)))

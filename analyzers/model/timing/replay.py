@@ -58,7 +58,10 @@ class Replay:
         kinds = self.sample.calls.kind[self.call] + self.starts
         before = np.roll(kinds, 1)
         before[self._firsts] = kinds[self._lasts]  # a step follows a step like it
-        return numbered(row_hashes(kinds, before))
+        # Loading lies before a step's first call, also where all of its calls come from one line.
+        begins_step = np.diff(self.step, prepend=-1) != 0
+        begins_step[self._firsts] = True
+        return numbered(row_hashes(kinds, before, begins_step.astype(np.int64)))
 
     def saving(self, less_work: Floats | float = 0, less_transfer: Floats | float = 0) -> float:
         """By how much sooner the judged steps end, in all, with these changes to each node."""
