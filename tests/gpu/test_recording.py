@@ -310,3 +310,29 @@ def test_a_wait_long_after_a_prefetch_has_finished_is_timed(tmp_path, on_path):
     """
     prefetch = times(Recorded(run(tmp_path, 2, source, env=on_path).trace, 1).at("forward")[1])
     assert prefetch["DEVICE_START WAIT"] - prefetch["DEVICE_START"] > 400e6
+
+
+def test_following_side_streams_changes_nothing_that_is_compiled(tmp_path):
+    source = """
+        side = torch.cuda.Stream()
+
+        def overlap(tensor):
+            side.wait_stream(torch.cuda.current_stream())
+            torch._dynamo.graph_break()
+            torch.cuda.current_stream().wait_event(side.record_event())
+            return tensor * 2
+
+        def compile_anew():
+            torch._dynamo.reset()
+            torch._dynamo.utils.counters.clear()
+            torch.compile(overlap, backend="eager")(x)
+            counters = torch._dynamo.utils.counters
+            return dict(counters["frames"]), dict(counters["stats"])
+
+        before = compile_anew()
+        with torch.cuda.stream(side):
+            dist.all_reduce(x)
+        assert hasattr(torch.cuda.Stream.wait_event, "__wrapped__")
+        print("alike:", compile_anew() == before)
+    """
+    assert run(tmp_path, 2, source).output.count("alike: True") == 2

@@ -65,14 +65,13 @@ class _SideStreams:
 
 def follow(session: Session, device_index: int, stream_id: int) -> int:
     """Begin to follow a side stream, and return the awaiter of its calls."""
-    _patch()
+    _patch_once()
     awaiter = _awaiter(device_index, stream_id)
     streams = session.interned.setdefault(_SideStreams, _SideStreams(session))
     streams.of_stream.setdefault(awaiter, _NO_CALLS)
     return awaiter
 
 
-@functools.cache
 def _patch() -> None:
     """Patch the two methods by which one stream waits for another. `wait_stream` calls both."""
     record_event, wait_event = torch.cuda.Stream.record_event, torch.cuda.Stream.wait_event
@@ -90,6 +89,9 @@ def _patch() -> None:
 
     replace(torch.cuda.Stream, "record_event", recording)
     replace(torch.cuda.Stream, "wait_event", waiting)
+
+
+_patch_once = functools.cache(_patch)  # `hide_from_dynamo` finds only plain functions
 
 
 def _tell(action: Callable[..., None], stream: Any, event: Any) -> None:
