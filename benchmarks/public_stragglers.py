@@ -33,8 +33,9 @@ MESSAGES = {
 
 
 def read(path: Path) -> pd.DataFrame:
-    """The steps are samples that each begin at 0, so they are laid end to end."""
+    """The steps are samples that each begin at 0, so they are numbered anew and laid end to end."""
     rows = pd.read_parquet(path)
+    rows["step"] = rows.step.rank(method="dense").astype("int64") - 1
     start = (rows.start_ts.astype(float) - rows.start_ts.min()) * 1e9
     rows["start"] = start.round().astype("int64")
     rows["end"] = (start + rows.duration.astype(float) * 1e9).round().astype("int64")
