@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from support.launch import run_job
 from support.recorded import Recorded
@@ -8,6 +9,8 @@ pytestmark = pytest.mark.job
 
 def test_a_call_in_a_compiled_function_has_its_own_line(tmp_path):
     backends = ["eager", "aot_eager", "inductor"]
+    if torch.__version__ < (2, 7):
+        backends.remove("aot_eager")  # it interprets the graph, so no generated line names a node
     env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     result = run_job("record/compiled_lines.py", 1, tmp_path / "trace", args=backends, env=env)
     assert result.codes == [0], result.output

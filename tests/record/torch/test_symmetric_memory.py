@@ -30,7 +30,9 @@ JOB = """
     x, name = torch.ones(2, 4), dist.group.WORLD.group_name
     for step in range(2):
         assert ops.one_shot_all_reduce(x, "sum", name).sum() == 16  # plain
-    assert ops.fused_all_gather_matmul(x, [x], 0, name, return_A=False)[0] is None
+    keywords = {"return_A": False} if torch.__version__ >= (2, 7) else {}
+    gathered, _ = ops.fused_all_gather_matmul(x, [x], 0, name, **keywords)
+    assert (gathered is None) == bool(keywords)
     ops.fused_all_gather_matmul(x, [x], 0, name)  # fused
     ops.fused_all_gather_matmul(x.to("meta"), [x.to("meta").T], 0, name)
     ops.one_shot_all_reduce(x, "sum", "no such group")
