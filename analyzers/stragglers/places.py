@@ -96,7 +96,7 @@ def _describe_gap(evidence: Evidence, what_if: WhatIf, nodes: Ints, share: float
     sampled, rows = replay.sample, np.unique(replay.row[nodes])
     own = nodes[replay.row[nodes] == rows[0]]
     log, calls = evidence.trace.log(int(sampled.ranks[rows[0]])), replay.call[own]
-    waits = sampled.calls.wait[calls] + sampled.calls.slack[calls].clip(0)
+    waits = sampled.calls.wait[calls] + sampled.calls.early_by[calls]
     ends = np.where(replay.starts[own], sampled.calls.start[calls], waits)
     spans = np.array([ends - replay.work[own], ends], float)
     lost = what_if.less_work[own]

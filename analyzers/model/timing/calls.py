@@ -56,6 +56,11 @@ class CallTable(NamedTuple):
     done: Ints
     slack: Ints  # see `slack_ns`
 
+    @property
+    def early_by(self) -> Ints:
+        """How much later than `wait` and `done` the rank came to wait, where a call ended first."""
+        return self.slack.clip(0)
+
 
 class SharedTimes(NamedTuple):
     """The times of a `CallTable` on the shared clock, with waiting told from transfer.

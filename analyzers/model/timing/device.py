@@ -79,7 +79,8 @@ def overlapped_ns(
     """
     streams = np.array([signature.stream or 0 for signature in log.signatures])[log.calls.signature]
     on_side = on_device & (streams != 0) & (times.wait == times.start)
-    on_side &= timed_waits_ns(log, times.done) == ABSENT
+    if on_side.any():
+        on_side &= timed_waits_ns(log, times.done) == ABSENT
     in_loop = slice(bounds[1], bounds[-1])
     if not on_side.any() or len(np.unique(streams[in_loop][on_device[in_loop]])) < 2:
         return None

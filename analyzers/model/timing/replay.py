@@ -38,8 +38,8 @@ class Replay:
     def __init__(self, sample: StepSample, clocks: Clocks, times: SharedTimes) -> None:
         self.sample, self.times = sample, times
         # A call that ended early could hold the rank no sooner than where that waited for it.
-        slack = sample.calls.slack.clip(0)
-        times = times._replace(wait=times.wait + slack, done=times.done + slack)
+        early_by = sample.calls.early_by
+        times = times._replace(wait=times.wait + early_by, done=times.done + early_by)
         track = sample.row * len(sample.window) + sample.window[sample.step]
         self.call, self.starts, self.ends = _nodes(track, times)
         self.row, self.step = sample.row[self.call], sample.step[self.call]

@@ -112,7 +112,7 @@ class PythonKernels:
         return call_id
 
     def add_awaited(self, awaiter: int, call_id: int) -> None:
-        """Note a call that C++ will have waited for when a scope or backward pass ends."""
+        """Note a call whose wait is seen later: of a scope, a backward pass or a side stream."""
         self._awaited[awaiter].append(call_id)
 
     def take_awaited(self, awaiter: int) -> list[int]:

@@ -71,7 +71,7 @@ class Kernels(Protocol):
         """The id of the call that this thread just made from Python, once; else 0."""
 
     def add_awaited(self, awaiter: int, call_id: int, /) -> None:
-        """Note a call that C++ will have waited for when a scope or backward pass ends."""
+        """Note a call whose wait is seen later: of a scope, a backward pass or a side stream."""
 
     def take_awaited(self, awaiter: int, /) -> list[int]:
         """The ids that were noted for an awaiter since the last time."""
